@@ -1,0 +1,1 @@
+"""Moving from LlamaIndex: adapters for its integrations, and the rewriting of programs."""
