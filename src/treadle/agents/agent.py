@@ -17,6 +17,7 @@ from treadle.models.messages import ChatRequest, ChatResponse, ToolSpec
 from treadle.models.registry import resolve_llm
 from treadle.support.errors import InputError
 from treadle.support.settings import Settings
+from treadle.support.unwrapped import refuse_unwrapped
 from treadle.workflow.context import Context
 
 
@@ -127,6 +128,7 @@ class Agent(AgentLoop):
 
 
 def _as_tools(agent: str, given: Iterable[BaseTool | Callable[..., Any]]) -> list[BaseTool]:
+    refuse_unwrapped(given)
     if callable(given):
         raise InputError(f"{agent}'s tools are a list: tools=[...].")
     tools = [t if isinstance(t, BaseTool) else FunctionTool.from_defaults(t) for t in given]

@@ -13,6 +13,7 @@ from treadle.models.messages import ChatMessage
 from treadle.models.registry import resolve_llm
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
+from treadle.support.unwrapped import refuse_unwrapped
 from treadle.workflow.calls import recorded
 from treadle.workflow.context import Context
 from treadle.workflow.handler import WorkflowHandler
@@ -138,6 +139,7 @@ def checked_messages(messages: Iterable[ChatMessage]) -> list[ChatMessage]:
     listed = list(messages)
     for message in listed:
         if not isinstance(message, ChatMessage):
+            refuse_unwrapped(message)
             raise InputError(
                 f"A memory holds ChatMessages, not a {type(message).__name__}. "
                 "Make each with ChatMessage(text, role=...)."

@@ -25,6 +25,7 @@ from treadle.models.messages import ToolSpec
 from treadle.support import tracing
 from treadle.support.concurrency import asyncio_run, in_thread
 from treadle.support.errors import InputError, did_you_mean
+from treadle.support.unwrapped import refuse_unwrapped
 from treadle.workflow.calls import recorded
 from treadle.workflow.context import Context
 from treadle.workflow.deadline import within
@@ -234,6 +235,7 @@ class FunctionTool(BaseTool):
     ) -> Self:
         """Make a tool, reading from the function whatever isn't given. `async_fn` is preferred."""
         chosen = async_fn or fn
+        refuse_unwrapped(chosen)
         if isinstance(chosen, Workflow):
             raise InputError("To use an agent as a tool, wrap it: AgentTool.from_defaults(agent).")
         if not callable(chosen):

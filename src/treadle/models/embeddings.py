@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from treadle.support import tracing
 from treadle.support.errors import InputError
 from treadle.support.parallel import in_order
+from treadle.support.unwrapped import refuse_unwrapped
 
 Node = TypeVar("Node", bound=Any)
 
@@ -138,6 +139,7 @@ def resolve_embed_model(given: BaseEmbedding | str | None) -> BaseEmbedding:
     """
     if isinstance(given, BaseEmbedding):
         return given
+    refuse_unwrapped(given)
     if given is None or given == "local":
         from treadle.models.providers.onnx import HuggingFaceEmbedding
 

@@ -26,6 +26,7 @@ from treadle.models.structured import form_for, objects, request_for, settle
 from treadle.support import tracing
 from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError, ModelError, ReplyCutOffError
+from treadle.support.unwrapped import refuse_unwrapped
 from treadle.workflow.calls import recorded_stream
 
 _NO_USAGE = Usage()
@@ -311,6 +312,7 @@ async def _checked(
 def _request(messages: Sequence[ChatMessage], options: Options) -> ChatRequest:
     listed = tuple(messages)
     if isinstance(messages, str) or not all(isinstance(m, ChatMessage) for m in listed):
+        refuse_unwrapped(listed)
         raise InputError("chat takes a list of ChatMessage. For a plain prompt, use complete.")
     if not all(isinstance(tool, ToolSpec) for tool in options.get("tools") or ()):
         raise InputError("`tools` takes ToolSpecs. For FunctionTools, use chat_with_tools.")
@@ -331,6 +333,7 @@ def _asking(prompt: str) -> list[ChatMessage]:
 def _specs(tools: Sequence[_Tool]) -> list[ToolSpec]:
     for tool in tools:
         if not hasattr(tool, "spec"):
+            refuse_unwrapped(tool)
             raise InputError(
                 f"A {type(tool).__name__} is not a tool. Make one with FunctionTool.from_defaults."
             )

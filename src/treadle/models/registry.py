@@ -6,6 +6,7 @@ from typing import Any
 
 from treadle.models.llm import LLM
 from treadle.support.errors import InputError, did_you_mean
+from treadle.support.unwrapped import refuse_unwrapped
 
 DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
@@ -17,6 +18,7 @@ def resolve_llm(model: LLM | str | None) -> LLM:
     """
     if isinstance(model, LLM):
         return model
+    refuse_unwrapped(model)
     origin = ""
     if model is None:
         model, origin = os.environ.get("TREADLE_MODEL") or DEFAULT_MODEL, " in TREADLE_MODEL"

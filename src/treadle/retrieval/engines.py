@@ -13,6 +13,7 @@ from treadle.retrieval.synthesis import BaseSynthesizer, SynthesisOptions, synth
 from treadle.retrieval.templates import Prompted
 from treadle.support.concurrency import asyncio_run, in_thread
 from treadle.support.errors import InputError, did_you_mean
+from treadle.support.unwrapped import refuse_unwrapped
 from treadle.workflow.calls import recorded
 
 
@@ -172,6 +173,7 @@ def as_response(answer: object, query: str) -> Answer:
 
 def require(source: object, method: str, example: str) -> None:
     """Refuse an object that `ask` could not call."""
+    refuse_unwrapped(source)
     if not (hasattr(source, f"a{method}") or hasattr(source, method)):
         raise InputError(
             f"A {type(source).__name__} has no a{method} or {method} method. Pass {example}."

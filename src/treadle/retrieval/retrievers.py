@@ -13,6 +13,7 @@ from treadle.retrieval.stores.base import Search, Searchable
 from treadle.support import tracing
 from treadle.support.concurrency import asyncio_run, in_thread
 from treadle.support.errors import InputError
+from treadle.support.unwrapped import refuse_unwrapped
 
 MAX_QUERY = 10_000
 
@@ -70,6 +71,7 @@ def checked_hits(hits: list[NodeWithScore], source: object) -> list[NodeWithScor
     """What a user's retriever or postprocessor returned, if it is a list of hits."""
     for hit in hits if isinstance(hits, list | tuple) else [[hits]]:
         if not isinstance(hit, NodeWithScore):
+            refuse_unwrapped(hit)
             raise InputError(
                 f"{type(source).__name__} must return a list of NodeWithScore(node=…, score=…), "
                 f"not {hits!r:.80}."

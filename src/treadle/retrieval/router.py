@@ -19,6 +19,7 @@ from treadle.retrieval.templates import Prompted, Template
 from treadle.support.errors import InputError
 from treadle.support.jobs import run_jobs
 from treadle.support.settings import Settings
+from treadle.support.unwrapped import refuse_unwrapped
 from treadle.workflow.calls import recorded
 
 
@@ -103,6 +104,7 @@ class RouterQueryEngine(BaseQueryEngine):
         self._summarizer = summarizer or BaseSynthesizer(self._llm, response_mode="tree_summarize")
         if not isinstance(selector, LLMSingleSelector):
             raise InputError("selector is an LLMSingleSelector or an LLMMultiSelector.")
+        refuse_unwrapped(self._tools)
         if not self._tools or not all(hasattr(tool, "query_engine") for tool in self._tools):
             raise InputError(
                 "A router needs one or more tools, each made by "

@@ -14,6 +14,7 @@ from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
 from treadle.support.settings import Settings
 from treadle.support.tokens import estimate_tokens
+from treadle.support.unwrapped import refuse_unwrapped
 
 _HEADING = re.compile(r"^(?:#{1,6} .*\n+)+", re.MULTILINE)
 _WRAPPED_LINE = re.compile(r"(?<=[^\n])\n(?=[a-zß-ÿа-я])")
@@ -82,6 +83,7 @@ class NodeParser(TransformComponent):
         return self.get_nodes_from_documents(nodes, show_progress)
 
     def _chunks(self, source: TextNode) -> Iterator[TextNode]:
+        refuse_unwrapped(source)
         base, start, end = source.start_char_idx or 0, -1, 0
         for node in self._parse_nodes([source]):
             if node.start_char_idx is None:

@@ -8,6 +8,7 @@ from treadle.models.embeddings import BaseEmbedding
 from treadle.retrieval.nodes import Document, TextNode
 from treadle.support.errors import InputError
 from treadle.support.settings import Settings
+from treadle.support.unwrapped import refuse_unwrapped
 
 Transformation = Callable[[Sequence[TextNode]], Sequence[TextNode]]
 
@@ -16,6 +17,7 @@ def checked_stages(given: Sequence[Transformation] | None) -> list[Transformatio
     """`given` as a list, or `Settings.transformations` for None."""
     if given is None:
         return list(Settings.transformations)
+    refuse_unwrapped(given)
     if not isinstance(given, Sequence) or any(
         isinstance(stage, type) or not callable(stage) for stage in given
     ):
@@ -31,6 +33,7 @@ def checked_nodes(given: Iterable[TextNode], name: str) -> Iterator[TextNode]:
         raise InputError(f"{name} must be a list of documents or nodes, not {given!r:.60}.")
     for node in given:
         if not isinstance(node, TextNode):
+            refuse_unwrapped(node)
             raise InputError(
                 f"{name} must hold treadle's documents or nodes, not {node!r:.60}. "
                 "Wrap a text as Document(text=...)."

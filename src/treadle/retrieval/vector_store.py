@@ -8,6 +8,7 @@ from treadle.retrieval.filters import MetadataFilters
 from treadle.retrieval.nodes import NodeWithScore, TextNode
 from treadle.retrieval.stores.base import Search
 from treadle.support.errors import InputError
+from treadle.support.unwrapped import refuse_unwrapped
 
 _MOST_ADDED = 2048
 
@@ -47,6 +48,7 @@ class VectorStore(Protocol):
 
 def checked_store(store: VectorStore | None) -> VectorStore | None:
     """`store`, if it is None or a `VectorStore`."""
+    refuse_unwrapped(store)
     if store is not None and (isinstance(store, type) or not isinstance(store, VectorStore)):
         raise InputError(
             f"vector_store must be an object with add, delete and query, not {store!r:.80}. "

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypedDict, TypeVar, Un
 
 from treadle.support.errors import InputError, did_you_mean
 from treadle.support.tokens import estimate_tokens
+from treadle.support.unwrapped import refuse_unwrapped
 
 if TYPE_CHECKING:
     from treadle.models.embeddings import BaseEmbedding
@@ -87,6 +88,7 @@ def _checked(name: str, value: Any) -> Any:
         raise _unknown(name)
     if value is None:
         return None
+    refuse_unwrapped(value)
     match name:
         case "callback_manager":
             return resolve_name(_MANAGER)(value)

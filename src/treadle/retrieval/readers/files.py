@@ -23,6 +23,7 @@ from treadle.retrieval.readers.parts import (
 )
 from treadle.support.errors import InputError
 from treadle.support.paths import home
+from treadle.support.unwrapped import refuse_unwrapped
 
 _SECRET = "looks like a secret; to read it all the same, name the file itself"
 
@@ -127,6 +128,7 @@ class File:
             raise damaged(error) from error
         for document in documents:
             if not isinstance(document, Document):
+                refuse_unwrapped(document)
                 raise TypeError(
                     f"{type(reader).__name__}.load_data gave a {type(document).__name__} from "
                     f"{type(document).__module__}. Return a list of treadle's Document."
@@ -156,6 +158,7 @@ class Reading:
         self._encoding, self._errors = encoding, errors
         self._readers: dict[str, BaseReader] = {}
         for suffix, reader in (file_extractor or {}).items():
+            refuse_unwrapped(reader)
             if isinstance(reader, type) or not hasattr(reader, "load_data"):
                 raise InputError(
                     f"file_extractor[{suffix!r}] is {reader!r}. Give an instance of a BaseReader."
