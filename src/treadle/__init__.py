@@ -292,9 +292,9 @@ _NAMES = {
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 
-__all__ = sorted(_HOMES)
-
-if not TYPE_CHECKING:  # hidden from type checkers, so that they flag a misspelled name
+# Type checkers go by the imports above alone, so they flag a misspelled name and can follow `*`.
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
 
     def __getattr__(name):
         if name not in _HOMES:
@@ -304,4 +304,4 @@ if not TYPE_CHECKING:  # hidden from type checkers, so that they flag a misspell
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted(_HOMES)
