@@ -117,9 +117,9 @@ if TYPE_CHECKING:
     from treadle.retrieval.retrievers import BaseRetriever as BaseRetriever
     from treadle.retrieval.retrievers import VectorIndexRetriever as VectorIndexRetriever
     from treadle.retrieval.retrievers import VectorStoreQueryMode as VectorStoreQueryMode
-    from treadle.retrieval.router import LLMMultiSelector as LLMMultiSelector
-    from treadle.retrieval.router import LLMSingleSelector as LLMSingleSelector
     from treadle.retrieval.router import RouterQueryEngine as RouterQueryEngine
+    from treadle.retrieval.selectors import LLMMultiSelector as LLMMultiSelector
+    from treadle.retrieval.selectors import LLMSingleSelector as LLMSingleSelector
     from treadle.retrieval.splitter import NodeParser as NodeParser
     from treadle.retrieval.splitter import SentenceSplitter as SentenceSplitter
     from treadle.retrieval.splitter import TransformComponent as TransformComponent
@@ -253,7 +253,8 @@ _NAMES = {
     "retrieval.rerank": "SentenceTransformerRerank",
     "retrieval.responses": "Response StreamingResponse",
     "retrieval.retrievers": "BaseRetriever VectorIndexRetriever VectorStoreQueryMode",
-    "retrieval.router": "LLMMultiSelector LLMSingleSelector RouterQueryEngine",
+    "retrieval.router": "RouterQueryEngine",
+    "retrieval.selectors": "LLMMultiSelector LLMSingleSelector",
     "retrieval.splitter": "NodeParser SentenceSplitter TransformComponent",
     "retrieval.storage": "StorageContext",
     "retrieval.summary": "SummaryIndex",
