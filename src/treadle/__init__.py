@@ -126,7 +126,10 @@ if TYPE_CHECKING:
     from treadle.retrieval.storage import StorageContext as StorageContext
     from treadle.retrieval.summary import SummaryIndex as SummaryIndex
     from treadle.retrieval.synthesis import BaseSynthesizer as BaseSynthesizer
+    from treadle.retrieval.synthesis import CompactAndRefine as CompactAndRefine
+    from treadle.retrieval.synthesis import Refine as Refine
     from treadle.retrieval.synthesis import ResponseMode as ResponseMode
+    from treadle.retrieval.synthesis import TreeSummarize as TreeSummarize
     from treadle.retrieval.synthesis import get_response_synthesizer as get_response_synthesizer
     from treadle.retrieval.vector_store import VectorStore as VectorStore
     from treadle.retrieval.vector_store import VectorStoreQuery as VectorStoreQuery
@@ -258,7 +261,10 @@ _NAMES = {
     "retrieval.splitter": "NodeParser SentenceSplitter TransformComponent",
     "retrieval.storage": "StorageContext",
     "retrieval.summary": "SummaryIndex",
-    "retrieval.synthesis": "BaseSynthesizer ResponseMode get_response_synthesizer",
+    "retrieval.synthesis": (
+        "BaseSynthesizer CompactAndRefine Refine ResponseMode TreeSummarize "
+        "get_response_synthesizer"
+    ),
     "retrieval.vector_store": "VectorStore VectorStoreQuery VectorStoreQueryResult",
     "retrieval.wording": "Wording",
     "server.client": "RemoteHandler WorkflowClient",
