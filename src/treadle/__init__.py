@@ -111,6 +111,7 @@ if TYPE_CHECKING:
     )
     from treadle.retrieval.readers.base import BaseReader as BaseReader
     from treadle.retrieval.readers.directory import SimpleDirectoryReader as SimpleDirectoryReader
+    from treadle.retrieval.rerank import LLMRerank as LLMRerank
     from treadle.retrieval.rerank import SentenceTransformerRerank as SentenceTransformerRerank
     from treadle.retrieval.responses import Response as Response
     from treadle.retrieval.responses import StreamingResponse as StreamingResponse
@@ -253,7 +254,7 @@ _NAMES = {
     "retrieval.qa_summary": "QASummaryQueryEngineBuilder",
     "retrieval.readers.base": "BaseReader",
     "retrieval.readers.directory": "SimpleDirectoryReader",
-    "retrieval.rerank": "SentenceTransformerRerank",
+    "retrieval.rerank": "LLMRerank SentenceTransformerRerank",
     "retrieval.responses": "Response StreamingResponse",
     "retrieval.retrievers": "BaseRetriever VectorIndexRetriever VectorStoreQueryMode",
     "retrieval.router": "RouterQueryEngine",
