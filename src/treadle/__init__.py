@@ -82,6 +82,7 @@ if TYPE_CHECKING:
     from treadle.packs.download import download_integration as download_integration
     from treadle.packs.download import download_llama_pack as download_llama_pack
     from treadle.retrieval.chat import BaseChatEngine as BaseChatEngine
+    from treadle.retrieval.chat import ChatMode as ChatMode
     from treadle.retrieval.citations import CitedAnswer as CitedAnswer
     from treadle.retrieval.citations import cite as cite
     from treadle.retrieval.docstore import SimpleDocumentStore as SimpleDocumentStore
@@ -240,7 +241,7 @@ _NAMES = {
     "packs.builtin.llava": "LlavaCompletionPack",
     "packs.builtin.research": "ResearchPack",
     "packs.download": "download_integration download_llama_pack",
-    "retrieval.chat": "BaseChatEngine",
+    "retrieval.chat": "BaseChatEngine ChatMode",
     "retrieval.citations": "CitedAnswer cite",
     "retrieval.docstore": "SimpleDocumentStore",
     "retrieval.engines": "BaseQueryEngine CustomQueryEngine RetrieverQueryEngine",
