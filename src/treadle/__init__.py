@@ -81,9 +81,9 @@ if TYPE_CHECKING:
     from treadle.packs.builtin.research import ResearchPack as ResearchPack
     from treadle.packs.download import download_integration as download_integration
     from treadle.packs.download import download_llama_pack as download_llama_pack
+    from treadle.retrieval.base import BaseIndex as BaseIndex
     from treadle.retrieval.chat import BaseChatEngine as BaseChatEngine
     from treadle.retrieval.chat import ChatMode as ChatMode
-    from treadle.retrieval.citations import CitedAnswer as CitedAnswer
     from treadle.retrieval.citations import cite as cite
     from treadle.retrieval.docstore import SimpleDocumentStore as SimpleDocumentStore
     from treadle.retrieval.engines import BaseQueryEngine as BaseQueryEngine
@@ -241,8 +241,9 @@ _NAMES = {
     "packs.builtin.llava": "LlavaCompletionPack",
     "packs.builtin.research": "ResearchPack",
     "packs.download": "download_integration download_llama_pack",
+    "retrieval.base": "BaseIndex",
     "retrieval.chat": "BaseChatEngine ChatMode",
-    "retrieval.citations": "CitedAnswer cite",
+    "retrieval.citations": "cite",
     "retrieval.docstore": "SimpleDocumentStore",
     "retrieval.engines": "BaseQueryEngine CustomQueryEngine RetrieverQueryEngine",
     "retrieval.filters": "FilterCondition FilterOperator MetadataFilter MetadataFilters",
