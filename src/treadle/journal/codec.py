@@ -56,7 +56,7 @@ def _read_array(data: list[Any]) -> Any:
     return array[0] if shape is None else array.reshape(shape)
 
 
-# type: (tag, to data, from data)
+# Each type's tag, and the functions to its data and back.
 _SCALARS: dict[type, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = {
     float: ("float", repr, float),
     complex: ("complex", repr, complex),

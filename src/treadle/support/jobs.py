@@ -8,12 +8,34 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from operator import length_hint
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, overload
 
 from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError
 
 T = TypeVar("T")
+
+
+@overload
+async def run_jobs(
+    jobs: Iterable[Awaitable[T]],
+    show_progress: bool = False,
+    workers: int = 4,
+    desc: str | None = None,
+    *,
+    return_exceptions: Literal[False] = False,
+) -> list[T]: ...
+
+
+@overload
+async def run_jobs(
+    jobs: Iterable[Awaitable[T]],
+    show_progress: bool = False,
+    workers: int = 4,
+    desc: str | None = None,
+    *,
+    return_exceptions: bool,
+) -> list[T | BaseException]: ...
 
 
 async def run_jobs(
@@ -23,7 +45,7 @@ async def run_jobs(
     desc: str | None = None,
     *,
     return_exceptions: bool = False,
-) -> list[T]:
+) -> list[Any]:
     """Await the jobs, `workers` at a time. One is taken from a generator only when it can start.
 
     If a job fails, the others are cancelled and awaited, and its error is raised. With

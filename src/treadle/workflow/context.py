@@ -135,9 +135,12 @@ class Context(Generic[S]):
                 messages.stream(run, frame_in(run, self._attempt), ev)
 
     def collect_events(
-        self, ev: Event, expected: Sequence[type[Event]], buffer_id: str | None = None
-    ) -> list[Any] | None:
-        """None until the step has been given an event of each listed type; then those, in order."""
+        self, ev: Event, expected: Sequence[type[E]], buffer_id: str | None = None
+    ) -> list[E] | None:
+        """None until the step has been given an event of each listed type; then those, in order.
+
+        Events of other types are ignored. Each `buffer_id` collects apart from the others.
+        """
         with self._ledger.lock:
             frame = self._step("collect_events")
             return waits.collect_events(frame, ev, expected, buffer_id or "") if expected else []

@@ -121,6 +121,7 @@ class HumanResponseEvent(Event):
     """A person's answer, sent with `handler.send_event`."""
 
     if TYPE_CHECKING:  # a type checker would otherwise allow no extras
+        question_id: Any = None
 
         def __init__(self, /, **fields: Any) -> None: ...
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import WorkflowCancelledByUser, WorkflowRuntimeError
@@ -13,8 +13,15 @@ from treadle.workflow.events import Event, StopEvent
 from treadle.workflow.ledger import read_commits
 from treadle.workflow.stream import Entry
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar as TypeVarWithDefault
 
-class WorkflowHandler:
+    R = TypeVarWithDefault("R", default=Any, covariant=True)
+else:
+    R = TypeVar("R", covariant=True)
+
+
+class WorkflowHandler(Generic[R]):
     """A run that has started. Await it for the result, stream it, send it events or cancel it.
 
     Cancelling the last task that awaits it, as Ctrl-C does, stops the run; a journalled one can
@@ -54,23 +61,25 @@ class WorkflowHandler:
         """Whether the run was cancelled."""
         return isinstance(self._run.error, WorkflowCancelledByUser)
 
-    def result(self) -> Any:
+    def result(self) -> R:
         """What awaiting the run gives, once it is done."""
         run = self._run
         if not run.is_done:
             raise WorkflowRuntimeError("The run is not complete. Await it for its result.")
         if run.error is not None:
             raise run.error
-        return run.ending.result if type(run.ending) is StopEvent else run.ending
+        ending: Any = run.ending
+        result: R = ending.result if type(ending) is StopEvent else ending
+        return result
 
-    def _when_done(self, callback: Callable[["WorkflowHandler"], None]) -> None:
+    def _when_done(self, callback: Callable[["WorkflowHandler[R]"], None]) -> None:
         """Call back before anyone who awaits the run wakes; at once if it is done."""
         with self._run.lock:
             if self._run.is_done:
                 return callback(self)
             self._run.on_done.append(lambda _: callback(self))
 
-    def __await__(self) -> Generator[Any, None, Any]:
+    def __await__(self) -> Generator[Any, None, R]:
         yield from self._wait().__await__()
         if self._run.parent:
             yield from self._run.parent.take_turn().__await__()

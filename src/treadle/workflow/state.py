@@ -45,7 +45,9 @@ class DictState(MutableMapping[str, Any]):
             raise AttributeError(f"The state has no {name!r}.")
         return self._data[name]
 
-    __setattr__ = __setitem__
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._data[name] = value
+
     __delattr__ = __delitem__
 
     def __repr__(self) -> str:

@@ -5,7 +5,7 @@ The engine, and with it pydantic and asyncio, loads when the first workflow is m
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 from treadle.support.errors import InputError, WorkflowValidationError
 from treadle.workflow.step import known_checks, step_of
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Mapping
 
     from pydantic import BaseModel
+    from typing_extensions import TypeVar as TypeVarWithDefault
 
     from treadle.journal import JournalSpec
     from treadle.workflow.context import Context
@@ -21,14 +22,22 @@ if TYPE_CHECKING:
     from treadle.workflow.graph import Graph
     from treadle.workflow.handler import WorkflowHandler
 
+    R = TypeVarWithDefault("R", default=Any, covariant=True)
+else:
+    R = TypeVar("R", covariant=True)
 
-class Workflow:
+
+class Workflow(Generic[R]):
     """Subclass this and mark methods with `@step`. One object can have many runs at once.
 
     `timeout` is in seconds of work: downtime and waiting for a person don't count, and None means
-    no limit. `journal`, the path of a SQLite file, makes runs durable. `num_concurrent_runs` has
-    further runs wait their turn, and a run fails rather than hold over `max_pending_events`.
-    `on_conflict="overwrite"` lets the last write win where there would be a `StateConflict`.
+    no limit. `journal`, the path of a SQLite file or a `postgresql://` URL, makes runs durable.
+    `num_concurrent_runs` has further runs wait their turn, and a run fails rather than hold over
+    `max_pending_events`. `on_conflict="overwrite"` lets the last write win where there would be a
+    `StateConflict`. `verbose` prints each step. `disable_validation` skips `validate`, and
+    `skip_graph_checks` the checks that it names: "reachability", "dead_end" or "terminal_event".
+
+    Derive from `Workflow[int]` to tell type checkers that awaiting a run gives an `int`.
     """
 
     _step_functions: ClassVar[dict[str, Callable[..., Any]]] = {}
@@ -167,7 +176,7 @@ class Workflow:
         *,
         run_id: str | None = None,
         **fields: Any,
-    ) -> WorkflowHandler:
+    ) -> WorkflowHandler[R]:
         """Start a run, with a start event made of `fields`. Await the handler for the result.
 
         With a journal, a `run_id` that it already holds continues that run, or gives its stored
@@ -178,7 +187,7 @@ class Workflow:
         self._prepare()
         return launch.start(self, ctx, start_event, fields, run_id)
 
-    def resume(self, run_id: str) -> WorkflowHandler:
+    def resume(self, run_id: str) -> WorkflowHandler[R]:
         """Go on with a run in this workflow's journal. One that failed or timed out is reopened."""
         from treadle.workflow import launch
 
