@@ -1,3 +1,5 @@
+import io
+
 import pytest
 
 from treadle import (
@@ -115,3 +117,11 @@ def test_verbose_prints_what_is_searched_for(index, capsys):
     llm = ScriptedLLM(["Has Whitby piers?", "Two."])
     index.as_chat_engine(llm=llm, verbose=True).chat("Has it piers?", EARLIER)
     assert capsys.readouterr().out.startswith("Searching for 'Has Whitby piers?'\n")
+
+
+@pytest.mark.parametrize("ending", ["", "exit\nNever asked\n"])
+def test_the_terminal_chat_runs_until_exit_or_the_end_of_input(index, ending, monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdin", io.StringIO(f"What is Whitby?\n\n{ending}"))
+    chat = index.as_chat_engine(llm=ScriptedLLM(["A port."]))
+    chat.chat_repl()
+    assert "A port.\n" in capsys.readouterr().out and chat.chat_history == EARLIER

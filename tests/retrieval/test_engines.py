@@ -21,6 +21,7 @@ from treadle import (
     Settings,
     StartEvent,
     StopEvent,
+    StreamingResponse,
     Workflow,
     cite,
     step,
@@ -169,7 +170,8 @@ def test_a_router_asks_only_the_chosen_engine_and_corrects_a_wrong_choice():
     llm = ScriptedLLM(['{"source": "ships"}', '{"source": "tides"}'])
     tools = [tool(engine([]), "bread"), tool(engine(["At noon."], streaming=True), "tides")]
     response = RouterQueryEngine.from_defaults(tools, llm).query("When?")
-    assert (str(response), response.metadata) == ("At noon.", {"selected": ["tides"]})
+    assert (str(response), response.metadata["selected"]) == ("At noon.", ["tides"])
+    assert response.metadata["selector_result"].ind == 1
     assert llm.requests[0].schema["properties"]["source"]["enum"] == ["bread", "tides"]
 
 
@@ -268,3 +270,21 @@ def test_verbose_prints_the_choice_and_each_call_as_plain_text(capsys, verbose):
     RouterQueryEngine.from_defaults(tools, llm, verbose=verbose).query("When?")
     printed = "Asking 'b'\nFilling text_qa_template with 'Tide\\x1b[2J'\n"
     assert capsys.readouterr().out == printed * verbose
+
+
+def test_a_selector_chooses_among_plain_descriptions():
+    selector = LLMMultiSelector.from_defaults(llm=ScriptedLLM(['{"sources": ["3", "1"]}']))
+    result = selector.select(["Tides", "Bread", "Moons"], query="Why does the sea move?")
+    assert (result.inds, result.selections[1].reason) == ([0, 2], "Moons")
+    with pytest.raises(InputError, match="one or more"):
+        selector.select([], "Why?")
+
+
+def test_an_engine_of_your_own_streams_from_a_plain_generator():
+    class Spelling(CustomQueryEngine):
+        def custom_query(self, query_str):
+            return StreamingResponse(response_gen=iter(["a", "", "b"]), source_nodes=hits(TIDE))
+
+    response = Spelling().query("Spell it")
+    assert (list(response.response_gen), str(response)) == (["a", "", "b"], "ab")
+    assert response.get_response().source_nodes == hits(TIDE)

@@ -12,8 +12,10 @@ from treadle import (
     MockEmbedding,
     SentenceSplitter,
     Settings,
+    SimpleDocumentStore,
     StorageContext,
     SummaryIndex,
+    TextNode,
     VectorStoreIndex,
     load_index_from_storage,
 )
@@ -150,3 +152,27 @@ def test_a_place_that_cannot_hold_an_index_is_refused(place):
     with pytest.raises(InputError, match="Name a file") as caught:
         VectorStoreIndex.open(place)
     assert "secret" not in str(caught.value)
+
+
+def test_a_contexts_docstore_has_each_chunk_of_its_indexes_once(caplog):
+    nodes, context = SentenceSplitter()(DOCUMENTS), StorageContext.from_defaults()
+    context.docstore.add_documents(nodes)
+    assert context.docstore.get_node(nodes[1].id_).text == "Bees."
+    indexes = [kind(nodes, storage_context=context) for kind in (SummaryIndex, VectorStoreIndex)]
+    assert [len(each.docstore.docs) for each in (context, *indexes)] == [2, 2, 2]
+    context.persist()
+    assert not caplog.text
+
+    context.docstore.add_documents([TextNode(text="In no index.")])
+    context.persist()
+    assert "1 of the docstore's nodes are in no index" in caplog.text
+    loaded = StorageContext.from_defaults(persist_dir="storage")
+    assert list(loaded.docstore.docs) == [node.id_ for node in nodes]
+
+
+def test_llamaindexs_document_store_is_named_as_such():
+    Path("docstore.json").write_text('{"docstore/metadata": {}}')
+    with pytest.raises(FileNotFoundError, match=r"LlamaIndex's.*new SimpleDocumentStore"):
+        SimpleDocumentStore.from_persist_dir(".")
+    with pytest.raises(InputError, match=r"LlamaIndex wrote it.*new SimpleDocumentStore"):
+        SimpleDocumentStore.from_persist_path("docstore.json")

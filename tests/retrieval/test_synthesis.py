@@ -7,12 +7,19 @@ from hypothesis import strategies as st
 
 from treadle import (
     ChatPromptTemplate,
+    CompactAndRefine,
     ContextOverflowError,
     InputError,
     PromptHelper,
     PromptTemplate,
+    Refine,
     Settings,
+    StartEvent,
+    StopEvent,
+    TreeSummarize,
+    Workflow,
     get_response_synthesizer,
+    step,
 )
 from treadle.testing import ScriptedLLM
 
@@ -166,3 +173,24 @@ def test_a_limit_on_pieces_does_not_cut_answers(mode):
         "When?", hits(*LONG[:2])
     )
     assert answer in sent(llm)[-1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "calls", "word"),
+    [(CompactAndRefine, 1, "Question"), (Refine, 2, "Question"), (TreeSummarize, 1, "Request")],
+)
+def test_each_named_synthesizer_has_its_mode(kind, calls, word):
+    llm = ScriptedLLM(lambda _: "Noon.")
+    assert kind(llm=llm).get_response("When?", ["One.", "Two."]) == "Noon."
+    assert len(sent(llm)) == calls and f"{word}: When?" in sent(llm)[0]
+
+
+async def test_a_stream_that_a_run_returns_is_read_after_its_end():
+    class Answering(Workflow):
+        @step
+        async def answer(self, ev: StartEvent) -> StopEvent:
+            writer = CompactAndRefine(llm=ScriptedLLM(["At noon."]), streaming=True)
+            return StopEvent(result=await writer.asynthesize("When?", nodes=hits("Tides.")))
+
+    response = await Answering().run()
+    assert "".join([delta async for delta in response.async_response_gen()]) == "At noon."

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from treadle.models.embeddings import BaseEmbedding
+from treadle.retrieval.chunks import Chunks
 from treadle.retrieval.filters import MetadataFilters
 from treadle.retrieval.fingerprints import Recipe, document_hash, model_name
 from treadle.retrieval.ingestion import Change, Ingester
@@ -16,6 +17,7 @@ from treadle.retrieval.readers.files import Reading, existing
 from treadle.retrieval.retrievers import BaseRetriever
 from treadle.retrieval.splitter import SentenceSplitter
 from treadle.retrieval.storage import Kind, Place, StorageContext
+from treadle.retrieval.stores.base import IndexStore
 from treadle.retrieval.sync import SyncReport, sync_folder
 from treadle.retrieval.transformations import (
     Transformation,
@@ -41,31 +43,6 @@ class RefDocInfo:
 
     node_ids: list[str]
     metadata: dict[str, Any]
-
-
-class IndexedNodes:
-    """An index's chunks, by id. They are read from its store, and changing one changes nothing."""
-
-    def __init__(self, ingester: Ingester) -> None:
-        if ingester.outside is not None:
-            raise InputError("This index's chunks are in its vector store. Ask that for them.")
-        self._store = ingester.store
-
-    @property
-    def docs(self) -> dict[str, TextNode]:
-        """Every chunk, in order."""
-        return {node.id_: node for node in self._store.nodes()}
-
-    def get_nodes(self, node_ids: Sequence[str]) -> list[TextNode]:
-        """The chunks with these ids, in their order."""
-        found = self._store.get_nodes(node_ids)
-        if missing := [id_ for id_ in node_ids if id_ not in found]:
-            raise InputError(f"The index has no chunk {missing[0]!r}. `ref_doc_info` lists them.")
-        return [found[id_] for id_ in node_ids]
-
-    def get_node(self, node_id: str) -> TextNode:
-        """The chunk with this id."""
-        return self.get_nodes([node_id])[0]
 
 
 class BaseIndex(ABC):
@@ -209,7 +186,7 @@ class BaseIndex(ABC):
         """Remove the chunks with these ids."""
         if isinstance(node_ids, str):  # each of its letters could be another chunk's id
             raise InputError(f"node_ids takes a list. Write delete_nodes([{node_ids!r}]).")
-        self.docstore._store.delete_nodes(node_ids)
+        self._own_store().delete_nodes(node_ids)
 
     @property
     def ref_doc_info(self) -> dict[str, RefDocInfo]:
@@ -217,9 +194,15 @@ class BaseIndex(ABC):
         return {id_: RefDocInfo(*info) for id_, info in self._ingester.documents().items()}
 
     @property
-    def docstore(self) -> IndexedNodes:
+    def docstore(self) -> Chunks:
         """The chunks: `get_node(id)`, `get_nodes(ids)`, and all of them as `docs`."""
-        return IndexedNodes(self._ingester)
+        store = self._own_store()
+        return Chunks(lambda: [store], self.storage_context._added)
+
+    def _own_store(self) -> IndexStore:
+        if self._ingester.outside is not None:
+            raise InputError("This index's chunks are in its vector store. Ask that for them.")
+        return self._ingester.store
 
     @abstractmethod
     def as_retriever(

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from enum import StrEnum
 from typing import Protocol, Unpack
 
@@ -11,7 +11,7 @@ from treadle.models.messages import ChatMessage
 from treadle.models.prompts import BasePromptTemplate, ChatPromptTemplate
 from treadle.retrieval import templates
 from treadle.retrieval.engines import Index, QueryOptions, Search, retriever_for
-from treadle.retrieval.responses import Answer, Response, StreamingResponse, traced
+from treadle.retrieval.responses import Answer, Response, relayed, traced
 from treadle.retrieval.retrievers import MAX_QUERY, as_bundle
 from treadle.retrieval.synthesis import BaseSynthesizer, mode_named, synthesizer_for
 from treadle.retrieval.templates import Prompted, Template
@@ -24,6 +24,12 @@ History = Sequence[ChatMessage] | None
 
 
 class ChatMode(StrEnum):
+    """What a chat engine searches for. Each mode equals its name in lower case.
+
+    `CONTEXT` searches for the message itself. `CONDENSE_PLUS_CONTEXT`, which is also `BEST`, first
+    restates it with the history. `CONDENSE_QUESTION` does too, and answers without the history.
+    """
+
     CONTEXT = "context"
     CONDENSE_PLUS_CONTEXT = "condense_plus_context"
     CONDENSE_QUESTION = "condense_question"
@@ -68,7 +74,8 @@ class ChatOptions(QueryOptions, total=False):
 class BaseChatEngine(Prompted, ABC):
     """Holds a conversation, in `memory` if it is given. A turn is kept once its answer is whole.
 
-    A subclass writes `_areply`.
+    `index.as_chat_engine` makes one. A subclass writes `async def _areply(message, history)`, which
+    returns a `Response` or a `StreamingResponse`.
     """
 
     def __init__(self, memory: Conversation | None = None) -> None:
@@ -105,7 +112,7 @@ class BaseChatEngine(Prompted, ABC):
 
         async def turn() -> Answer:
             reply = await self._areply(message, await self._memory.aget(message))
-            return StreamingResponse(kept(reply), reply)
+            return relayed(kept(reply), reply)
 
         return await traced(self, message, turn)
 
@@ -120,6 +127,15 @@ class BaseChatEngine(Prompted, ABC):
     def chat(self, message: str, chat_history: History = None) -> Response:
         """`achat`, blocking."""
         return asyncio_run(self.achat(message, chat_history))
+
+    def chat_repl(self) -> None:
+        """Chat in the terminal, printing replies as they are written, until "exit" or Ctrl-D."""
+        print('Type "exit" to leave.')
+        with suppress(EOFError):
+            while (message := input("You: ").strip()) != "exit":
+                if message:
+                    self.stream_chat(message).print_response_stream()
+                    print()
 
     def _start_from(self, chat_history: Iterable[ChatMessage]) -> None:
         messages = list(chat_history)

@@ -65,9 +65,15 @@ def _read(path: Path) -> dict[str, str]:
     try:
         return _Stored.model_validate_json(path.read_bytes()).hashes
     except FileNotFoundError as error:
+        if path.with_name("docstore.json").exists():
+            raise NotPersisted(
+                f"{path.parent} holds LlamaIndex's document store, which treadle doesn't read. Run "
+                "the pipeline once with a new SimpleDocumentStore(), and persist that."
+            ) from error
         raise NotPersisted(f"There is no document store at {path}. Persist one first.") from error
     except (OSError, ValidationError) as error:
         raise InputError(
             f"{path} is not a document store that this treadle reads (format 1). "
-            "Name another file, or upgrade treadle if a newer one wrote it."
+            "Name another file. If LlamaIndex wrote it, start from a new SimpleDocumentStore(); "
+            "if a newer treadle did, upgrade."
         ) from error

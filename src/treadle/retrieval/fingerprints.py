@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from treadle.models.embeddings import BaseEmbedding
+from treadle.retrieval.constructors import Declared, declared
 from treadle.retrieval.filters import as_json
 from treadle.retrieval.nodes import TextNode
 from treadle.support.errors import InputError
@@ -116,7 +117,7 @@ def _is_written(name: str, member: object) -> bool:
 
 def _arguments(instance: object) -> dict[str, object]:
     """The attributes that are named after parameters of its class's constructors."""
-    names: set[str] = set()
+    names = declared(type(instance)) if isinstance(instance, Declared) else set()
     for kind in type(instance).__mro__:
         with suppress(TypeError, ValueError):  # a class written in C may have no signature
             names.update(inspect.signature(kind).parameters)

@@ -2,27 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
 
+from treadle.retrieval.constructors import Declared
 from treadle.retrieval.nodes import NodeWithScore, QueryBundle
 from treadle.retrieval.retrievers import checked_hits
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
 
 
-class BaseNodePostprocessor(ABC):
+class BaseNodePostprocessor(Declared, ABC):
     """Changes the hits of a search. A subclass writes `_postprocess_nodes(nodes, query_bundle)`.
 
     Attributes that the subclass annotates are its constructor's keywords.
     """
-
-    def __init__(self, **fields: Any) -> None:
-        classes = type(self).__mro__
-        known = {name for each in classes for name in getattr(each, "__annotations__", ())}
-        for name, value in fields.items():
-            if name not in known:
-                raise TypeError(f"{type(self).__name__} has no field {name!r}.")
-            setattr(self, name, value)
 
     @abstractmethod
     def _postprocess_nodes(
@@ -35,7 +27,7 @@ class BaseNodePostprocessor(ABC):
         query_bundle: QueryBundle | None = None,
         query_str: str | None = None,
     ) -> list[NodeWithScore]:
-        """The hits to go on with. The query is given either way, or not at all."""
+        """The hits to go on with. Give the query, if it is needed, in one of the two ways."""
         if query_str is not None:
             if query_bundle is not None:
                 raise InputError("Pass query_str or query_bundle, not both.")

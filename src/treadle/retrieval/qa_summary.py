@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
-from typing import Any
 
 from treadle.models.embeddings import BaseEmbedding
 from treadle.models.llm import LLM
@@ -11,6 +10,7 @@ from treadle.retrieval.nodes import Document
 from treadle.retrieval.router import RouterQueryEngine
 from treadle.retrieval.summary import SummaryIndex
 from treadle.retrieval.synthesis import chosen
+from treadle.retrieval.transformations import Transformation
 
 
 class QASummaryQueryEngineBuilder:
@@ -24,7 +24,7 @@ class QASummaryQueryEngineBuilder:
         llm: LLM | str | None = None,
         embed_model: BaseEmbedding | str | None = None,
         *,
-        transformations: Sequence[Any] | None = None,
+        transformations: Sequence[Transformation] | None = None,
         summary_text: str = "For a summary, an overview or the main themes of all the documents.",
         qa_text: str = "For a specific question: who, what, when, where, why, how or how many.",
     ) -> None:
@@ -48,6 +48,5 @@ class QASummaryQueryEngineBuilder:
 
 
 def _tool(engine: object, name: str, description: str) -> SimpleNamespace:
-    """As much of a `QueryEngineTool`, which is in the layer above, as a router reads."""
     about = SimpleNamespace(name=name, description=description)
     return SimpleNamespace(query_engine=engine, metadata=about)

@@ -1,7 +1,15 @@
 """What a query gives: an answer with its sources, whole or as it is written."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -12,7 +20,7 @@ from treadle.retrieval.citations import CitedAnswer, cite
 from treadle.retrieval.nodes import NodeWithScore
 from treadle.retrieval.passages import Citation, origin
 from treadle.support import tracing
-from treadle.support.concurrency import asyncio_run
+from treadle.support.concurrency import asyncio_run, in_thread
 from treadle.support.errors import InputError
 
 NOTHING_FOUND = "Nothing was found in the documents for this question."
@@ -27,7 +35,7 @@ class _Readable(ABC):
 
     @property
     def cited(self) -> CitedAnswer:
-        """The answer with `[n]` after each supported sentence, and the sentences that are not."""
+        """What `cite` makes of the answer: its `text` with `[n]` marks, and the `unsupported`."""
         return cite(str(self), self.source_nodes, self.query_str)
 
     @property
@@ -78,17 +86,25 @@ class Response(_Readable, BaseModel):
     query_str: str = ""
 
     def __init__(
-        self, response: str = "", source_nodes: Sequence[NodeWithScore] = (), **fields: Any
+        self,
+        response: str | None = "",
+        source_nodes: Sequence[NodeWithScore] = (),
+        metadata: dict[str, Any] | None = None,
+        *,
+        query_str: str = "",
     ) -> None:
-        super().__init__(response=response, source_nodes=source_nodes, **fields)
+        about = {"source_nodes": source_nodes, "metadata": metadata or {}, "query_str": query_str}
+        super().__init__(response=response or "", **about)
 
     def __str__(self) -> str:
         return self.response
 
     async def async_response_gen(self) -> AsyncGenerator[str, None]:
+        """The answer's text, in one piece."""
         yield self.response
 
     async def aget_response(self) -> "Response":
+        """This response, which is whole already."""
         return self
 
 
@@ -96,19 +112,29 @@ class StreamingResponse(_Readable):
     """An answer that is written as you read it. `source_nodes` are there from the start.
 
     `response` is the text read so far. `str()` of one that has not been read waits for all of it.
+    To stream from an engine of your own, give the text's pieces as `response_gen`, sync or async.
     """
 
-    def __init__(self, deltas: AsyncGenerator[str, None], about: "Answer") -> None:
-        self.response, self.source_nodes = "", about.source_nodes
-        self.metadata: dict[str, Any] = about.metadata
-        self.query_str = about.query_str
-        self._unread: AsyncGenerator[str, None] | None = deltas
+    def __init__(
+        self,
+        response_gen: Iterable[str] | AsyncIterable[str],
+        source_nodes: Sequence[NodeWithScore] = (),
+        metadata: dict[str, Any] | None = None,
+        *,
+        query_str: str = "",
+    ) -> None:
+        self.response, self.source_nodes, self.query_str = "", list(source_nodes), query_str
+        self.metadata = {} if metadata is None else metadata
+        self._unread: AsyncGenerator[str, None] | None = (
+            response_gen if isinstance(response_gen, AsyncGenerator) else _generated(response_gen)
+        )
         self._is_cut_short = False
 
     def __str__(self) -> str:
         return self.get_response().response if self._unread else self.response
 
     async def async_response_gen(self) -> AsyncGenerator[str, None]:
+        """The answer's text, in pieces as they are written. One reader can have it at a time."""
         if self._is_cut_short:
             raise InputError(
                 "This answer is being read elsewhere, or its stream was left before the end. "
@@ -125,13 +151,29 @@ class StreamingResponse(_Readable):
         self._is_cut_short = False
 
     async def aget_response(self) -> Response:
+        """The whole answer, once it is written, in a form that a journal can store."""
         async for _ in self.async_response_gen():
             pass
-        about = {"metadata": self.metadata, "query_str": self.query_str}
-        return Response(self.response, self.source_nodes, **about)
+        return Response(self.response, self.source_nodes, self.metadata, query_str=self.query_str)
 
 
 Answer: TypeAlias = Response | StreamingResponse
+
+
+def relayed(deltas: AsyncGenerator[str, None], answer: Answer) -> StreamingResponse:
+    """`answer`, read through `deltas`."""
+    hits = answer.source_nodes
+    return StreamingResponse(deltas, hits, answer.metadata, query_str=answer.query_str)
+
+
+async def _generated(deltas: Iterable[str] | AsyncIterable[str]) -> AsyncGenerator[str, None]:
+    if isinstance(deltas, AsyncIterable):
+        async for delta in deltas:
+            yield delta
+    else:
+        rest = iter(deltas)
+        while (piece := await in_thread(next, rest, None)) is not None:
+            yield piece
 
 
 async def traced(engine: object, query: str, answer: Callable[[], Awaitable[Answer]]) -> Answer:
@@ -159,6 +201,6 @@ async def traced(engine: object, query: str, answer: Callable[[], Awaitable[Answ
     items = tracing.streamed("query", engine, query, stages())
     first: Answer = await anext(items)
     if isinstance(first, StreamingResponse):
-        return StreamingResponse(deltas(), first)
+        return relayed(deltas(), first)
     await anext(items, None)
     return first

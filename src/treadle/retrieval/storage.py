@@ -1,5 +1,6 @@
 """Where indexes are kept: in memory, in a database, in a vector store, or persisted to a folder."""
 
+import logging
 import os
 import re
 from itertools import count
@@ -7,7 +8,9 @@ from pathlib import Path
 from typing import Literal, Self, cast
 
 from treadle.retrieval.atomic import replacing
+from treadle.retrieval.chunks import Chunks
 from treadle.retrieval.docstore import NotPersisted
+from treadle.retrieval.nodes import TextNode
 from treadle.retrieval.stores.base import IndexStore
 from treadle.retrieval.stores.postgres import PostgresStore
 from treadle.retrieval.stores.sqlite import SQLiteStore
@@ -17,6 +20,8 @@ from treadle.support.postgres import is_postgres_url
 
 Kind = Literal["vector", "summary", "outside"]
 Place = str | os.PathLike[str]
+
+logger = logging.getLogger(__name__)
 
 _ID = r"\w[\w -]{0,79}"
 _PERSISTED = re.compile(rf"({_ID})\.(vector|summary|outside)\.treadle")
@@ -31,6 +36,7 @@ class StorageContext:
         self._database_id = "vector"
         self._persisted: dict[str, tuple[Kind, Path]] = {}
         self._open: dict[str, tuple[Kind, IndexStore]] = {}
+        self._added: dict[str, TextNode] = {}
 
     @classmethod
     def from_defaults(
@@ -65,6 +71,14 @@ class StorageContext:
             context._persisted = _persisted_in(Path(persist_dir).expanduser().absolute())
         return context
 
+    @property
+    def docstore(self) -> Chunks:
+        """The chunks of all its indexes: `docs`, `get_node(id)` and `get_nodes(ids)`.
+
+        `add_documents(nodes)` holds more in memory. Only those in an index are persisted.
+        """
+        return Chunks(self._stores, self._added)
+
     def persist(self, persist_dir: Place = "./storage") -> None:
         """Write each index to a file in a folder, all at once, in place of its earlier self."""
         folder = Path(persist_dir).expanduser()
@@ -78,6 +92,27 @@ class StorageContext:
                 )
             with replacing(path) as draft:
                 store.copy_to(draft)
+        loose = set(self._added)
+        for _, store in self._open.values():
+            loose -= store.get_nodes(list(loose)).keys()
+        if loose:
+            logger.warning(
+                "%d of the docstore's nodes are in no index, so they were not persisted. "
+                "To keep them, make SummaryIndex(nodes, storage_context=...).",
+                len(loose),
+            )
+
+    def _stores(self) -> list[IndexStore]:
+        """Those that hold their chunks' text, whether or not they have been loaded."""
+        unloaded = [held for name, held in self._persisted.items() if name not in self._open]
+        return [
+            *(
+                SQLiteStore(path, None, snapshot=True)
+                for kind, path in unloaded
+                if kind != "outside"
+            ),
+            *(store for kind, store in self._open.values() if kind != "outside"),
+        ]
 
     def _create(self, kind: Kind, model_name: str | None) -> tuple[str, IndexStore]:
         """A new index's id and store."""
@@ -164,7 +199,9 @@ def _persisted_in(folder: Path) -> dict[str, tuple[Kind, Path]]:
     if (folder / "index_store.json").exists():
         raise InputError(
             f"{folder} holds LlamaIndex's JSON storage, which treadle doesn't read. Build the "
-            "index again with VectorStoreIndex.from_documents and persist it; those files are kept."
+            "index again with VectorStoreIndex.from_documents, and persist it to this folder or "
+            "another; LlamaIndex's files are kept. If your program builds only when the folder is "
+            "missing, rename the folder."
         )
     raise NotPersisted(
         f"There is no persisted index in {folder}. Check the path, or write one there with "

@@ -32,6 +32,11 @@ SELECT_SEVERAL = PromptTemplate(
     "Sources:\n{context_list}\n\nRequest: {query_str}\n\n"
     "Which sources does the request need? Choose no more than it does."
 )
+RATE = PromptTemplate(
+    "Passages:\n{context_str}\n\nQuestion: {query_str}\n\n"
+    "Rate how much each passage helps to answer the question, from 0 (not at all) to 10 (it holds "
+    "the answer). Give one rating for each passage, in their order."
+)
 CONDENSE = PromptTemplate(
     "Conversation:\n{chat_history}\n\n"
     "Next question: {question}\n\n"
