@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 from functools import partial
 
 import pytest
@@ -11,6 +12,7 @@ from treadle import (
     FunctionAgent,
     HumanResponseEvent,
     InputRequiredEvent,
+    JournalError,
     Memory,
     ReplayError,
     StartEvent,
@@ -297,15 +299,102 @@ async def test_a_memory_that_a_step_gives_its_agent_is_filled_again_in_a_replay(
     assert await check_recovery(partial(Scripted, chat)) >= 14
 
 
-async def test_to_dict_holds_a_waiting_child():
-    handler = Scripted(delegate).run()
-    await questions(handler)
+def restore(workflow, saved):
+    return workflow.run(ctx=Context.from_dict(workflow, json.loads(json.dumps(saved))))
+
+
+@pytest.mark.parametrize("is_cancelled_first", [False, True])
+@pytest.mark.parametrize("journals", ["--", "aa", "-a", "a-", "ab"])
+async def test_to_dict_holds_waiting_descendants(tmp_path, journals, is_cancelled_first):
+    paid = []
+
+    async def pay(ctx):
+        await ctx.call(paid.append, "once")
+        return await ask(ctx)
+
+    async def middle(ctx):
+        return await Scripted(pay).run()
+
+    async def top(ctx):
+        return await Scripted(middle).run()
+
+    first, second = (Scripted(top, None if n == "-" else tmp_path / n) for n in journals)
+    handler = first.run()
+    [question] = await questions(handler)
+    if is_cancelled_first:
+        await handler.cancel_run()
     saved = handler.ctx.to_dict()
     await handler.cancel_run()
-    workflow = Scripted(delegate)
-    handler = workflow.run(ctx=Context.from_dict(workflow, saved))
+
+    again = restore(second, saved)
+    await asyncio.sleep(0.05)
+    await again.cancel_run()
+    for data, word in ((saved, "yes"), (saved, "no"), (again.ctx.to_dict(), "later")):
+        handler = restore(second, data)
+        await handler.send_event(
+            HumanResponseEvent(response=word, question_id=question.question_id)
+        )
+        assert await handler == word
+    assert paid == ["once"]
+
+
+async def test_to_dict_after_cancelling_holds_a_child_that_returned_its_question():
+    class Asking(Workflow):
+        @step
+        async def ask(self, ev: StartEvent) -> InputRequiredEvent:
+            return InputRequiredEvent()
+
+        @step
+        async def hear(self, ev: HumanResponseEvent) -> StopEvent:
+            return StopEvent(ev.response)
+
+    async def top(ctx):
+        return await Asking().run()
+
+    handler = Scripted(top).run()
+    await questions(handler)
+    await handler.cancel_run()
+    handler = restore(Scripted(top), handler.ctx.to_dict())
     await handler.send_event(HumanResponseEvent(response="restored"))
     assert await handler == "restored"
+
+
+async def test_to_dict_at_any_moment_repeats_no_call_of_a_child(db):
+    calls = []
+
+    async def note():
+        calls.append("call")
+
+    async def child(ctx):
+        await ctx.call(note)
+        return "child"
+
+    async def top(ctx):
+        return await Scripted(child).run() + await Scripted(lambda _: asyncio.sleep(0, "!")).run()
+
+    for journal in (None, db):
+        handler, moments = Scripted(top, journal).run(), []
+        while handler.ctx.is_running:
+            if calls and (saved := handler.ctx.to_dict()) not in moments:
+                moments.append(saved)
+            await asyncio.sleep(0)
+        assert len(moments) > 1
+        for saved in moments:
+            assert await restore(Scripted(top, db), saved) == "child!"
+        assert calls == ["call"]
+        calls.clear()
+
+
+async def test_a_saved_run_names_the_journal_that_it_needs_for_a_finished_child(db):
+    async def top(ctx):
+        await Scripted(lambda _: asyncio.sleep(0)).run()
+        return await ask(ctx)
+
+    handler = Scripted(top, db).run()
+    await questions(handler)
+    await handler.cancel_run()
+    with pytest.raises(JournalError, match="Give the workflow that journal"):
+        await restore(Scripted(top), handler.ctx.to_dict())
 
 
 async def test_a_step_whose_run_was_suspended_starts_no_child_outside_the_journal(db):

@@ -130,3 +130,12 @@ async def test_the_state_is_the_most_derived_model_and_unrelated_ones_are_refuse
     siblings = flow(Left, Right)
     with pytest.raises(ValueError, match="Left in 'Left', Right in 'Right'"):
         siblings.run()
+
+
+async def test_a_step_may_be_called_validate():
+    class Review(Workflow):
+        @step
+        async def validate(self, ev: StartEvent) -> StopEvent:
+            return StopEvent("valid")
+
+    assert await Review().run() == "valid"

@@ -17,6 +17,7 @@ from treadle.support.errors import JournalError, ReplayError
 from treadle.workflow.frames import Frame, current
 from treadle.workflow.jobs import OPEN, RAISED, RETURNED, Call, Parcel
 from treadle.workflow.replay import Replay, warn_changed
+from treadle.workflow.scheduler import UID_LENGTH
 from treadle.workflow.values import copy
 
 T = TypeVar("T")
@@ -108,7 +109,7 @@ class Pending:
     @property
     def key(self) -> str:
         """The same for this call whenever it is made, and for no other."""
-        place = (self.run.state.uid, self.frame.job, self.frame.scope, self.number)
+        place = (self.run.state.uid[:UID_LENGTH], self.frame.job, self.frame.scope, self.number)
         return str(UUID(bytes=hashlib.sha256(repr(place).encode()).digest()[:16], version=4))
 
     def end(self, outcome: str, result: Any) -> None:

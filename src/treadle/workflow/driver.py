@@ -72,6 +72,7 @@ class Run(Ledger):
         *("attempts", "sleepers", "expected", "last_step", "blocked", "is_paused", "status"),
         *("spent", "since", "timer", "keeper", "mail", "parent", "children", "absent", "adopted"),
         *("ending", "error", "is_done", "awaiters", "on_done", "span", "host", "__weakref__"),
+        "is_set_aside",
     )
 
     def __init__(self, workflow: "Workflow", run_id: str, loop: asyncio.AbstractEventLoop) -> None:
@@ -102,6 +103,8 @@ class Run(Ledger):
         self.ending: StopEvent | None = None
         self.error: BaseException | None = None
         self.is_done = False
+        self.is_set_aside = False
+        """Cancelled or suspended: its open work stays as it is, whatever its children now do."""
         self.awaiters: list[asyncio.Future[None]] = []
         self.on_done: list[Any] = []
         self.span: tracing.Span | None = None
@@ -436,6 +439,7 @@ class Run(Ledger):
     def cancel(self) -> None:
         with self.lock:
             if self.is_open:
+                self.is_set_aside = True
                 for child in list(self.children or ()):
                     child.cancel()
                 if self.journal:
@@ -462,6 +466,7 @@ class Run(Ledger):
         """Stop driving the run, and leave it as the journal has it."""
         with self.lock:
             if self.is_open:
+                self.is_set_aside = True
                 advice = " Resume it to go on." if self.journal else ""
                 why = WorkflowRuntimeError(f"Run {self.run_id!r} was interrupted.{advice}")
                 self._halt(None, error or why, None)

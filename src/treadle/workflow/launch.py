@@ -34,6 +34,7 @@ from treadle.workflow.handler import WorkflowHandler
 from treadle.workflow.jobs import OPEN, RAISED, RETURNED, Payload
 from treadle.workflow.ledger import text_of
 from treadle.workflow.saving import Restored
+from treadle.workflow.scheduler import UID_LENGTH
 from treadle.workflow.state import require_fields, with_defaults
 from treadle.workflow.stream import REPEATED, Stream
 
@@ -67,20 +68,18 @@ def start(
         restored = None
     event = None if restored else start_event_of(workflow._graph(), given, fields)
     run, parent = _new_run(workflow, run_id, event)
-    if parent and parent.run.adopted and run.run_id in parent.run.adopted:
-        restored = parent.run.adopted.pop(run.run_id)
     with run.lock:
-        if parent is None or parent.call.outcome == OPEN:
+        restored = _adopt(run) or restored
+        if restored and not restored.is_running:  # a child that ended just before it was saved
+            run.state, run.journal = restored.state, None
+            _conclude(run, run.unpack.strict(run.state.ending))
+        elif parent is None or parent.call.outcome == OPEN:
             place = placing.get() if parent and ctx is None and restored is None else None
             if place and event and (away := place(workflow, run, event)):
                 return away
             _begin(workflow, run, ctx, event, restored)
-        elif parent.run.journal:
-            run.run_id = parent.run.unpack(parent.call.result or "")
-            _take_up(workflow, run)
         else:
-            _seed(run, ctx)
-            _conclude(run, parent.run.unpack.strict(parent.call.result))
+            _recall(workflow, run, ctx, parent.run.unpack.strict(parent.call.result))
         if parent:
             parent.run.advance()
     if ctx is not None:
@@ -165,19 +164,44 @@ def _new_run(
     if frame is not None:
         title = workflow._graph().title
         parent = Pending.now(frame, "child", title, codec.fingerprint(event))
-        run_id = run_id or f"{title[:100]}-{parent.key}"
+        run_id = run_id or f"{title[:100]}-{parent.key}{parent.run.state.branch}"
     run = Run(workflow, run_id or os.urandom(6).hex(), loop)
     run.journal = workflow._journal
     if parent:
         run.parent, run.lock = parent, parent.run.lock  # one lock a family, so none can deadlock
         run.stream, run.host = Stream(0, run.lock), parent.run.host
         run.journal = parent.run.journal or run.journal
-        if (
-            not parent.is_reused
-        ):  # else a failed child is reopened first, in case of a crash between
+        if not parent.is_reused:  # else its failed child is reopened first, in case of a crash
             with run.lock:
                 parent.run.advance()
     return run, parent
+
+
+def _adopt(run: Run) -> Restored | None:
+    """What `Context.to_dict` saved of this child, if its parent was restored with it."""
+    if not (run.parent and (above := run.parent.run).adopted and above.absent):
+        return None
+    saved_id = run.run_id.removesuffix(above.state.branch)
+    if saved_id in above.adopted:
+        above.absent[run.run_id] = above.absent.pop(saved_id)
+    return above.adopted.pop(saved_id, None)
+
+
+def _recall(
+    workflow: "Workflow", run: Run, ctx: Context[Any] | None, outcome: str | StopEvent
+) -> None:
+    """A child that has ended. Its parent's log has its ending or, if it was journalled, its id."""
+    if not isinstance(outcome, str):
+        run.journal = None
+        _seed(run, ctx)
+        return _conclude(run, outcome)
+    if run.journal is None:
+        raise JournalError(
+            f"The result of the child run {outcome!r} is in the journal of the run that this "
+            "context was saved from. Give the workflow that journal."
+        )
+    run.run_id = outcome
+    _take_up(workflow, run)
 
 
 def _seed(run: Run, ctx: Context[Any] | None) -> None:
@@ -196,7 +220,7 @@ def _seed(run: Run, ctx: Context[Any] | None) -> None:
 
 
 def _record_start(run: Run, ctx: Context[Any] | None, event: StartEvent) -> None:
-    run.record("begin", os.urandom(16).hex())
+    run.record("begin", os.urandom(UID_LENGTH // 2).hex())
     _seed(run, ctx)
     output = messages.name_of(run, event), messages.parcel_of(run, event), ()
     run.record("send", 0, (), None, output, None)
@@ -214,6 +238,7 @@ def _begin(
         run.state, run.adopted = restored.state, restored.children
         run.absent = {child_id: [] for child_id in restored.children}
         run.state.status, run.state.ending = "running", None
+        run.state.uid = f"{run.state.uid[:UID_LENGTH]}-{os.urandom(4).hex()}"
         run.stream = Stream(run.state.streamed, run.lock)
         if run.buffer is not None:
             run.buffer.append(("state", snapshot.dump(run.state, text_of)))
@@ -376,11 +401,14 @@ def _conclude(run: Run, ending: StopEvent) -> None:
 def _tell_parent(child: Run) -> None:
     parent = child.parent
     assert parent is not None
+    if parent.run.is_set_aside:  # the child stays in the family, for `Context.to_dict`
+        return
     (parent.run.children or {}).pop(child, None)
     (parent.attempt.children or {}).pop(child, None)
     parent.run.update_blocked(parent.attempt)
     with suppress(JournalError):  # the parent's handler has it
         if child.ending is not None:
             outcome = RETURNED if child.error is None else RAISED
-            parent.end(outcome, child.run_id if parent.run.journal else child.ending)
+            is_stored = parent.run.journal and child.journal
+            parent.end(outcome, child.run_id if is_stored else child.ending)
         parent.run.advance()

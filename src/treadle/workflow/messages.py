@@ -296,7 +296,7 @@ def _pass_down(run: "Run", event: Event, is_sole: bool = False) -> bool:
             is_taken = True
     for child_id, mail in (run.absent or {}).items():  # children that the replay has yet to reach
         is_taken = True
-        if run.journal is None:
+        if run.journal is None or child_id in (run.adopted or ()):
             mail.append((event, is_sole))
             continue
         with suppress(RunEndedError):

@@ -31,8 +31,6 @@ def save(
     ledger: Ledger, restored: Restored | None, serializer: "Serializer | None"
 ) -> dict[str, Any]:
     def write(payload: Payload, what: str) -> str | None:
-        if what == "ending":
-            return None
         if serializer is None and isinstance(payload, str):
             return payload
         value = ledger.unpack.strict(payload)
@@ -46,7 +44,12 @@ def save(
             return None
 
     def dump(state: State, children: dict[str, Any]) -> dict[str, Any]:
-        data = snapshot.dump(state, write)
+        # Only a child's ending is needed again, by the step that has yet to be told of it.
+        is_ending_needed = state is not ledger.state and state.status in ("completed", "failed")
+        data = snapshot.dump(
+            state,
+            lambda held, what: write(held, what) if what != "ending" or is_ending_needed else None,
+        )
         return data | {"is_running": Restored(state, {}).is_running, "children": children}
 
     def dump_restored(run: Restored) -> dict[str, Any]:
@@ -56,8 +59,10 @@ def save(
         children = {
             name: dump_restored(c) for name, c in (getattr(run, "adopted", None) or {}).items()
         }
-        live = getattr(run, "children", None) or ()
-        return dump(run.state, children | {child.run_id: dump_run(child) for child in live})
+        for child in getattr(run, "children", None) or ():
+            if child.state.uid:  # else it is driven elsewhere
+                children[child.run_id.removesuffix(run.state.branch)] = dump_run(child)
+        return dump(run.state, children)
 
     ledger.flush_outside()
     return deepcopy(dump_restored(restored) if restored else dump_run(ledger))

@@ -40,6 +40,8 @@ from treadle.workflow.jobs import (
     Scope,
 )
 
+UID_LENGTH = 32
+
 Record = Sequence[Any]
 Plan = dict[str, dict[str, Any]]
 """`steps` maps a name to its `workers`, `join`, `take` and `collectors`, where it has them.
@@ -69,6 +71,7 @@ class State:
 
     def __init__(self, unpack: Callable[[Payload], Any]) -> None:
         self.uid = ""
+        """Random. A run from `Context.from_dict` has that of its original, and then a `branch`."""
         self.plan: Plan = {}
         self.status = "new"
         self.ending: Payload | None = None
@@ -110,6 +113,11 @@ class State:
     @property
     def pending(self) -> int:
         return len(self.jobs) + self.held + len(self.early)
+
+    @property
+    def branch(self) -> str:
+        """What the ids of the run's children end with, to keep them apart from its original's."""
+        return self.uid[UID_LENGTH:]
 
     def job_of(self, wait: Ask) -> Job:
         return self.jobs[wait.job]

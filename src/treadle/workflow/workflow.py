@@ -166,7 +166,7 @@ class Workflow(Generic[R]):
                 f"{type(self).__name__}.__init__ must call super().__init__()."
             )
         if self._checked_graph is not self._graph() and not self._disable_validation:
-            self.validate()
+            Workflow.validate(self)  # a step may have taken the name
             self._checked_graph = self._graph()
 
     def run(
