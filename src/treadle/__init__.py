@@ -70,7 +70,6 @@ if TYPE_CHECKING:
     from treadle.models.providers.openai import OpenAIEmbedding as OpenAIEmbedding
     from treadle.models.providers.openai import OpenAILike as OpenAILike
     from treadle.packs.base import BaseLlamaPack as BaseLlamaPack
-    from treadle.packs.base import Pack as Pack
     from treadle.packs.builtin.agent_search import AgentSearchRetriever as AgentSearchRetriever
     from treadle.packs.builtin.agent_search import (
         AgentSearchRetrieverPack as AgentSearchRetrieverPack,
@@ -96,6 +95,8 @@ if TYPE_CHECKING:
     from treadle.retrieval.graph import ComposableGraph as ComposableGraph
     from treadle.retrieval.index import VectorStoreIndex as VectorStoreIndex
     from treadle.retrieval.index import load_index_from_storage as load_index_from_storage
+    from treadle.retrieval.node_parser import NodeParser as NodeParser
+    from treadle.retrieval.node_parser import TransformComponent as TransformComponent
     from treadle.retrieval.nodes import Document as Document
     from treadle.retrieval.nodes import MetadataMode as MetadataMode
     from treadle.retrieval.nodes import NodeRelationship as NodeRelationship
@@ -122,9 +123,7 @@ if TYPE_CHECKING:
     from treadle.retrieval.router import RouterQueryEngine as RouterQueryEngine
     from treadle.retrieval.selectors import LLMMultiSelector as LLMMultiSelector
     from treadle.retrieval.selectors import LLMSingleSelector as LLMSingleSelector
-    from treadle.retrieval.splitter import NodeParser as NodeParser
     from treadle.retrieval.splitter import SentenceSplitter as SentenceSplitter
-    from treadle.retrieval.splitter import TransformComponent as TransformComponent
     from treadle.retrieval.storage import StorageContext as StorageContext
     from treadle.retrieval.summary import SummaryIndex as SummaryIndex
     from treadle.retrieval.synthesis import BaseSynthesizer as BaseSynthesizer
@@ -235,7 +234,7 @@ _NAMES = {
     "models.providers.ollama": "Ollama OllamaEmbedding",
     "models.providers.onnx": "HuggingFaceEmbedding",
     "models.providers.openai": "OpenAI OpenAIEmbedding OpenAILike",
-    "packs.base": "BaseLlamaPack Pack",
+    "packs.base": "BaseLlamaPack",
     "packs.builtin.agent_search": "AgentSearchRetriever AgentSearchRetrieverPack WebSearchError",
     "packs.builtin.llama_guard": "LlamaGuardModeratorPack",
     "packs.builtin.llava": "LlavaCompletionPack",
@@ -249,6 +248,7 @@ _NAMES = {
     "retrieval.filters": "FilterCondition FilterOperator MetadataFilter MetadataFilters",
     "retrieval.graph": "ComposableGraph",
     "retrieval.index": "VectorStoreIndex load_index_from_storage",
+    "retrieval.node_parser": "NodeParser TransformComponent",
     "retrieval.nodes": "Document MetadataMode NodeRelationship NodeWithScore QueryBundle TextNode",
     "retrieval.passages": "Citation Passage",
     "retrieval.pipeline": "IngestionPipeline",
@@ -261,7 +261,7 @@ _NAMES = {
     "retrieval.retrievers": "BaseRetriever VectorIndexRetriever VectorStoreQueryMode",
     "retrieval.router": "RouterQueryEngine",
     "retrieval.selectors": "LLMMultiSelector LLMSingleSelector",
-    "retrieval.splitter": "NodeParser SentenceSplitter TransformComponent",
+    "retrieval.splitter": "SentenceSplitter",
     "retrieval.storage": "StorageContext",
     "retrieval.summary": "SummaryIndex",
     "retrieval.synthesis": (
