@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from treadle.agents.react import ReActAgent as ReActAgent
     from treadle.agents.team import AgentWorkflow as AgentWorkflow
     from treadle.agents.tools import BaseTool as BaseTool
-    from treadle.agents.tools import FunctionTool as FunctionTool
     from treadle.agents.tools import ToolMetadata as ToolMetadata
     from treadle.agents.tools import ToolOutput as ToolOutput
     from treadle.models.custom import CustomLLM as CustomLLM
@@ -215,7 +214,7 @@ _NAMES = {
     "agents.memory": "ChatMemoryBuffer Memory",
     "agents.react": "ReActAgent",
     "agents.team": "AgentWorkflow",
-    "agents.tools": "BaseTool FunctionTool ToolMetadata ToolOutput",
+    "agents.tools": "BaseTool ToolMetadata ToolOutput",
     "models.custom": "CustomLLM llm_completion_callback",
     "models.embeddings": "BaseEmbedding MockEmbedding",
     "models.llm": "FunctionCallingLLM LLM",
