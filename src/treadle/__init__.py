@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from treadle.agents.events import ToolCall as ToolCall
     from treadle.agents.events import ToolCallResult as ToolCallResult
     from treadle.agents.function import FunctionAgent as FunctionAgent
+    from treadle.agents.function_tool import FunctionTool as FunctionTool
     from treadle.agents.limits import Limits as Limits
     from treadle.agents.mcp_client import BasicMCPClient as BasicMCPClient
     from treadle.agents.mcp_tools import McpToolSpec as McpToolSpec
@@ -208,6 +209,7 @@ _NAMES = {
     "agents.asking": "AgentTool QueryEngineTool RetrieverTool",
     "agents.events": "AgentInput AgentOutput AgentStream ToolCall ToolCallResult",
     "agents.function": "FunctionAgent",
+    "agents.function_tool": "FunctionTool",
     "agents.limits": "Limits",
     "agents.mcp_client": "BasicMCPClient",
     "agents.mcp_tools": "McpToolSpec",
