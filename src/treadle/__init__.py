@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from treadle.models.messages import ChatRequest as ChatRequest
     from treadle.models.messages import ChatResponse as ChatResponse
     from treadle.models.messages import CompletionResponse as CompletionResponse
+    from treadle.models.messages import CompletionResponseGen as CompletionResponseGen
     from treadle.models.messages import ImageBlock as ImageBlock
     from treadle.models.messages import LLMMetadata as LLMMetadata
     from treadle.models.messages import MessageRole as MessageRole
@@ -221,8 +222,8 @@ _NAMES = {
     "models.embeddings": "BaseEmbedding MockEmbedding",
     "models.llm": "FunctionCallingLLM LLM",
     "models.messages": (
-        "ChatMessage ChatRequest ChatResponse CompletionResponse ImageBlock LLMMetadata "
-        "MessageRole ReplyChunk TextBlock ToolSelection ToolSpec Usage WebCitation"
+        "ChatMessage ChatRequest ChatResponse CompletionResponse CompletionResponseGen ImageBlock "
+        "LLMMetadata MessageRole ReplyChunk TextBlock ToolSelection ToolSpec Usage WebCitation"
     ),
     "models.parsers": "BaseOutputParser PydanticOutputParser",
     "models.programs": "BasePydanticProgram FunctionCallingProgram LLMTextCompletionProgram",
