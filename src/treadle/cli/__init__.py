@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from treadle.cli import documents, draw, packs, research, run, runs, serve, worker
+from treadle.cli import documents, draw, migrate, packs, research, run, runs, serve, worker
 from treadle.cli.terminal import tell
 from treadle.support.errors import TreadleError
 
@@ -26,6 +26,7 @@ app.command()(draw.draw)
 app.command()(serve.serve)
 app.command()(worker.worker)
 app.add_typer(packs.app, name="packs")
+app.command()(migrate.migrate)
 
 
 def main() -> None:
