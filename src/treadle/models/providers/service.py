@@ -43,7 +43,7 @@ _MISREAD = (
     ValidationError,
 )
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.I)
-_OVERFLOW = re.compile(
+OVERFLOW = re.compile(
     r"context[ _](length|size|window|limit)|prompt is too long|maximum number of tokens", re.I
 )
 
@@ -145,7 +145,7 @@ class Service:
             pause = f"Wait {wait:.0f} s" if wait and wait >= 1 else "Wait"
             limit = f"{server} limits requests: {quote}. {pause}, or check your quota."
             return _Transient(RateLimitError(limit), wait)
-        if status == 413 or _OVERFLOW.search(quote):
+        if status == 413 or OVERFLOW.search(quote):
             return ContextOverflowError(
                 f"The request is too large for {self.model}: {quote}. "
                 "Send less, or set context_window to the model's real window."
