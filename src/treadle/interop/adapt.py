@@ -1,0 +1,137 @@
+"""`from_llama_index`, which chooses the adapter for an object by the classes that it descends from.
+
+The adapters import LlamaIndex, so one is loaded only when such an object is given.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
+
+from treadle.support.errors import InputError
+from treadle.support.unwrapped import llama_index_bases
+
+if TYPE_CHECKING:
+    from treadle.agents.tools import BaseTool
+    from treadle.interop.llm import WrappedLLM
+    from treadle.interop.parts import WrappedEmbedding, WrappedReader
+    from treadle.interop.tools import WrappedTool, WrappedToolSpec
+    from treadle.interop.vector_store import WrappedVectorStore
+    from treadle.models.embeddings import BaseEmbedding
+    from treadle.models.llm import LLM
+    from treadle.retrieval.nodes import Document, TextNode
+    from treadle.retrieval.readers.base import BaseReader
+
+Own = TypeVar("Own", bound="LLM | BaseEmbedding | BaseReader | BaseTool | TextNode")
+
+_ADAPTERS = {
+    "BaseLLM": "llm:WrappedLLM",
+    "BaseEmbedding": "parts:WrappedEmbedding",
+    "BasePydanticVectorStore": "vector_store:WrappedVectorStore",
+    "VectorStore": "vector_store:WrappedVectorStore",
+    "BaseReader": "parts:WrappedReader",
+    "BaseTool": "tools:WrappedTool",
+    "BaseToolSpec": "tools:WrappedToolSpec",
+    "TransformComponent": "parts:WrappedTransformation",
+    "BaseNodePostprocessor": "parts:WrappedPostprocessor",
+    "BaseRetriever": "parts:WrappedRetriever",
+    "BaseQueryEngine": "parts:WrappedQueryEngine",
+    "BaseNode": "values:our_node",
+    "NodeWithScore": "values:our_hit",
+    "MetadataFilters": "values:our_filters",
+    "Response": "values:our_response",
+    "StreamingResponse": "values:our_response",
+    "PydanticResponse": "values:our_response",
+    "ChatMessage": "messages:our_message",
+}
+
+
+# Each is known by a method that only its kind has, so that type checkers need no LlamaIndex.
+class _LLM(Protocol):
+    def convert_chat_messages(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class _Embedding(Protocol):
+    def get_agg_embedding_from_queries(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class _VectorStore(Protocol):
+    stores_text: bool
+
+
+class _Reader(Protocol):
+    def load_langchain_documents(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class _Tool(Protocol):
+    def to_langchain_tool(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class _ToolSpec(Protocol):
+    def to_tool_list(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class _Document(Protocol):
+    def to_langchain_format(self) -> Any: ...
+
+
+@overload
+def from_llama_index(obj: Own) -> Own: ...
+@overload
+def from_llama_index(obj: _LLM) -> WrappedLLM: ...
+@overload
+def from_llama_index(obj: _Embedding) -> WrappedEmbedding: ...
+@overload
+def from_llama_index(obj: _VectorStore) -> WrappedVectorStore: ...
+@overload
+def from_llama_index(obj: _Reader) -> WrappedReader: ...
+@overload
+def from_llama_index(obj: _Tool) -> WrappedTool: ...
+@overload
+def from_llama_index(obj: _ToolSpec) -> WrappedToolSpec: ...
+@overload
+def from_llama_index(obj: _Document) -> Document: ...
+@overload
+def from_llama_index(obj: Sequence[_Tool]) -> list[WrappedTool]: ...
+@overload
+def from_llama_index(obj: Sequence[_Document]) -> list[Document]: ...
+@overload
+def from_llama_index(obj: object) -> Any: ...
+def from_llama_index(obj: object) -> Any:
+    """Make a treadle part of a LlamaIndex vector store, LLM, embedding model, reader or tool.
+
+    It also takes a tool spec, node parser, postprocessor, retriever, query engine, document, node
+    or message, and a list of any of these. treadle's own objects are returned as they are. A part
+    passes attributes that it lacks on to the original, which is its `wrapped`.
+    """
+    if isinstance(obj, list | tuple):  # a list of tools may hold plain functions
+        return [adapted(each) if callable(each) else from_llama_index(each) for each in obj]
+    if (part := adapted(obj)) is not obj or _is_ours(obj):
+        return part
+    if isinstance(obj, type):
+        raise InputError(
+            f"from_llama_index takes an object, not a class. Give {obj.__name__}(...)."
+        )
+    raise InputError(
+        "from_llama_index takes a LlamaIndex vector store, LLM, embedding model, reader, tool, "
+        "tool spec, node parser, postprocessor, retriever, query engine, document or message, "
+        f"not a {type(obj).__name__}."
+        + (" Use treadle's class for that job." if llama_index_bases(obj) else "")
+    )
+
+
+def adapted(value: Any) -> Any:
+    """`value` as treadle's, if it has an adapter; otherwise itself."""
+    if type(value) in (list, tuple):
+        items = [adapted(each) for each in value]
+        is_same = all(new is old for new, old in zip(items, value, strict=True))
+        return value if is_same else type(value)(items)
+    for base in llama_index_bases(value):
+        if base in _ADAPTERS:
+            return resolve_name(f"treadle.interop.{_ADAPTERS[base]}")(value)
+    return value
+
+
+def _is_ours(value: object) -> bool:
+    return any(cls.__module__.startswith("treadle.") for cls in type(value).__mro__)

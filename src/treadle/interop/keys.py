@@ -1,0 +1,47 @@
+"""Keeps a wrapped object's keys out of errors, which a journal stores and a model may be shown."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from pydantic import SecretStr
+
+_SECRET_NAME = re.compile(
+    r"^_*key$|(api|access|private|subscription)[-_]?key|token$|secret|password|authorization", re.I
+)
+_SHORTEST = 8  # a shorter one is a placeholder, such as "EMPTY"
+_DEEPEST = 3  # an object, its client, and that one's headers
+
+
+def without_keys(text: str, holder: object) -> str:
+    """`text`, with `[key]` in place of each key or password that `holder` has."""
+    for key in sorted(set(_keys(holder, _DEEPEST)), key=len, reverse=True):
+        text = text.replace(key, "[key]")
+    return text
+
+
+@contextmanager
+def hiding_keys(holder: object) -> Iterator[None]:
+    """An error that shows one of `holder`'s keys is replaced by one that doesn't."""
+    try:
+        yield
+    except Exception as error:
+        stored = f"{error} {error.args} {vars(error)} {error.__cause__ or error.__context__}"
+        if without_keys(stored, holder) == stored:
+            raise
+        raise RuntimeError(without_keys(f"{type(error).__name__}: {error}", holder)) from None
+
+
+def _keys(holder: object, depth: int) -> Iterator[str]:
+    if not isinstance(holder, Mapping):
+        private = getattr(holder, "__pydantic_private__", None) or {}
+        holder = {**getattr(holder, "__dict__", {}), **private}
+    for name, value in list(holder.items()):
+        if isinstance(value, SecretStr):
+            name, value = "secret", value.get_secret_value()
+        if isinstance(value, str):
+            key = value.rpartition(" ")[2] if value.startswith(("Bearer ", "Basic ")) else value
+            if len(key) >= _SHORTEST and _SECRET_NAME.search(str(name)):
+                yield key
+        elif depth > 1:
+            yield from _keys(value, depth - 1)

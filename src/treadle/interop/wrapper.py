@@ -1,0 +1,76 @@
+"""What every adapter shares: the original object shows through it."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from treadle.interop.adapt import adapted
+from treadle.interop.keys import hiding_keys
+from treadle.interop.values import theirs
+
+
+class Wrapper:
+    """Passes the attributes that it lacks on to `wrapped`, converting arguments and results.
+
+    A subclass calls this constructor last: until then, what it sets is its own.
+    """
+
+    def __init__(self, wrapped: Any) -> None:
+        self.wrapped = wrapped
+
+    def __repr__(self) -> str:  # the original's may show a key
+        return f"from_llama_index({type(self.wrapped).__name__}(...))"
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "wrapped" or name.startswith("__"):
+            raise AttributeError(name)
+        value = getattr(self.wrapped, name)
+        return self._converting(value) if inspect.ismethod(value) else adapted(value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_own = name in vars(self) or hasattr(type(self), name)
+        if not is_own and "wrapped" in vars(self) and hasattr(self.wrapped, name):
+            setattr(self.wrapped, name, _unwrapped(value))
+        else:
+            super().__setattr__(name, value)
+
+    def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a method of the original with treadle's values, for a result in treadle's."""
+        return self._converting(getattr(self.wrapped, method))(*args, **kwargs)
+
+    def _converting(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        def given(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            keywords = {name: _unwrapped(value) for name, value in kwargs.items()}
+            return method(*map(_unwrapped, args), **keywords)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with hiding_keys(self.wrapped):
+                return self._result(given(args, kwargs))
+
+        async def acall(*args: Any, **kwargs: Any) -> Any:
+            with hiding_keys(self.wrapped):
+                return self._result(await given(args, kwargs))
+
+        return wraps(method)(acall if inspect.iscoroutinefunction(method) else call)
+
+    def _result(self, result: Any) -> Any:
+        if not inspect.isgenerator(result):
+            return adapted(result)
+
+        def items() -> Any:
+            with hiding_keys(self.wrapped):
+                yield from map(adapted, result)
+
+        return items()
+
+
+def definer(instance: object, method: str) -> type:
+    """The class whose `method` the instance uses."""
+    return next(cls for cls in type(instance).__mro__ if method in vars(cls))
+
+
+def _unwrapped(value: Any) -> Any:
+    if type(value) is list:
+        return [_unwrapped(each) for each in value]
+    return value.wrapped if isinstance(value, Wrapper) else theirs(value)
