@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from treadle.agents.tools import BaseTool as BaseTool
     from treadle.agents.tools import ToolMetadata as ToolMetadata
     from treadle.agents.tools import ToolOutput as ToolOutput
+    from treadle.interop.adapt import from_llama_index as from_llama_index
     from treadle.models.custom import CustomLLM as CustomLLM
     from treadle.models.custom import llm_completion_callback as llm_completion_callback
     from treadle.models.embeddings import BaseEmbedding as BaseEmbedding
@@ -219,6 +220,7 @@ _NAMES = {
     "agents.react": "ReActAgent",
     "agents.team": "AgentWorkflow",
     "agents.tools": "BaseTool ToolMetadata ToolOutput",
+    "interop.adapt": "from_llama_index",
     "models.custom": "CustomLLM llm_completion_callback",
     "models.embeddings": "BaseEmbedding MockEmbedding",
     "models.llm": "FunctionCallingLLM LLM",
