@@ -5,7 +5,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from treadle import Event, StartEvent, StopEvent, Workflow, step
+from treadle import (
+    Event,
+    InputError,
+    StartEvent,
+    StopEvent,
+    Workflow,
+    draw_all_possible_flows,
+    step,
+)
 from treadle.journal import open_journal
 from treadle.workflow.drawing import Diagram, Edge, diagram_of, mark_path, mermaid
 from treadle.workflow.layout import arrange
@@ -77,3 +85,15 @@ def test_in_any_graph_no_boxes_overlap_and_edges_go_row_by_row(edges):
     every = {*boxes.values(), *(box for route in routes.values() for box in route)}
     for one, other in combinations(every, 2):
         assert one.row != other.row or abs(one.x - other.x) > (one.width + other.width) / 2
+
+
+def test_a_class_or_an_object_is_drawn_from_code(tmp_path):
+    draw_all_possible_flows(Fan, filename=tmp_path / "fan.html")
+    draw_all_possible_flows(Fan(), tmp_path / "fan.svg")
+    picture = (tmp_path / "fan.svg").read_text()
+    assert {"split", "Part"} < set(ElementTree.fromstring(picture).itertext())
+    assert (tmp_path / "fan.html").read_text().endswith(picture)
+    with pytest.raises(InputError, match=r"\.html or \.svg"):
+        draw_all_possible_flows(Fan, tmp_path / "fan.png")
+    with pytest.raises(InputError, match="Only a workflow"):
+        draw_all_possible_flows("Fan")

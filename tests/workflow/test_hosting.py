@@ -36,6 +36,7 @@ from treadle.server.dispatcher import LocalDispatcher
 from treadle.testing import ScriptedLLM, call
 from treadle.workflow import history, hosting
 from treadle.workflow.driver import Run
+from treadle.workflow.letters import NUDGE, letter
 from treadle.workflow.timeline import Timeline
 
 from .racing import Echo, race, unanswered, until
@@ -266,7 +267,7 @@ async def test_time_parked_counts_until_the_run_was_woken_and_downtime_does_not(
     flow = doing(lambda ctx: ctx.wait_for_event(Paid, timeout=None), timeout=100)
     first = (await driven(journal, flow)).until
     await asyncio.sleep(0.3)
-    journal.deliver("r", hosting.messages.NUDGE)
+    journal.deliver("r", NUDGE)
     woken = journal.info("r").due
     await asyncio.sleep(0.5)
     resumed = time.time()
@@ -305,13 +306,13 @@ async def test_an_answer_at_each_point_of_parking_is_read_or_leaves_the_run_due(
 ):
     flow, method, sent = Echo(), getattr(journal, moment), []
     await hosting.accept(journal, flow, "flow", StartEvent(rounds=1, depth=depth), "r")
-    journal.deliver("r", hosting.messages.NUDGE)
+    journal.deliver("r", NUDGE)
 
     def post():
         if not sent and journal.list()[-1].status == "waiting":
             sent.append(True)
             event = HumanResponseEvent(response="now")
-            journal.deliver(journal.list()[0].run_id, hosting.messages.letter(event))
+            journal.deliver(journal.list()[0].run_id, letter(event))
 
     def raced(*args):
         is_before and post()

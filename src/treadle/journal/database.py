@@ -5,7 +5,7 @@ import sqlite3
 import time
 from pathlib import Path
 
-from treadle.journal.records import FORMAT, MissingJournalError
+from treadle.journal.records import FORMAT, MissingJournalError, too_new
 from treadle.support.errors import JournalError
 
 _APPLICATION_ID = int.from_bytes(b"trdl")
@@ -74,10 +74,7 @@ def _is_new(db: sqlite3.Connection, path: Path) -> bool:
     if application != _APPLICATION_ID:
         raise JournalError(f"{path} is a database, but not a treadle journal. Choose another path.")
     if version > FORMAT:
-        raise JournalError(
-            f"{path} has journal format {version}, newer than this treadle's {FORMAT}. "
-            "Upgrade treadle to open it."
-        )
+        raise JournalError(too_new(f"The journal {path}", version))
     return False
 
 

@@ -8,7 +8,7 @@ to parent. A commit does not wait for the disk unless its statement says so.
 from typing import TYPE_CHECKING
 
 from treadle.journal.owner import LEASE_SECONDS
-from treadle.journal.records import FORMAT
+from treadle.journal.records import FORMAT, too_new
 from treadle.support.errors import JournalError
 
 if TYPE_CHECKING:
@@ -225,9 +225,6 @@ def identify(db: "Connection", name: str, *, create: bool) -> str | None:
         db.execute(_CREATE)
     [(version,)] = db.execute("SELECT version FROM format")
     if version > FORMAT:
-        raise JournalError(
-            f"{name} has journal format {version}, newer than this treadle's {FORMAT}. "
-            "Upgrade treadle to open it."
-        )
+        raise JournalError(too_new(f"The journal in {name}", version))
     [(identity,)] = db.execute("SELECT identity FROM format")
     return str(identity)

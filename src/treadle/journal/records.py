@@ -188,6 +188,10 @@ class RunEndedError(JournalError):
     """The run is over, so it can't be sent an event or cancelled."""
 
 
+def too_new(what: str, version: int) -> str:
+    return f"{what} has format {version}, newer than this treadle's {FORMAT}. Upgrade treadle."
+
+
 def no_such_run(run_id: str, where: object) -> JournalError:
     return UnknownRunError(f"There is no run {run_id!r} in {where}. Check the id and the journal.")
 

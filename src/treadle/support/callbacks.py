@@ -171,8 +171,11 @@ def resolve_callback_manager(given: CallbackManager | None) -> CallbackManager:
     return given or CallbackManager()
 
 
-def _handlers() -> Sequence[BaseCallbackHandler]:
-    return tuple(Settings.callback_manager.handlers)
+def _handlers(source: object) -> Sequence[BaseCallbackHandler]:
+    """Those of `Settings`, and those of the manager that a model or the like was given."""
+    own = getattr(source, "callback_manager", None)
+    more = own.handlers if isinstance(own, CallbackManager) else []
+    return [*{id(each): each for each in Settings.callback_manager.handlers + more}.values()]
 
 
 def name_of(span: Span) -> str:

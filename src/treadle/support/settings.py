@@ -187,7 +187,8 @@ class _Setting(Generic[T, Given]):
 class _Settings:
     """The defaults that apply where no argument is given. Nothing is made until it is read.
 
-    Assigning changes one for the whole process, and assigning None brings its default back.
+    Assigning changes one for the whole process, and assigning None brings its default back. A
+    model may be named by a string: `Settings.llm = "openai:MODEL"`.
     """
 
     llm = _Setting["LLM", "LLM | str"](
@@ -246,7 +247,7 @@ class ServiceContext:
 
     @classmethod
     def from_defaults(cls, *args: object, **kwargs: object) -> NoReturn:
-        """Raises `ValueError`."""
+        """Raises the same error as making one does."""
         raise InputError(
             "ServiceContext is replaced by Settings. Write `Settings.llm = ...`, use "
             "`with Settings.override(llm=...):`, or pass llm= and embed_model= where they are used."

@@ -21,6 +21,7 @@ class TokenCount:
 
     @property
     def total_token_count(self) -> int:
+        """The tokens sent, and those written."""
         return self.prompt_token_count + self.completion_token_count
 
 

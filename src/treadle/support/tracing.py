@@ -27,8 +27,8 @@ class Listener(Protocol):
         """The span is now current. What this returns is called when it no longer is."""
 
 
-audience: Callable[[], Sequence[Listener]] | None = None
-"""Gives the current task's listeners. None until the process makes a `CallbackManager`."""
+audience: Callable[[object], Sequence[Listener]] | None = None
+"""Gives the listeners to a source's work. None until the process makes a `CallbackManager`."""
 
 hidden_from_listeners: list[ContextVar[Any]] = []
 """Variables of the layers above that are None while a listener runs."""
@@ -91,7 +91,7 @@ class Span:
 
 def start(kind: Kind, source: Any, given: Any, **notes: Any) -> Span | None:
     """Begin a span under the current one, if anyone listens. The caller must end it."""
-    if audience is None or _in_listener.get() or not (listeners := audience()):
+    if audience is None or _in_listener.get() or not (listeners := audience(source)):
         return None
     span = Span(kind, source, given, listeners)
     span.notes = notes
@@ -139,7 +139,7 @@ def streamed(
     kind: Kind, source: Any, given: Any, items: AsyncGenerator[T, None]
 ) -> AsyncGenerator[T, None]:
     """`items`, in a span from its first read to its close. The last item is the result."""
-    return _streamed(kind, source, given, items) if audience and audience() else items
+    return _streamed(kind, source, given, items) if audience and audience(source) else items
 
 
 async def _streamed(

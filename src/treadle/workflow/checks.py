@@ -28,7 +28,7 @@ def check_configs(graph: Graph) -> None:
             for chain in need.walk():
                 if isinstance(source := chain[-1].source, ResourceConfig):
                     try:
-                        source.load(chain[-1].hint)
+                        source._load(chain[-1].hint)
                     except ValueError as error:
                         where = f"step '{name}', parameter '{parameter}' ({describe(chain)})"
                         problems.append(f"In {where}: {error}")

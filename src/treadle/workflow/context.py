@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import ContextStateError, InputError, WorkflowRuntimeError
-from treadle.workflow import messages, saving, waits
+from treadle.workflow import inbox, messages, saving, waits
 from treadle.workflow.calls import record_call
 from treadle.workflow.cells import OWN
 from treadle.workflow.events import Event
@@ -125,7 +125,7 @@ class Context(Generic[S]):
             if frame.attempt:
                 messages.send(run, frame, message, step)
             elif self._attempt is None or run.is_open:
-                messages.send_from_outside(run, message, step)
+                inbox.send(run, message, step)
 
     def write_event_to_stream(self, ev: Event | None) -> None:
         """Show an event to those who read the run's stream. No step gets it."""
@@ -156,7 +156,8 @@ class Context(Generic[S]):
         """Stream `waiter_event`, then give the next `event_type` whose fields equal `requirements`.
 
         Raises `TimeoutError` after `timeout` seconds; None waits for ever. The wait and its
-        deadline outlast a restart.
+        deadline outlast a restart. An answer that has this `waiter_id` as an extra, or the
+        question's `question_id`, ends this wait alone.
         """
         if not (isinstance(event_type, type) and issubclass(event_type, Event)):
             raise InputError(f"wait_for_event takes an Event class first, not {event_type!r}.")
@@ -205,7 +206,11 @@ class Context(Generic[S]):
         )
 
     def to_dict(self, serializer: "Serializer | None" = None) -> dict[str, Any]:
-        """The store and the open work, as JSON data. It can be taken at any time."""
+        """The store and the open work, child runs included, as JSON data for `from_dict`.
+
+        It can be taken at any time, even after `cancel_run`. For values that JSON can't hold, pass
+        a `PickleSerializer` here and to `from_dict`.
+        """
         with self._ledger.lock:
             return saving.save(self._ledger, self._restored, serializer)
 

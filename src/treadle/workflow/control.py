@@ -1,6 +1,5 @@
 """Acting on a stored run from any process: answer it, cancel it, fork it or erase it."""
 
-import os
 import time
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
@@ -18,10 +17,10 @@ from treadle.journal.records import (
     owned,
 )
 from treadle.support.errors import InputError, JournalError, RunOwnedError, did_you_mean
-from treadle.workflow import history, messages, snapshot
+from treadle.workflow import history, letters, snapshot
 from treadle.workflow.graph import Graph
 from treadle.workflow.history import Form, Question
-from treadle.workflow.launch import check_run_id
+from treadle.workflow.launch import new_run_id, new_uid
 from treadle.workflow.ledger import Ledger, commit_of, end_undriven, read_commits, text_of
 from treadle.workflow.store import Store
 from treadle.workflow.timeline import Timeline
@@ -56,7 +55,7 @@ def respond(
     given = as_required(question, data or {})
     event_type = _answer_type(question, event_type, text, given)
     fields = _filled(event_type, question.answers[event_type], text, given)
-    letter = messages.letter_by_name(event_type, {**fields, "question_id": question.id})
+    letter = letters.letter_by_name(event_type, {**fields, "question_id": question.id})
     journal.deliver(question.run_id, letter)
     return question
 
@@ -126,7 +125,7 @@ def cancel(journal: Journal, run_id: str) -> list[str]:
         _cancel_one(journal, member)
     if parent := journal.info(run_id).parent:
         with suppress(RunEndedError):
-            journal.deliver(parent, messages.child_letter(run_id))  # it may be parked
+            journal.deliver(parent, letters.child_letter(run_id))  # it may be parked
     return [member for member in runs if journal.info(member).status == "cancelled"]
 
 
@@ -139,7 +138,7 @@ def _cancel_one(journal: Journal, run_id: str) -> None:
                 return end_undriven(journal, run_id)
             if deadline is None:
                 deadline = time.monotonic() + CANCEL_SECONDS
-                journal.deliver(run_id, messages.letter(None))
+                journal.deliver(run_id, letters.letter(None))
         except JournalError as error:  # it may have been claimed, or have ended, a moment ago
             if not isinstance(error, RunOwnedError) and journal.info(run_id).status not in FINAL:
                 raise
@@ -186,7 +185,7 @@ def fork(
     state = ledger.state
     if state.status != "running":
         raise InputError(f"Step {number} ended the run, so nothing follows it. Fork before it.")
-    state.uid = os.urandom(16).hex()  # so that its calls have keys of their own
+    state.uid = new_uid()  # so that its calls have keys of their own
     elapsed = time.time() - next(read_commits(commits[-1:])).time / 1000
     for wait in state.asks.values():
         wait.deadline = None if wait.deadline is None else wait.deadline + elapsed
@@ -197,7 +196,7 @@ def fork(
             raise InputError(
                 f"{path} can't be {value!r:.100}: {error.errors()[0]['msg']}."
             ) from None
-    new_id = os.urandom(6).hex() if new_id is None else check_run_id(new_id)
+    new_id = new_run_id(new_id)
     first = commit_of(("state", snapshot.dump(state, text_of)))
     if not journal.enqueue(RunInfo(new_id, run.workflow, state.uid, served=served), first):
         raise InputError(f"There is already a run {new_id!r}. Choose another id for the fork.")

@@ -7,7 +7,7 @@ tasks is handed to the loop.
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context as Variables
@@ -16,33 +16,31 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from treadle.journal.records import FINAL, Journal, RunEndedError, Status
+from treadle.journal.records import Status
 from treadle.support import tracing
 from treadle.support.concurrency import in_thread, on_loop, wake
 from treadle.support.errors import (
     JournalError,
     ReplayError,
-    RunOwnedError,
-    WorkflowCancelledByUser,
     WorkflowRuntimeError,
-    WorkflowTimeoutError,
 )
-from treadle.workflow import failures, messages
+from treadle.workflow import failures, inbox, messages
 from treadle.workflow.calls import Pending, metering
 from treadle.workflow.context import Context
+from treadle.workflow.endings import cancel_stored_children, end_span, error_of
 from treadle.workflow.events import (
     Event,
     HumanResponseEvent,
     StepState,
     StopEvent,
     WorkflowCancelledEvent,
-    WorkflowFailedEvent,
     WorkflowTimedOutEvent,
 )
 from treadle.workflow.frames import Attempt, current
 from treadle.workflow.jobs import Ask, Job, Parcel, Payload
 from treadle.workflow.keeper import Keeper
 from treadle.workflow.ledger import Ledger, end_undriven
+from treadle.workflow.saving import Restored
 from treadle.workflow.stream import Stream
 
 if TYPE_CHECKING:
@@ -99,14 +97,14 @@ class Run(Ledger):
         self.parent: Pending | None = None
         self.children: dict[Run, None] | None = None
         self.absent: dict[str, list[tuple[Event, bool]]] | None = None
-        self.adopted: dict[str, Any] | None = None
+        self.adopted: dict[str, Restored] | None = None
         self.ending: StopEvent | None = None
         self.error: BaseException | None = None
         self.is_done = False
         self.is_set_aside = False
         """Cancelled or suspended: its open work stays as it is, whatever its children now do."""
         self.awaiters: list[asyncio.Future[None]] = []
-        self.on_done: list[Any] = []
+        self.on_done: list[Callable[[Run], object]] = []
         self.span: tracing.Span | None = None
         self.host: Host | None = None
 
@@ -130,6 +128,13 @@ class Run(Ledger):
                 self.state.start()
                 self._arm()
                 self.try_advance()
+
+    def family(self) -> "list[Run]":
+        """The run and its descendants that are in memory, parents first."""
+        runs = [self]
+        for run in runs:
+            runs += run.children or ()
+        return runs
 
     # Barriers
 
@@ -189,7 +194,7 @@ class Run(Ledger):
             try:
                 for self.mail, letter in self.journal.inbox(self.run_id):  # noqa: B020
                     if self.is_open:
-                        messages.read_letter(self, letter)
+                        inbox.read_letter(self, letter)
                         self.advance()
             except Exception as error:  # noqa: BLE001 - this may be the journal's thread
                 self.suspend(error)
@@ -305,7 +310,7 @@ class Run(Ledger):
         outputs = []
         for parcel in parcels:
             if isinstance(parcel.value, StopEvent):
-                return self.complete(parcel, job.id)
+                return self.end("completed", parcel, job.id)
             outputs.append(messages.emit(self, parcel))
         self.record("done", job.id, outputs, fans_out)
         self.advance()
@@ -433,9 +438,6 @@ class Run(Ledger):
     def can_resume(self) -> bool:
         return self.journal is not None and self.status not in ("completed", "cancelled")
 
-    def complete(self, parcel: Parcel, job: int) -> None:
-        self.end("completed", parcel, job)
-
     def cancel(self) -> None:
         with self.lock:
             if self.is_open:
@@ -443,10 +445,10 @@ class Run(Ledger):
                 for child in list(self.children or ()):
                     child.cancel()
                 if self.journal:
-                    _cancel_stored_children(self.journal, self.run_id)
+                    cancel_stored_children(self.journal, self.run_id)
                 self.end("cancelled", self.pack(WorkflowCancelledEvent(), "The event"))
             elif self.journal and self.is_done and self.can_resume():
-                _cancel_stored_children(self.journal, self.run_id)
+                cancel_stored_children(self.journal, self.run_id)
                 end_undriven(self.journal, self.run_id, sync=False)
                 self.status = "cancelled"
 
@@ -535,49 +537,9 @@ class Run(Ledger):
                 self.stream.add(self.state.streamed, True, self.ending)
             self.stream.end()
             if self.span:
-                _end_span(self.span, self.ending, self.error)
+                end_span(self.span, self.ending, self.error)
             for callback in self.on_done:
                 callback(self)
             self.on_done.clear()
             for awaiter in self.awaiters:
                 wake(awaiter)
-
-
-def _end_span(span: tracing.Span, ending: StopEvent | None, error: BaseException | None) -> None:
-    if ending is None:
-        was_interrupted = type(error) is WorkflowRuntimeError
-        span.end("suspended", None if was_interrupted else error)
-    elif isinstance(ending, WorkflowCancelledEvent):
-        span.end("cancelled")
-    elif error is not None:
-        span.end("failed", error)
-    else:
-        span.result = ending
-        span.end("completed")
-
-
-def _cancel_stored_children(journal: Journal, run_id: str) -> None:
-    """Those that were suspended, or that a replay has not come to yet."""
-    for child in journal.list(parent=run_id):
-        if child.status not in FINAL:
-            _cancel_stored_children(journal, child.run_id)
-            try:
-                end_undriven(journal, child.run_id, sync=False)  # the parent's end is synced
-            except RunOwnedError:
-                with suppress(RunEndedError):
-                    journal.deliver(child.run_id, messages.letter(None))
-
-
-def error_of(ending: StopEvent) -> Exception | None:
-    """What awaiting a run that ended with this event raises."""
-    if isinstance(ending, WorkflowFailedEvent):
-        return ending.exception
-    if isinstance(ending, WorkflowCancelledEvent):
-        return WorkflowCancelledByUser("The run was cancelled.")
-    if isinstance(ending, WorkflowTimedOutEvent):
-        return WorkflowTimeoutError(
-            f"The run timed out after {ending.timeout} seconds of work. Steps still running: "
-            f"{', '.join(ending.active_steps) or 'none'}. For more time, pass a larger timeout, or "
-            "None, to the workflow."
-        )
-    return None

@@ -166,7 +166,7 @@ class StepFailedEvent(Event):
 
 
 class StepState(Enum):
-    """Whether a step holds a worker slot."""
+    """Whether a step holds a worker slot, in a `StepStateChanged`."""
 
     RUNNING = "running"
     NOT_RUNNING = "not_running"

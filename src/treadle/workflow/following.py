@@ -19,7 +19,7 @@ from treadle.support.errors import ContextSerdeError
 from treadle.workflow import history, plain
 from treadle.workflow.driver import Run
 from treadle.workflow.ledger import read_commits
-from treadle.workflow.messages import is_question_id
+from treadle.workflow.matching import is_question_id
 from treadle.workflow.stream import REPEATED
 
 _POLL_SECONDS = 0.5

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import WorkflowCancelledByUser, WorkflowRuntimeError
-from treadle.workflow import messages
+from treadle.workflow import inbox, letters, messages
 from treadle.workflow.context import Context
 from treadle.workflow.driver import Run
 from treadle.workflow.events import Event, StopEvent
@@ -24,8 +24,8 @@ else:
 class WorkflowHandler(Generic[R]):
     """A run that has started. Await it for the result, stream it, send it events or cancel it.
 
-    Cancelling the last task that awaits it, as Ctrl-C does, stops the run; a journalled one can
-    then be resumed.
+    Get one from `Workflow.run` or `resume`. Cancelling the last task that awaits it, as Ctrl-C
+    does, stops the run; a journalled one can then be resumed.
     """
 
     __slots__ = ("__weakref__", "_ctx", "_run")
@@ -54,7 +54,7 @@ class WorkflowHandler(Generic[R]):
     done = is_done
 
     def exception(self) -> BaseException | None:
-        """What awaiting the run raises, once it is done."""
+        """What awaiting the run raises; None if it completed, or is not done yet."""
         return self._run.error
 
     def cancelled(self) -> bool:
@@ -62,7 +62,7 @@ class WorkflowHandler(Generic[R]):
         return isinstance(self._run.error, WorkflowCancelledByUser)
 
     def result(self) -> R:
-        """What awaiting the run gives, once it is done."""
+        """What awaiting the run gives or raises. `WorkflowRuntimeError` if it is not done yet."""
         run = self._run
         if not run.is_done:
             raise WorkflowRuntimeError("The run is not complete. Await it for its result.")
@@ -108,7 +108,8 @@ class WorkflowHandler(Generic[R]):
 
         Any number of readers may each read from the start. For a resumed run that is the moment of
         resuming, with the open questions repeated. `after=n` starts after the run's first n
-        journalled events, so `after=0` gives its whole history.
+        journalled events, so `after=0` gives its whole history. `expose_internal` adds a
+        `StepStateChanged` each time that a step starts or stops.
         """
         run = self._run
         stored = self._stored if run.journal else None
@@ -133,13 +134,17 @@ class WorkflowHandler(Generic[R]):
                         yield number, True, messages.stamped(run.unpack.strict(args[2]), args[3])
 
     async def send_event(self, event: Event, step: str | None = None) -> None:
-        """Send the run an event, such as an answer. With a journal, it is on disk on return."""
+        """Send the run an event, such as an answer; with `step`, to that step alone.
+
+        With a journal, the event is on the disk on return. A run that has stopped but can be
+        resumed keeps it for then; an event that nothing wants is dropped, with a logged warning.
+        """
         run = self._run
         if run.journal and not run.is_open and run.can_resume():
-            await in_thread(run.journal.deliver, run.run_id, messages.letter(event, step))
+            await in_thread(run.journal.deliver, run.run_id, letters.letter(event, step))
             return
         with run.lock:
-            messages.send_from_outside(run, event, step)
+            inbox.send(run, event, step)
         await run.synced()
 
     async def cancel_run(self) -> None:

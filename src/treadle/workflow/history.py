@@ -1,11 +1,10 @@
 """Where a stored run stands, read without its code: its state, ending and open questions."""
 
-import json
 from dataclasses import dataclass
 from typing import Any
 
 from treadle.journal.records import FINAL, Journal, RunInfo
-from treadle.workflow import plain
+from treadle.workflow import letters, plain
 from treadle.workflow.cells import OWN
 from treadle.workflow.jobs import Ask
 from treadle.workflow.ledger import Ledger
@@ -81,7 +80,7 @@ def open_questions(journal: Journal, run_id: str) -> list[Question]:
 
 def _questions(journal: Journal, run_id: str) -> list[Question]:
     # The inbox first: an answer that is read in between then has closed its question.
-    answered = {_question_named(letter) for _, letter in journal.inbox(run_id)}
+    answered = {letters.question_named(letter) for _, letter in journal.inbox(run_id)}
     state = state_of(journal, run_id)
     asks = list(state.asks.values())
     if state.status == "running" and state.plan["outside"] and not (asks or state.jobs):
@@ -105,11 +104,6 @@ def _questions(journal: Journal, run_id: str) -> list[Question]:
         )
         for ask in asks
     ]
-
-
-def _question_named(letter: bytes) -> object:
-    message = json.loads(letter)
-    return (message.get("fields") or plain.read(message.get("event")) or {}).get("question_id")
 
 
 def facts(run: RunInfo) -> dict[str, Any]:

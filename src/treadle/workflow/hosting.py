@@ -6,7 +6,6 @@ only waits, it *parks*: it leaves memory, and the journal keeps the time at whic
 
 import asyncio
 import logging
-import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -23,7 +22,7 @@ from treadle.support.errors import (
     TreadleError,
     did_you_mean,
 )
-from treadle.workflow import control, history, launch, messages, parking
+from treadle.workflow import control, history, launch, letters, matching, parking
 from treadle.workflow.driver import Host, Run
 from treadle.workflow.events import Event, HumanResponseEvent, StartEvent, StopEvent
 from treadle.workflow.following import LOOK_NOW, relay
@@ -81,7 +80,7 @@ async def accept(
 ) -> str:
     """Store a run on disk, to be served under `name`, and give its id. A repeat changes nothing."""
     workflow._prepare()
-    run_id = os.urandom(6).hex() if run_id is None else launch.check_run_id(run_id)
+    run_id = launch.new_run_id(run_id)
     event = launch.start_event_of(workflow._graph(), event, {})
     run = RunInfo(run_id, workflow.workflow_name, codec.fingerprint(event), parent, served=name)
     await in_thread(_enqueue, journal, run, launch.first_commit(workflow, event))
@@ -122,7 +121,7 @@ async def send(
     """
     kinds = dict(outside_events(workflow) if known is None else known)
     to, event = await in_thread(_addressed, journal, workflow, run_id, kinds, event_type, data)
-    letter = messages.letter(event, caller=caller, takes_requirements=True)
+    letter = letters.letter(event, caller=caller, takes_requirements=True)
     woken: str | None = await in_thread(journal.deliver, to, letter, sync=False)
     await asyncio.wrap_future(journal.sync())
     return woken
@@ -150,7 +149,7 @@ def _addressed(
             f"not {event_type!r:.100}.{did_you_mean(event_type, kinds)}"
         )
     named = data.get("question_id")
-    if not messages.is_question_id(named):
+    if not matching.is_question_id(named):
         return run_id, kinds[event_type].model_validate(data)
     asked = next((question for question in questions if question.id == named), None)
     if asked is None or asked.is_answered or (asked.deadline or float("inf")) < time.time():
@@ -236,7 +235,7 @@ async def _watch(
             await asyncio.wait(signals, timeout=pause, return_when=asyncio.FIRST_COMPLETED)
             run.host.is_stopping = stop.is_set()
             with run.lock:
-                family = parking.family_of(run)
+                family = run.family()
                 if not run.is_open:
                     break
                 if stop.is_set():
@@ -263,12 +262,12 @@ def _park(root: Run) -> Outcome | None:
     or else makes the run due again."""
     journal, claim = root.journal, root.claim
     assert journal and claim
-    family = parking.family_of(root)
+    family = root.family()
     first = min(parking.deadlines(family), default=None)
     if (first is not None and first < time.time() + SHORT_WAIT) or not parking.only_waits(family):
         return None
-    letters = journal.info(root.run_id).letters
-    if letters and any(run.claim and journal.inbox(run.run_id) for run in family):
+    count = journal.info(root.run_id).letters
+    if count and any(run.claim and journal.inbox(run.run_id) for run in family):
         for run in family:
             run.read_mail()
         return None
@@ -277,7 +276,7 @@ def _park(root: Run) -> Outcome | None:
             run.advance()
             if first is not None:
                 run.count_time_parked(first)
-    if not journal.park(claim, first, letters):
+    if not journal.park(claim, first, count):
         return None
     root.suspend()
     return Outcome("parked", first)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from typing import Any
+from zlib import crc32
 
 Scope = tuple[int, ...]
 """The numbers of the recorded calls that enclose an effect, outermost first."""
@@ -16,6 +17,9 @@ class Parcel:
 
     def __init__(self, value: Any, text: str | None = None) -> None:
         self.value, self.text = value, text
+
+    def digest(self) -> int | None:
+        return None if self.text is None else crc32(self.text.encode(errors="surrogatepass"))
 
 
 Payload = Parcel | str

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from math import inf
@@ -14,24 +14,24 @@ from pydantic import ValidationError
 from treadle.journal import codec
 from treadle.journal.records import FINAL, MAX_RUN_ID, Journal, RunInfo
 from treadle.support.errors import (
-    ContextSerdeError,
     ContextStateError,
     InputError,
     JournalError,
-    ReplayError,
     WorkflowRuntimeError,
 )
-from treadle.workflow import messages, snapshot
+from treadle.workflow import inbox, messages, snapshot
 from treadle.workflow.calls import Pending, recording_frame
 from treadle.workflow.changes import PUT
 from treadle.workflow.context import Context
-from treadle.workflow.driver import Host, Run, error_of
+from treadle.workflow.driver import Host, Run
 from treadle.workflow.edits import EditLock
+from treadle.workflow.endings import error_of
 from treadle.workflow.events import StartEvent, StopEvent
+from treadle.workflow.fitting import check_fit
 from treadle.workflow.frames import current
 from treadle.workflow.graph import Graph
 from treadle.workflow.handler import WorkflowHandler
-from treadle.workflow.jobs import OPEN, RAISED, RETURNED, Payload
+from treadle.workflow.jobs import OPEN, RAISED, RETURNED
 from treadle.workflow.ledger import text_of
 from treadle.workflow.saving import Restored
 from treadle.workflow.scheduler import UID_LENGTH
@@ -146,6 +146,14 @@ def check_run_id(run_id: str) -> str:
     return run_id
 
 
+def new_run_id(given: str | None) -> str:
+    return os.urandom(6).hex() if given is None else check_run_id(given)
+
+
+def new_uid() -> str:
+    return os.urandom(UID_LENGTH // 2).hex()
+
+
 def _running_loop() -> asyncio.AbstractEventLoop:
     if loop := asyncio._get_running_loop():
         return loop
@@ -165,7 +173,7 @@ def _new_run(
         title = workflow._graph().title
         parent = Pending.now(frame, "child", title, codec.fingerprint(event))
         run_id = run_id or f"{title[:100]}-{parent.key}{parent.run.state.branch}"
-    run = Run(workflow, run_id or os.urandom(6).hex(), loop)
+    run = Run(workflow, run_id or new_run_id(None), loop)
     run.journal = workflow._journal
     if parent:
         run.parent, run.lock = parent, parent.run.lock  # one lock a family, so none can deadlock
@@ -220,7 +228,7 @@ def _seed(run: Run, ctx: Context[Any] | None) -> None:
 
 
 def _record_start(run: Run, ctx: Context[Any] | None, event: StartEvent) -> None:
-    run.record("begin", os.urandom(UID_LENGTH // 2).hex())
+    run.record("begin", new_uid())
     _seed(run, ctx)
     output = messages.name_of(run, event), messages.parcel_of(run, event), ()
     run.record("send", 0, (), None, output, None)
@@ -302,16 +310,7 @@ def _take_up(workflow: "Workflow", run: Run, again: RunInfo | None = None) -> No
 def _fit_to_code(run: Run) -> None:
     """Refuse a run whose open work the code no longer has; else go on under the code's plan."""
     state, graph = run.state, run.graph
-    try:
-        problem = next(_misfits(run), None)
-        snapshot.dump(state, lambda payload, _: _check_known(run, payload))
-    except ContextSerdeError as error:
-        problem = f"data that can't be read. {error}"
-    if problem:
-        raise ReplayError(
-            f"Run {run.run_id!r} can't be resumed with this {graph.title}: it still has {problem} "
-            "The run is unchanged."
-        )
+    check_fit(run)
     if state.plan == graph.plan:
         state.plan = graph.plan
     else:
@@ -319,37 +318,6 @@ def _fit_to_code(run: Run) -> None:
     _seed(run, None)
     if state.editor:
         run.edits = EditLock()
-
-
-def _check_known(run: Run, payload: Payload) -> str:
-    if isinstance(payload, str):
-        run.unpack.strict(payload)
-    elif run.unpack.met_unknown:
-        codec.dumps(payload.value, limit=float("inf"))
-    return ""
-
-
-def _misfits(run: Run) -> Iterator[str]:
-    state, steps = run.state, run.graph.steps
-    holders = [
-        *(job.step for job in state.jobs.values()),
-        *(step for fan in state.fans.values() for step in fan.collected),
-        *(step for joins in state.joins.values() for step, ports in joins.items() if any(ports)),
-        *(
-            s
-            for s, buffers in state.buffers.items()
-            if any(any(b.values()) for b in buffers.values())
-        ),
-    ]
-    for step in holders:
-        if step not in steps:
-            yield f"work for the step '{step}', which is missing. Bring that step back."
-    for job in state.jobs.values():
-        spec = steps[job.step]
-        kinds = [type(run.unpack.strict(event)) for event in job.events]
-        if not all(map(spec.takes, kinds)) or not (spec.collects or len(kinds) == len(spec.inputs)):
-            names = ", ".join(dict.fromkeys(kind.__name__ for kind in kinds))
-            yield f"a {names} for the step '{job.step}', which no longer takes it. Undo that."
 
 
 def _open(workflow: "Workflow", run: Run, *, is_resumed: bool = False) -> None:
@@ -363,7 +331,7 @@ def _open(workflow: "Workflow", run: Run, *, is_resumed: bool = False) -> None:
         parent.run.update_blocked(parent.attempt)
         run.on_done.append(_tell_parent)
         for event, is_sole in (parent.run.absent or {}).pop(run.run_id, ()):
-            messages.deliver(run, event, passed=True, is_sole=is_sole)
+            inbox.deliver(run, event, passed=True, is_sole=is_sole)
     if is_resumed:
         run.read_mail()
         for ask in run.state.asks.values() if run.is_open else ():

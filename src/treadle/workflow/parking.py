@@ -6,6 +6,7 @@ would cut off. So this looks at what the steps' tasks await, and in doubt keeps 
 
 import asyncio
 import gc
+import sys
 import time
 from collections.abc import Iterator
 from contextvars import Context
@@ -17,13 +18,6 @@ from treadle.workflow.frames import current
 
 _JOINS = ("asyncio.tasks:_wait", "asyncio.taskgroups:__aexit__", "asyncio.taskgroups:_aexit")
 """The coroutines that only wait for other tasks."""
-
-
-def family_of(root: Run) -> list[Run]:
-    family = [root]
-    for run in family:
-        family += run.children or ()
-    return family
 
 
 def seems_idle(family: list[Run]) -> bool:
@@ -57,6 +51,8 @@ def only_waits(family: list[Run]) -> bool:
 
 def _context_of(task: asyncio.Task[Any]) -> Context:
     """`Task.get_context`, which Python 3.11 lacks."""
+    if sys.version_info >= (3, 12):
+        return task.get_context()
     return next((each for each in gc.get_referents(task) if type(each) is Context), Context())
 
 

@@ -1,12 +1,27 @@
 """A diagram as an SVG picture that needs no script, stylesheet or font file."""
 
+import os
 from html import escape
+from importlib import import_module
 from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
 from unicodedata import east_asian_width
 
-from treadle.workflow.drawing import COLOURS, FAINT_INK, INK, Diagram, Edge, Key, Node, printable
+from treadle.support.errors import InputError
+from treadle.workflow.drawing import (
+    COLOURS,
+    FAINT_INK,
+    INK,
+    Diagram,
+    Edge,
+    Key,
+    Node,
+    diagram_of,
+    printable,
+)
 from treadle.workflow.layout import Box, arrange
+from treadle.workflow.workflow import Workflow
 
 _MARGIN, _TOP, _ROW = 24, 84, 78
 _NAME_SIZE, _NOTE_SIZE, _TITLE_SIZE = 13, 11, 15
@@ -63,6 +78,26 @@ def svg(diagram: Diagram) -> str:
             "</svg>\n",
         ]
     )
+
+
+def draw_all_possible_flows(
+    workflow: Workflow | type[Workflow],
+    filename: str | os.PathLike[str] = "workflow_all_flows.html",
+    notebook: bool = False,
+) -> None:
+    """Save a picture of the steps and events of a workflow, or of its class, as .html or .svg.
+
+    `notebook` also shows it in the notebook's output. To draw one run's path, use `treadle draw`.
+    """
+    if not issubclass(workflow if isinstance(workflow, type) else type(workflow), Workflow):
+        raise InputError(f"Only a workflow or its class can be drawn, not {workflow!r:.100}.")
+    path, picture = Path(filename), svg(diagram_of(workflow._graph()))
+    before = {".svg": "", ".html": '<!doctype html>\n<meta charset="utf-8">\n'}
+    if path.suffix.lower() not in before:
+        raise InputError(f"filename must end in .html or .svg, and {path} doesn't.")
+    path.write_text(before[path.suffix.lower()] + picture, encoding="utf-8")
+    if notebook:
+        import_module("IPython.display").display_svg(picture, raw=True)
 
 
 def _length(text: str, size: int) -> float:

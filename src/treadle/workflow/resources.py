@@ -29,18 +29,18 @@ class Resource:
                 " Write Resource(lambda: ...)."
             )
         self.factory, self.cache = factory, cache
-        self.name: str = getattr(factory, "__qualname__", type(factory).__name__)
+        self._name: str = getattr(factory, "__qualname__", type(factory).__name__)
         self._function = inspect.unwrap(factory.__init__ if isinstance(factory, type) else factory)  # type: ignore[misc]
         self._names = local_names(self._function)
         self._needs: dict[str, Need] | None = None
 
-    def needs(self, outer: Mapping[str, Any]) -> dict[str, "Need"]:
+    def _read_needs(self, outer: Mapping[str, Any]) -> dict[str, "Need"]:
         """Read late, because a factory's hints may name one that is defined further down.
 
         `outer` holds the local names of the factory whose hint named this resource, if one did.
         """
         if self._needs is None:
-            is_local = "<locals>" in self.name
+            is_local = "<locals>" in self._name
             self._needs = _needs_of(self._function, {**(outer if is_local else {}), **self._names})
             self._names = {}
         return self._needs
@@ -49,7 +49,9 @@ class Resource:
 class ResourceConfig:
     """Marks a parameter, as `Annotated[Model, ResourceConfig("app.json")]`, to be read from a file.
 
-    `path_selector` picks a part of the JSON by its dotted path.
+    `path_selector` picks a part of the JSON by its dotted path. The file is read once for each
+    workflow object or, with `cache=False`, for each call of the step. `label` and `description`
+    are notes for your own use.
     """
 
     def __init__(
@@ -64,11 +66,11 @@ class ResourceConfig:
             raise InputError(f"ResourceConfig reads only JSON files, and {config_file} is not one.")
         self.config_file, self.path_selector, self.cache = config_file, path_selector, cache
         self.label, self.description = label, description
-        self.name = f"{config_file}.{path_selector}" if path_selector else str(config_file)
+        self._name = f"{config_file}.{path_selector}" if path_selector else str(config_file)
 
-    def load(self, model: Any) -> BaseModel:
+    def _load(self, model: Any) -> BaseModel:
         if not (isinstance(model, type) and issubclass(model, BaseModel)):
-            raise InputError(f"The type that {self.name} is read into must be a pydantic model.")
+            raise InputError(f"The type that {self._name} is read into must be a pydantic model.")
         if not Path(self.config_file).is_file():
             raise MissingConfigError(
                 f"ResourceConfig finds no file {Path(self.config_file).resolve()}."
@@ -90,11 +92,11 @@ class Need:
 
     def __init__(self, source: Resource | ResourceConfig, hint: Any, names: Mapping[str, Any]):
         self.source, self.hint, self._names = source, hint, names
-        self.key = source.factory if isinstance(source, Resource) else (source.name, hint)
+        self.key = source.factory if isinstance(source, Resource) else (source._name, hint)
 
     @property
     def needs(self) -> dict[str, "Need"]:
-        needs = self.source.needs(self._names) if isinstance(self.source, Resource) else {}
+        needs = self.source._read_needs(self._names) if isinstance(self.source, Resource) else {}
         self._names = {}
         return needs
 
@@ -121,7 +123,7 @@ class CircularResourceError(WorkflowValidationError, ValueError):
 
 
 def describe(chain: tuple[Need, ...]) -> str:
-    return " -> ".join(link.source.name for link in chain)
+    return " -> ".join(link.source._name for link in chain)
 
 
 def need_in(hint: Any, names: Mapping[str, Any] | None = None) -> Need | None:
@@ -187,7 +189,7 @@ class Resources:
 
     async def _build(self, need: Need, fresh: dict[Any, Any]) -> Any:
         if isinstance(need.source, ResourceConfig):
-            return need.source.load(need.hint)
+            return need.source._load(need.hint)
         list(need.walk())
         built = need.source.factory(**await self.provide(need.needs, fresh))
         return await built if inspect.iscoroutine(built) else built

@@ -69,11 +69,11 @@ def save(
 
 
 def restore(unpack: Unpacker, data: dict[str, Any], serializer: "Serializer | None") -> Restored:
-    def read(text: str) -> Parcel:
-        if serializer is None and not text.startswith("pickle:"):
-            return Parcel(unpack.strict(text))
-        from treadle.workflow.serializers import JsonSerializer
+    from treadle.workflow.serializers import PICKLED, JsonSerializer
 
+    def read(text: str) -> Parcel:
+        if serializer is None and not text.startswith(PICKLED):
+            return Parcel(unpack.strict(text))
         return Parcel((serializer or JsonSerializer()).deserialize(text))
 
     try:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from treadle.journal import codec
 from treadle.support.errors import ContextSerdeError
 
-_PICKLED = "pickle:"
+PICKLED = "pickle:"
 
 
 class Serializer(Protocol):
@@ -20,10 +20,12 @@ class JsonSerializer:
     """JSON that keeps types. Reading it back never imports or runs anything that it names."""
 
     def serialize(self, value: Any) -> str:
+        """The text for a value; `ContextSerdeError` if JSON can't hold it."""
         return codec.dumps(value, limit=inf)
 
     def deserialize(self, value: str) -> Any:
-        if value.startswith(_PICKLED):
+        """The value in a text that `serialize` gave. Its classes must be loaded."""
+        if value.startswith(PICKLED):
             raise ContextSerdeError(
                 "This data holds a pickle. If you trust it, read it with PickleSerializer()."
             )
@@ -34,15 +36,17 @@ class PickleSerializer(JsonSerializer):
     """JSON where it will do, and pickle elsewhere. A pickle can run code: read only your own."""
 
     def serialize(self, value: Any) -> str:
+        """The text for a value; `ContextSerdeError` if it can't be pickled either."""
         try:
             return super().serialize(value)
         except ContextSerdeError:
             try:
-                return _PICKLED + b64encode(pickle.dumps(value)).decode()
+                return PICKLED + b64encode(pickle.dumps(value)).decode()
             except (pickle.PicklingError, TypeError, AttributeError) as error:
                 raise ContextSerdeError(f"The value can't be pickled: {error}.") from error
 
     def deserialize(self, value: str) -> Any:
-        if value.startswith(_PICKLED):
-            return pickle.loads(b64decode(value.removeprefix(_PICKLED)))
+        """The value in a text that `serialize` gave."""
+        if value.startswith(PICKLED):
+            return pickle.loads(b64decode(value.removeprefix(PICKLED)))
         return super().deserialize(value)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
-from treadle.journal.records import FORMAT
+from treadle.journal.records import FORMAT, too_new
 from treadle.support.errors import ContextSerdeError
 from treadle.workflow.changes import diff, patch
 from treadle.workflow.jobs import Ask, Call, Fan, Job, Log, Parcel, Payload, Reads
@@ -91,10 +91,7 @@ def dump(state: State, write: Callable[[Payload, str], str | None]) -> dict[str,
 def load(state: State, data: dict[str, Any], read: Callable[[str], Payload]) -> None:
     """Fill a new state from `dump`'s data. `read` gives the payload for a text."""
     if data["format"] > FORMAT:
-        raise ContextSerdeError(
-            f"This snapshot has format {data['format']}, newer than this treadle's {FORMAT}. "
-            "Upgrade treadle to open it."
-        )
+        raise ContextSerdeError(too_new("This snapshot", data["format"]))
     cells = state.cells
 
     def value(text: str) -> Any:

@@ -37,7 +37,7 @@ class Take:
     n: int
 
     def __post_init__(self) -> None:
-        if not _is_count(self.n):
+        if not is_count(self.n):
             raise ValueError(f"Take(n) requires an integer n >= 1, not {self.n!r}.")
 
 
@@ -121,7 +121,7 @@ def step(
     from treadle.workflow.signature import read_signature
 
     def decorate(function: F) -> F:
-        if not _is_count(num_workers):
+        if not is_count(num_workers):
             raise WorkflowValidationError(
                 f"Step '{function.__name__}': num_workers is an integer >= 1, not {num_workers!r}."
             )
@@ -158,7 +158,7 @@ def catch_error(
     """
     from treadle.workflow.events import StepFailedEvent
 
-    if not _is_count(max_recoveries):
+    if not is_count(max_recoveries):
         raise WorkflowValidationError("@catch_error's max_recoveries must be an integer >= 1.")
     if isinstance(for_steps, str) or not all(isinstance(name, str) for name in for_steps or ()):
         raise WorkflowValidationError("@catch_error's for_steps must be a list of step names.")
@@ -190,5 +190,5 @@ def _is_free(function: Callable[..., Any]) -> bool:
     return around in ("", "<locals>") and "self" not in inspect.signature(function).parameters
 
 
-def _is_count(value: object) -> bool:
+def is_count(value: object) -> bool:
     return type(value) is int and value >= 1

@@ -10,19 +10,18 @@ from pydantic import BaseModel
 
 from treadle.support.errors import ContextStateError, InputError, StateConflict, did_you_mean
 from treadle.workflow.cells import KEYS, OWN
-from treadle.workflow.changes import GROW, PUT, Change, Path
+from treadle.workflow.changes import GROW, PUT, Change
 from treadle.workflow.edits import EditLock, editing
 from treadle.workflow.frames import Attempt, Frame, frame_in
 from treadle.workflow.ledger import Ledger
+from treadle.workflow.paths import dotted, parse
 from treadle.workflow.reading import Unawaited, lend, plain
 from treadle.workflow.state import DictState
 from treadle.workflow.values import ATOMS, MISSING, copy, entries
-from treadle.workflow.views import View, Views, digest_of, dotted
+from treadle.workflow.views import View, Views
 
 S = TypeVar("S")
 T = TypeVar("T")
-
-MAX_PATH_DEPTH = 100
 
 
 class MissingKeyError(InputError, KeyError):
@@ -30,7 +29,10 @@ class MissingKeyError(InputError, KeyError):
 
 
 class Store(Generic[S]):
-    """A path is a key, or keys joined by dots to reach inside a value: `"user.name"`.
+    """The state that a run's steps share, as `ctx.store`.
+
+    A path is a key, or keys joined by dots to reach inside a value: `"user.name"`. Without `await`,
+    use `store[path]`, `store[path] = value`, `del store[path]` and `path in store`.
 
     A step that writes a value which another step changed since it read it gets `StateConflict`,
     unless the two changes touch different entries, or both add to a list.
@@ -40,16 +42,6 @@ class Store(Generic[S]):
 
     def __init__(self, ledger: Ledger, attempt: Attempt | None, prefix: str = "") -> None:
         self._ledger, self._attempt, self._prefix = ledger, attempt, prefix
-
-    def _path(self, path: str) -> Path:
-        if not isinstance(path, str) or not path or path[0] == ".":
-            raise InputError(f"A store path is a key such as 'count' or 'user.name', not {path!r}.")
-        if "." not in path:
-            return (self._prefix + path,)
-        key, *rest = path.split(".")
-        if len(rest) >= MAX_PATH_DEPTH:
-            raise InputError(f"A store path has at most {MAX_PATH_DEPTH} parts.")
-        return (self._prefix + key, *rest)
 
     def _views(self, *, reading: bool = False) -> Views:
         """Outside a step, writes are blind; reads are kept so that changes in place count."""
@@ -64,7 +56,7 @@ class Store(Generic[S]):
         return views
 
     def _get(self, path: str, default: Any, views: Views | None = None) -> tuple[View, Any]:
-        view, found = (views or self._views(reading=True)).get(self._path(path), default)
+        view, found = (views or self._views(reading=True)).get(parse(path, self._prefix), default)
         if found is MISSING and default is MISSING:
             hint = did_you_mean(path, self._ledger.state.cells.peek(KEYS))
             raise MissingKeyError(
@@ -110,7 +102,7 @@ class Store(Generic[S]):
         """Replace the value at `path` by `fn(value)`, atomically, and give the new value."""
 
         def work() -> Any:
-            views, where = self._views(), self._path(path)
+            views, where = self._views(), parse(path, self._prefix)
             seen = dict(views.by_key[where[0]].seen) if where[0] in views.by_key else {}
             value = plain(fn(copy(self._get(path, default, views)[1])))
             if inspect.iscoroutine(value):
@@ -125,14 +117,14 @@ class Store(Generic[S]):
 
     async def append(self, path: str, item: Any) -> None:
         """Add `item` to the list at `path`, or start one, atomically and in constant time."""
-        await self._write(lambda: self._views().append(self._path(path), plain(item)))
+        await self._write(lambda: self._views().append(parse(path, self._prefix), plain(item)))
 
     def __getitem__(self, path: str) -> Any:
         with self._ledger.lock:
             return self._get(path, MISSING)[1]
 
     def __setitem__(self, path: str, value: Any) -> None:
-        where, mark = self._path(path), f"set {path}"
+        where, mark = parse(path, self._prefix), f"set {path}"
         with self._ledger.lock:
             views = self._views()
             is_scalar = len(where) == 1 and type(value) in ATOMS and value is not MISSING
@@ -146,7 +138,7 @@ class Store(Generic[S]):
 
     def __contains__(self, path: str) -> bool:
         with self._ledger.lock:
-            return self._views().contains(self._path(path))
+            return self._views().contains(parse(path, self._prefix))
 
     def __iter__(self) -> Iterator[str]:
         with self._ledger.lock:
@@ -226,7 +218,7 @@ class OwnStore(Store[Any]):
         with ledger.lock:
             frame = frame_in(ledger, self._attempt)
             parcel = ledger.pack([change], f'The value for "{dotted(change[1])}"')
-            record = "write", frame.job, frame.scope, mark, digest_of(parcel), parcel
+            record = "write", frame.job, frame.scope, mark, parcel.digest(), parcel
             frame.effect(mark, record[4], lambda: ledger.record(*record))
 
 

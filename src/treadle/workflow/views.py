@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable
 from typing import Any
-from zlib import crc32
 
 from treadle.support.errors import InputError, StateConflict
-from treadle.workflow.cells import OWN, Writer
+from treadle.workflow.cells import Writer
 from treadle.workflow.changes import (
     DROP,
     GROW,
@@ -20,7 +19,7 @@ from treadle.workflow.changes import (
     put,
 )
 from treadle.workflow.frames import Frame, this_strand
-from treadle.workflow.jobs import Parcel
+from treadle.workflow.paths import dotted, locate, set_on_live_object
 from treadle.workflow.state import validated, validated_keys
 from treadle.workflow.values import (
     ATOMS,
@@ -28,8 +27,6 @@ from treadle.workflow.values import (
     at,
     copy,
     entries,
-    is_live_object,
-    part,
     same,
     weight,
 )
@@ -93,14 +90,6 @@ class View:
         return False
 
 
-def digest_of(parcel: Parcel) -> int | None:
-    return None if parcel.text is None else crc32(parcel.text.encode(errors="surrogatepass"))
-
-
-def dotted(path: Path) -> str:
-    return ".".join(map(str, path)).removeprefix(OWN)
-
-
 def conflict_error(step: str, path: Path, other: str) -> StateConflict:
     return StateConflict(
         f"step '{step}' read \"{dotted(path)}\", then {other} changed it "
@@ -160,7 +149,7 @@ class Views:
 
     def get(self, path: Path, default: Any) -> tuple[View, Any]:
         view = self.view(path[0])
-        path = _locate(view.mine, path)
+        path = locate(view.mine, path)
         found = at(view.mine, path[1:])
         if type(found) not in ATOMS:
             found = view.private(path[1:])
@@ -183,7 +172,7 @@ class Views:
         if view.mine is not view.base:
             self._flush(path[:1], self.frame.will_replay_read(path[0]))
         value = self.frame.read(path[0])
-        return at(value, _locate(value, path)[1:]) is not MISSING
+        return at(value, locate(value, path)[1:]) is not MISSING
 
     def _side_strand(self) -> object:
         """The running task or thread, unless it is the step's own."""
@@ -214,7 +203,7 @@ class Views:
         parcel = ledger.pack([[PUT, [key], value]], f'The value for "{key}"')
         frame.attempt.note_strand()
         frame.effects += 1
-        ledger.record("write", frame.job, frame.scope, mark, digest_of(parcel), parcel)
+        ledger.record("write", frame.job, frame.scope, mark, parcel.digest(), parcel)
         frame.limit_buffer()
         if view is not None:
             view.base = view.mine = value
@@ -228,9 +217,9 @@ class Views:
         merges = []
         for path, value in values.items():
             view = self.by_key.get(path[0])
-            if len(path) > 1 and _set_on_live_object(cells.peek(path[0]), path, value):
+            if len(path) > 1 and set_on_live_object(cells.peek(path[0]), path, value):
                 continue
-            path = _locate(view.mine if view else cells.peek(path[0]), path, writing=True)
+            path = locate(view.mine if view else cells.peek(path[0]), path, writing=True)
             if path in self.readers:
                 self._check_siblings(path, mark)
             base: Any = None
@@ -252,7 +241,7 @@ class Views:
 
     def append(self, path: Path, item: Any) -> None:
         cells = self.frame.ledger.state.cells
-        path = _locate(cells.peek(path[0]), path, writing=True)
+        path = locate(cells.peek(path[0]), path, writing=True)
         mark = f"append {dotted(path)}"
         target = at(cells.peek(path[0]), path[1:])
         if not (target is MISSING or isinstance(target, list) or self.frame.will_replay(mark)):
@@ -330,7 +319,7 @@ class Views:
         recorded is its merge with the store as it is now."""
         frame, ledger = self.frame, self.frame.ledger
         asked = ledger.pack(intent, _describe(intent)) if ledger.buffer is not None else None
-        digest = digest_of(asked) if asked else None
+        digest = asked.digest() if asked else None
 
         def perform() -> None:
             changes = intent if merges is None else self._merged(merges)
@@ -390,41 +379,3 @@ class Views:
 def _describe(changes: list[Change]) -> str:
     keys = dict.fromkeys(f'"{dotted(change[1])}"' for change in changes[:5])
     return f"The value for {' or '.join(keys)}"
-
-
-def _set_on_live_object(root: Any, path: Path, value: Any) -> bool:
-    """A path may lead into an object that is shared by reference; that is simply changed."""
-    *way, last = _locate(root, path)[1:]
-    for key in way:
-        if is_live_object(root):
-            break
-        root, way = part(root, key), way[1:]
-    if not is_live_object(root) or (holder := at(root, way)) is MISSING:
-        return False
-    if isinstance(holder, dict | list):
-        holder[last] = value
-    else:
-        setattr(holder, last, value)
-    return True
-
-
-def _locate(value: Any, path: Path, *, writing: bool = False) -> Path:
-    """The path with each number that stands for a position, or an integer key, made an int."""
-    if len(path) == 1:
-        return path
-    located = [path[0]]
-    for key in path[1:]:
-        if isinstance(key, str) and key.removeprefix("-").isdecimal():
-            if isinstance(value, list | tuple):
-                key = int(key) + (len(value) if -len(value) <= int(key) < 0 else 0)
-            elif isinstance(value, dict) and key not in value and int(key) in value:
-                key = int(key)
-        is_item = isinstance(value, list) and part(value, key) is not MISSING
-        if writing and not (value is MISSING or is_item or entries(value) is not None):
-            raise InputError(
-                f'"{dotted(path)}" can\'t be set: "{dotted(tuple(located))}" holds a '
-                f"{type(value).__name__}, which has no part {key!r} that the store can change."
-            )
-        located.append(key)
-        value = part(value, key)
-    return tuple(located)

@@ -9,7 +9,7 @@ from typing import Any
 from treadle.journal.classes import name_of
 from treadle.journal.codec import fingerprint
 from treadle.support.errors import ContextStateError
-from treadle.workflow import messages
+from treadle.workflow import matching, messages
 from treadle.workflow.calls import Pending
 from treadle.workflow.events import Event, HumanResponseEvent
 from treadle.workflow.frames import Frame
@@ -84,7 +84,7 @@ def _open(
     for is_passing, held in ((False, run.state.early), (True, run.state.passing)):
         for position, payload in enumerate(held):
             event = run.unpack.strict(payload)
-            if messages.named_id(event) in (None, wait.id) and messages.matches(run, wait, event):
+            if matching.named_id(event) in (None, wait.id) and matching.matches(run, wait, event):
                 run.record("unhold", position, is_passing)
                 run.end_wait(wait, RETURNED, payload)
                 return wait

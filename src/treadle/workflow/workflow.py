@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 from treadle.support.errors import InputError, WorkflowValidationError
-from treadle.workflow.step import known_checks, step_of
+from treadle.workflow.step import is_count, known_checks, step_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Mapping
@@ -76,7 +76,7 @@ class Workflow(Generic[R]):
             "max_pending_events": max_pending_events,
         }
         for name, count in counts.items():
-            if count is not None and not (type(count) is int and count >= 1):
+            if count is not None and not is_count(count):
                 raise WorkflowValidationError(f"{name} is an integer of at least 1, not {count!r}.")
         self._timeout, self._verbose = timeout, verbose
         self._disable_validation = disable_validation
