@@ -6,6 +6,7 @@ from treadle import (
     Document,
     HuggingFaceEmbedding,
     InputError,
+    MockEmbedding,
     ModelUnavailableError,
     Settings,
     VectorStoreIndex,
@@ -49,3 +50,11 @@ def test_a_bad_model_name_or_folder_is_a_clear_error(tmp_path):
         VectorStoreIndex()
     with pytest.raises(ModelUnavailableError, match=r"lacks tokenizer\.json"):
         VectorStoreIndex.from_documents([Document(text="x")], embed_model=f"local:{tmp_path}")
+
+
+def test_a_batch_can_show_progress_and_vectors_can_be_compared(capsys):
+    model, texts = MockEmbedding(64), ["ebb tide", "tide ebb", ""] * 7
+    vectors = model.get_text_embedding_batch(texts, show_progress=True)
+    assert vectors == model.get_text_embedding_batch(texts)
+    assert "21/21" in capsys.readouterr().err
+    assert [model.similarity(vectors[0], each) for each in vectors[1:3]] == pytest.approx([1, 0])

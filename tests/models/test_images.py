@@ -55,7 +55,9 @@ def test_what_is_no_usable_image_is_refused(tmp_path, source, phrase):
 @pytest.mark.parametrize(
     ("reply", "phrase"), [(Reply(status=404), "status 404"), (Reply(b"<html>"), "not a PNG")]
 )
-async def test_a_failed_download_is_named_without_its_token(reply, phrase):
+async def test_a_failed_download_is_named_and_logged_without_its_token(reply, phrase, caplog):
+    caplog.set_level("INFO")
     with Server() as server, pytest.raises(InputError, match=f"/a.png'.*{phrase}"):
         server.replies = [reply]
         await ImageBlock(url=f"{server.url}/a.png?token=secret").load()
+    assert "secret" not in caplog.text

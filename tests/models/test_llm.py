@@ -7,14 +7,18 @@ import pytest
 
 from treadle import (
     LLM,
+    CallbackManager,
     ChatMessage,
     FunctionTool,
     InputError,
     LLMMetadata,
     MessageRole,
+    MockEmbedding,
     ModelError,
+    OpenAI,
     ReplyChunk,
     Settings,
+    TokenCountingHandler,
     Usage,
 )
 from treadle.testing import ScriptedLLM, call
@@ -133,3 +137,28 @@ def test_a_key_alone_selects_no_remote_model(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "unused")
     with Settings.override(llm=None):
         assert "SmolLM2-1.7B" in Settings.llm.metadata.model_name
+
+
+def test_predict_and_call_makes_the_calls_of_one_reply():
+    tools = [FunctionTool.from_defaults(lambda n: 2 * n, "double")]
+    both = [call("double", n=1), call("double", n=2)]
+    llm = ScriptedLLM([both, both, "None needed.", [call("double", n=1), call("halve")]])
+    result = llm.predict_and_call(tools, "Go", tool_required=True)
+    assert (str(result), [out.raw_output for out in result.sources]) == ("2\n\n4", [2, 4])
+    assert llm.requests[0].tool_choice == "required"
+    assert llm.predict_and_call(tools, "Go", allow_parallel_tool_calls=False).response == "2"
+    assert str(llm.predict_and_call(tools, "Go", error_on_no_tool_call=False)) == "None needed."
+    with pytest.raises(ModelError, match="'halve'"):
+        llm.predict_and_call(tools, "Go")
+
+
+def test_a_models_own_callback_manager_hears_only_that_model():
+    counter = TokenCountingHandler()
+    manager = CallbackManager([counter])
+    heard, embedder = ScriptedLLM(["One"]), MockEmbedding(4)
+    heard.callback_manager = embedder.callback_manager = manager
+    for llm in heard, ScriptedLLM(["Two"]):
+        llm.complete("Count")
+    embedder.get_text_embedding("a b")
+    assert (len(counter.llm_token_counts), counter.total_embedding_token_count) == (1, 2)
+    assert OpenAI(callback_manager=manager).callback_manager is manager

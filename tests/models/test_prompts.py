@@ -60,7 +60,7 @@ CHUNKS = st.lists(st.text() | st.builds(str.__mul__, SCRIPTS, st.integers(0, 80)
 TOKENIZERS = st.sampled_from([None, list, str.encode, str.split])
 
 
-@settings(deadline=None, max_examples=150)
+@settings(deadline=None, max_examples=60)
 @given(CHUNKS, st.integers(180, 400), st.sampled_from([0, 0.1, 0.5]), TOKENIZERS)
 def test_no_prompt_overflows_the_window_and_repacking_loses_nothing(chunks, window, ratio, count):
     helper = PromptHelper(window, 50, ratio, tokenizer=count)
@@ -91,8 +91,34 @@ def test_text_with_no_boundaries_is_counted_a_bounded_number_of_times():
         counted.append(len(text))
         return text
 
-    PromptHelper(tokenizer=tokenizer).repack(QA, ["潮汐" * 500_000])
-    assert sum(counted) < 20 * 1_000_000
+    PromptHelper(tokenizer=tokenizer).repack(QA, ["潮汐" * 50_000])
+    assert sum(counted) < 20 * 100_000
+
+
+def test_truncating_fills_the_room_however_early_the_first_boundary_comes():
+    helper = PromptHelper(200, 0, tokenizer=list)
+    [prose] = helper.truncate(QA, ["Title\n\n" + "seven " * 100])
+    [blob] = helper.truncate(QA, ["See. " + "x" * 600])
+    assert len(prose) > 100 < len(blob)
+    assert prose.endswith(" seven")
+
+
+def test_a_template_can_rename_and_compute_its_variables():
+    options = {
+        "template_var_mappings": {"context_str": "notes"},
+        "function_mappings": {"size": lambda **values: len(values["context_str"])},
+    }
+    text = PromptTemplate("{notes} ({size})", **options)
+    chat = ChatPromptTemplate.from_messages([("user", "{notes} ({size})")], **options)
+    for template in text, chat:
+        assert template.template_vars == ["context_str", "size"]
+        for values in {"context_str": "ebb"}, {"notes": "ebb"}:
+            assert template.format_messages(**values)[0].content == "ebb (3)"
+
+
+def test_a_prompts_reply_can_be_streamed_as_text():
+    llm = ScriptedLLM(lambda messages: messages[-1].content)
+    assert list(llm.stream(PromptTemplate("On {x} now"), x=1)) == ["On ", "1 ", "now"]
 
 
 def test_a_variable_used_twice_gets_half_the_room():

@@ -150,7 +150,7 @@ def _through_generate(name: str, method: Callable[..., Any]) -> Callable[..., An
         request = _Call((ChatMessage(prompt),), method=name, keywords=keywords)
         if name == "complete":
             return as_completion(asyncio_run(self._reply(request)))
-        return map(as_completion, iterate(self.respond(request)))
+        return map(as_completion, iterate(self._respond(request)))
 
     return call
 

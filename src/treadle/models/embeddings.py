@@ -1,13 +1,15 @@
 """The base of embedding models, a stand-in for tests, and the choice of the default."""
 
 import asyncio
+import math
 import re
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from treadle.support import tracing
+from treadle.support.callbacks import CallbackManager
 from treadle.support.errors import InputError
 from treadle.support.parallel import in_order
 from treadle.support.unwrapped import refuse_unwrapped
@@ -23,7 +25,8 @@ class BaseEmbedding(ABC):
     A subclass writes `_get_text_embedding` and `_get_query_embedding`. An index records
     `model_name` (by default the class's name) and refuses a model with another. It never gives the
     model a passage of more than `max_tokens`, as counted by `tokenize`. It embeds
-    `embed_batch_size` chunks a call, and makes `num_workers` calls at once (None: one a core).
+    `embed_batch_size` chunks a call, and makes `num_workers` calls at once (None: one a core). The
+    handlers of `callback_manager` hear its calls, beside those of `Settings`.
 
     As a transformation, it sets the `embedding` of each node.
     """
@@ -32,6 +35,7 @@ class BaseEmbedding(ABC):
     max_tokens: int = 254
     embed_batch_size: int = 16
     num_workers: int | None = 1
+    callback_manager: CallbackManager | None = None
 
     def __init__(
         self,
@@ -39,7 +43,9 @@ class BaseEmbedding(ABC):
         model_name: str | None = None,
         embed_batch_size: int | None = None,
         num_workers: int | None = None,
+        callback_manager: CallbackManager | None = None,
     ) -> None:
+        self.callback_manager = callback_manager
         if model_name is not None:
             self.model_name = model_name
         for name, count in {
@@ -54,16 +60,23 @@ class BaseEmbedding(ABC):
     def __call__(
         self, nodes: Sequence[Node], *, show_progress: bool = False, num_workers: int | None = None
     ) -> list[Node]:
+        """Set the `embedding` of each node, and return the nodes."""
+        texts = [node.get_content("embed") for node in nodes]
+        vectors = self._in_batches(texts, show_progress, num_workers)
+        for node, vector in zip(nodes, vectors, strict=True):
+            node.embedding = list(vector)
+        return list(nodes)
+
+    def _in_batches(
+        self, texts: Sequence[str], show_progress: bool, num_workers: int | None = None
+    ) -> Iterable[list[float]]:
         from tqdm.auto import tqdm
 
-        texts, size = [node.get_content("embed") for node in nodes], self.embed_batch_size
+        size = self.embed_batch_size
         batches = (texts[start : start + size] for start in range(0, len(texts), size))
         embedded = in_order(self.get_text_embedding_batch, batches, num_workers or self.num_workers)
         vectors = (vector for batch in embedded for vector in batch)
-        shown = tqdm(nodes, desc="Embedding", unit="chunk", disable=not show_progress)
-        for node, vector in zip(shown, vectors, strict=True):
-            node.embedding = list(vector)
-        return list(nodes)
+        return tqdm(vectors, "Embedding", len(texts), unit="chunk", disable=not show_progress)
 
     @abstractmethod
     def _get_text_embedding(self, text: str) -> list[float]: ...
@@ -86,9 +99,13 @@ class BaseEmbedding(ABC):
         """The vector of a query."""
         return self._traced([query], lambda: [self._get_query_embedding(query)])[0]
 
-    def get_text_embedding_batch(self, texts: Sequence[str]) -> list[list[float]]:
+    def get_text_embedding_batch(
+        self, texts: Sequence[str], show_progress: bool = False
+    ) -> list[list[float]]:
         """The vectors of several passages, in their order."""
         batch = list(texts)
+        if show_progress:
+            return list(self._in_batches(batch, show_progress))
         vectors = self._traced(batch, lambda: self._get_text_embeddings(batch))
         if len(vectors) != len(batch):
             raise InputError(
@@ -96,6 +113,11 @@ class BaseEmbedding(ABC):
                 "Its _get_text_embeddings must return one for each."
             )
         return vectors
+
+    def similarity(self, embedding1: Sequence[float], embedding2: Sequence[float]) -> float:
+        """The cosine of two vectors, from -1 to 1; 0 if either is all zeros."""
+        product = sum(a * b for a, b in zip(embedding1, embedding2, strict=True))
+        return product / (math.hypot(*embedding1) * math.hypot(*embedding2) or 1)
 
     def _traced(self, texts: list[str], work: Callable[[], list[list[float]]]) -> list[list[float]]:
         return tracing.called("embedding", self, texts, work)
@@ -108,9 +130,11 @@ class BaseEmbedding(ABC):
         """`get_query_embedding`, off the event loop."""
         return await asyncio.to_thread(self.get_query_embedding, query)
 
-    async def aget_text_embedding_batch(self, texts: Sequence[str]) -> list[list[float]]:
+    async def aget_text_embedding_batch(
+        self, texts: Sequence[str], show_progress: bool = False
+    ) -> list[list[float]]:
         """`get_text_embedding_batch`, off the event loop."""
-        return await asyncio.to_thread(self.get_text_embedding_batch, texts)
+        return await asyncio.to_thread(self.get_text_embedding_batch, texts, show_progress)
 
 
 class MockEmbedding(BaseEmbedding):

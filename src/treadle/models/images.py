@@ -1,8 +1,10 @@
 """Getting an image's bytes, within a size limit, and telling its format from them."""
 
+import logging
 import re
 from base64 import urlsafe_b64decode
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from treadle.support.errors import InputError
@@ -15,6 +17,10 @@ _SIGNATURES = {
     "image/gif": rb"GIF8[79]a",
     "image/webp": rb"RIFF....WEBP",
 }
+_is_downloading = ContextVar("treadle_downloading_image", default=False)
+
+# The client logs each whole URL, and that of an image often holds a signature.
+logging.getLogger("httpx2").addFilter(lambda _: not _is_downloading.get())
 
 
 def _kind(data: bytes) -> str | None:
@@ -53,6 +59,7 @@ async def download(url: str) -> bytes:
 
     data = bytearray()
     name = f"The file at {re.sub(r'//[^/]*@', '//', url.partition('?')[0])!r}"
+    token = _is_downloading.set(True)
     try:
         async with (
             asyncio.timeout(_DOWNLOAD_SECONDS),
@@ -69,4 +76,6 @@ async def download(url: str) -> bytes:
         raise InputError(
             f"{name} can't be downloaded ({reason}). Check the address, or pass the image's path."
         ) from None
+    finally:
+        _is_downloading.reset(token)
     return identify(bytes(data), name)[0]

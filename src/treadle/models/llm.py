@@ -4,7 +4,7 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any, Protocol, TypedDict, Unpack, cast
+from typing import Any, TypedDict, Unpack, cast
 
 from pydantic import BaseModel
 
@@ -23,7 +23,16 @@ from treadle.models.messages import (
 from treadle.models.parsers import M
 from treadle.models.prompts import BasePromptTemplate, as_template
 from treadle.models.structured import form_for, objects, request_for, settle
+from treadle.models.tool_use import (
+    Tool,
+    ToolsResponse,
+    conversation,
+    first_call_only,
+    make_calls,
+    specs,
+)
 from treadle.support import tracing
+from treadle.support.callbacks import CallbackManager
 from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError, ModelError, ReplyCutOffError
 from treadle.support.unwrapped import refuse_unwrapped
@@ -32,19 +41,24 @@ from treadle.workflow.calls import recorded_stream
 _NO_USAGE = Usage()
 
 
-class Options(TypedDict, total=False):
-    """The keywords of a call: the fields of `ChatRequest`."""
-
-    tools: Sequence[ToolSpec]
+class _ReplyOptions(TypedDict, total=False):
     tool_choice: str
     schema: Mapping[str, Any] | None
     max_tokens: int | None
     temperature: float | None
 
 
-class _Tool(Protocol):
-    @property
-    def spec(self) -> ToolSpec: ...
+class Options(_ReplyOptions, total=False):
+    """The keywords of a call: the fields of `ChatRequest`."""
+
+    tools: Sequence[ToolSpec]
+
+
+class ToolOptions(_ReplyOptions, total=False):
+    """The keywords of a call that is given its tools."""
+
+    tool_required: bool
+    allow_parallel_tool_calls: bool
 
 
 class LLM(ABC):
@@ -52,7 +66,10 @@ class LLM(ABC):
 
     Every call takes the fields of `ChatRequest` as keywords (`max_tokens`, `temperature`, `schema`,
     `tool_choice`). A call made inside a step is recorded, so a resumed run doesn't repeat it.
+    The handlers of `callback_manager` hear this model's calls, beside those of `Settings`.
     """
+
+    callback_manager: CallbackManager | None = None
 
     @property
     @abstractmethod
@@ -66,7 +83,7 @@ class LLM(ABC):
         Write it as an async generator. It may be called from any event loop, and closed early.
         """
 
-    def respond(
+    def _respond(
         self,
         request: ChatRequest,
         *,
@@ -95,8 +112,8 @@ class LLM(ABC):
     async def _reply(
         self, request: ChatRequest, check: Callable[[ChatResponse], object] | None = None
     ) -> ChatResponse:
-        """`respond`, for a caller that wants only the whole reply."""
-        async for response in self.respond(request, check=check):
+        """`_respond`, for a caller that wants only the whole reply."""
+        async for response in self._respond(request, check=check):
             last = response
         return last
 
@@ -108,7 +125,7 @@ class LLM(ABC):
             async for chunk in chunks:
                 text += chunk.text
                 for call in chunk.tool_calls:
-                    calls.append(identified(call, calls))
+                    calls.append(_identified(call, calls))
                 extras.update(chunk.additional_kwargs)
                 usage = usage + chunk.usage if chunk.usage else usage
                 truncated |= chunk.truncated
@@ -151,7 +168,7 @@ class LLM(ABC):
         self, messages: Sequence[ChatMessage], **options: Unpack[Options]
     ) -> AsyncIterator[ChatResponse]:
         """Await this, then iterate it for the reply as it is written."""
-        return self.respond(_request(messages, options))
+        return self._respond(_request(messages, options))
 
     async def acomplete(self, prompt: str, **options: Unpack[Options]) -> CompletionResponse:
         """Reply to one prompt."""
@@ -193,6 +210,15 @@ class LLM(ABC):
     def predict(self, prompt: BasePromptTemplate, **variables: Any) -> str:
         """`apredict`, blocking."""
         return asyncio_run(self.apredict(prompt, **variables))
+
+    async def astream(self, prompt: BasePromptTemplate, **variables: Any) -> AsyncIterator[str]:
+        """Fill in a prompt. Await this, then iterate it for each new piece of the reply's text."""
+        stream = await self.astream_chat(as_template(prompt).format_messages(**variables))
+        return (response.delta async for response in stream if response.delta)
+
+    def stream(self, prompt: BasePromptTemplate, **variables: Any) -> Iterator[str]:
+        """`astream`, blocking."""
+        return iterate(asyncio_run(self.astream(prompt, **variables)))
 
     async def astructured_predict(
         self,
@@ -249,39 +275,94 @@ class LLM(ABC):
 
     async def achat_with_tools(
         self,
-        tools: Sequence[_Tool],
+        tools: Sequence[Tool],
         user_msg: str | ChatMessage | None = None,
         chat_history: Sequence[ChatMessage] | None = None,
-        **options: Any,
+        **options: Unpack[ToolOptions],
     ) -> ChatResponse:
-        """Offer tools for one reply, and call none. See `get_tool_calls_from_response`."""
-        return await self.achat(
-            _conversation(chat_history, user_msg), tools=_specs(tools), **options
-        )
+        """Offer tools for one reply, and call none. See `get_tool_calls_from_response`.
+
+        `tool_required=True` makes the model ask for one. With `allow_parallel_tool_calls=False`,
+        the reply keeps only its first call.
+        """
+        offer, kept = _offering(tools, options)
+        return kept(await self.achat(conversation(chat_history, user_msg), **offer))
 
     async def astream_chat_with_tools(
         self,
-        tools: Sequence[_Tool],
+        tools: Sequence[Tool],
         user_msg: str | ChatMessage | None = None,
         chat_history: Sequence[ChatMessage] | None = None,
-        **options: Any,
+        **options: Unpack[ToolOptions],
     ) -> AsyncIterator[ChatResponse]:
         """`achat_with_tools` as a stream: await it, then iterate it."""
-        messages = _conversation(chat_history, user_msg)
-        return await self.astream_chat(messages, tools=_specs(tools), **options)
+        offer, kept = _offering(tools, options)
+        stream = await self.astream_chat(conversation(chat_history, user_msg), **offer)
+        return (kept(response) async for response in stream)
 
-    def chat_with_tools(self, *args: Any, **options: Any) -> ChatResponse:
+    def chat_with_tools(
+        self,
+        tools: Sequence[Tool],
+        user_msg: str | ChatMessage | None = None,
+        chat_history: Sequence[ChatMessage] | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> ChatResponse:
         """`achat_with_tools`, blocking."""
-        return asyncio_run(self.achat_with_tools(*args, **options))
+        return asyncio_run(self.achat_with_tools(tools, user_msg, chat_history, **options))
 
-    def stream_chat_with_tools(self, *args: Any, **options: Any) -> Iterator[ChatResponse]:
+    def stream_chat_with_tools(
+        self,
+        tools: Sequence[Tool],
+        user_msg: str | ChatMessage | None = None,
+        chat_history: Sequence[ChatMessage] | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> Iterator[ChatResponse]:
         """`astream_chat_with_tools`, blocking."""
-        return iterate(asyncio_run(self.astream_chat_with_tools(*args, **options)))
+        stream = self.astream_chat_with_tools(tools, user_msg, chat_history, **options)
+        return iterate(asyncio_run(stream))
+
+    async def apredict_and_call(
+        self,
+        tools: Sequence[Tool],
+        user_msg: str | ChatMessage | None = None,
+        chat_history: Sequence[ChatMessage] | None = None,
+        verbose: bool = False,
+        *,
+        error_on_no_tool_call: bool = True,
+        **options: Unpack[ToolOptions],
+    ) -> ToolsResponse:
+        """Offer tools for one reply, and make its calls. What a tool raises is raised.
+
+        The result's `response`, and its `str()`, is the tools' text; `sources` has their
+        `ToolOutput`s, and `source_nodes` the passages behind them. With
+        `error_on_no_tool_call=False`, a reply with no call gives its own text.
+        """
+        reply = await self.achat_with_tools(tools, user_msg, chat_history, **options)
+        if calls := self.get_tool_calls_from_response(reply, error_on_no_tool_call):
+            return await make_calls(tools, calls, verbose)
+        return ToolsResponse(reply.message.content, [])
+
+    def predict_and_call(
+        self,
+        tools: Sequence[Tool],
+        user_msg: str | ChatMessage | None = None,
+        chat_history: Sequence[ChatMessage] | None = None,
+        verbose: bool = False,
+        *,
+        error_on_no_tool_call: bool = True,
+        **options: Unpack[ToolOptions],
+    ) -> ToolsResponse:
+        """`apredict_and_call`, blocking."""
+        given = tools, user_msg, chat_history, verbose
+        work = self.apredict_and_call(
+            *given, error_on_no_tool_call=error_on_no_tool_call, **options
+        )
+        return asyncio_run(work)
 
     def get_tool_calls_from_response(
         self, response: ChatResponse, error_on_no_tool_call: bool = True
     ) -> list[ToolSelection]:
-        """The calls that a reply asks for."""
+        """The calls that a reply asks for. By default, a reply with none raises `ModelError`."""
         if error_on_no_tool_call and not response.message.tool_calls:
             raise ModelError(
                 f"The model called no tool; it wrote {response.message.content[:200]!r}. "
@@ -293,7 +374,7 @@ class LLM(ABC):
 FunctionCallingLLM = LLM
 
 
-def identified(call: ToolSelection, earlier: Sequence[ToolSelection]) -> ToolSelection:
+def _identified(call: ToolSelection, earlier: Sequence[ToolSelection]) -> ToolSelection:
     """The call, with an id that no earlier call of its reply has."""
     if call.tool_id and all(call.tool_id != other.tool_id for other in earlier):
         return call
@@ -330,22 +411,15 @@ def _asking(prompt: str) -> list[ChatMessage]:
     return [ChatMessage(prompt)]
 
 
-def _specs(tools: Sequence[_Tool]) -> list[ToolSpec]:
-    for tool in tools:
-        if not hasattr(tool, "spec"):
-            refuse_unwrapped(tool)
-            raise InputError(
-                f"A {type(tool).__name__} is not a tool. Make one with FunctionTool.from_defaults."
-            )
-    return [tool.spec for tool in tools]
-
-
-def _conversation(
-    history: Sequence[ChatMessage] | None, latest: str | ChatMessage | None
-) -> list[ChatMessage]:
-    if latest is None:
-        return list(history or ())
-    return [*(history or ()), ChatMessage(latest) if isinstance(latest, str) else latest]
+def _offering(
+    tools: Sequence[Tool], options: ToolOptions
+) -> tuple[Options, Callable[[ChatResponse], ChatResponse]]:
+    """The keywords of the chat that offers the tools, and what is kept of its reply."""
+    offer: dict[str, Any] = {**options, "tools": specs(tools)}
+    if offer.pop("tool_required", False):
+        offer.setdefault("tool_choice", "required")
+    keeps_all = offer.pop("allow_parallel_tool_calls", True)
+    return cast(Options, offer), (lambda reply: reply) if keeps_all else first_call_only
 
 
 def as_completion(response: ChatResponse) -> CompletionResponse:

@@ -2,13 +2,13 @@
 
 import json
 from base64 import b64encode
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -156,6 +156,11 @@ class ChatMessage(_Strict):
         if self.tool_id is None and role == MessageRole.TOOL:
             self.tool_id = self.additional_kwargs.get("tool_call_id")
 
+    @classmethod
+    def from_str(cls, content: str, role: str = "user", **fields: Any) -> Self:
+        """The same as calling the class."""
+        return cls(content, role, **fields)
+
     @property
     def content(self) -> str:
         """The message's text; empty if it has none."""
@@ -225,8 +230,15 @@ class CompletionResponse(_Strict):
         return self.text
 
 
+CompletionResponseGen: TypeAlias = Generator[CompletionResponse, None, None]
+"""What a `CustomLLM`'s `stream_complete` returns."""
+
+
 class LLMMetadata(_Strict):
-    """A model's name and limits. `num_output` tokens of the window are kept free for the reply."""
+    """A model's name and limits. `num_output` tokens of the window are kept free for the reply.
+
+    Only a model with `is_function_calling_model` is offered tools by an agent.
+    """
 
     context_window: int = 3900
     num_output: int = 256
@@ -244,7 +256,7 @@ class ToolSpec:
     parameters: Mapping[str, Any]
 
 
-TOOL_MODES = ("auto", "required", "none")
+_TOOL_MODES = ("auto", "required", "none")
 
 
 @dataclass(frozen=True)
@@ -267,7 +279,7 @@ class ChatRequest:
             raise InputError(f"max_tokens must be at least 1, not {self.max_tokens}.")
         if self.tool_choice in ("auto", "none"):
             return
-        choices = [*TOOL_MODES, *(tool.name for tool in self.tools)]
+        choices = [*_TOOL_MODES, *(tool.name for tool in self.tools)]
         if not self.tools or self.tool_choice not in choices:
             hint = did_you_mean(self.tool_choice, choices) if self.tools else " It offers none."
             raise InputError(
@@ -284,7 +296,11 @@ class ChatRequest:
 
 @dataclass(frozen=True)
 class ReplyChunk:
-    """What a provider adds to its reply: new text, whole tool calls, tokens spent."""
+    """What a provider's `generate` adds to its reply: new text, whole tool calls, tokens spent.
+
+    `truncated` says that the reply stopped at the token limit. `additional_kwargs` join the
+    message's, and the last `raw` becomes the response's.
+    """
 
     text: str = ""
     tool_calls: Sequence[ToolSelection] = ()

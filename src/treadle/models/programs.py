@@ -59,7 +59,12 @@ class BasePydanticProgram(ABC, Generic[M]):
 
 class _Program(BasePydanticProgram[M]):
     def __init__(
-        self, output_cls: type[M], prompt: BasePromptTemplate, llm: LLM | str | None, verbose: bool
+        self,
+        *,
+        output_cls: type[M],
+        prompt: BasePromptTemplate,
+        llm: LLM | str | None = None,
+        verbose: bool = False,
     ) -> None:
         self._output_cls = model_class(output_cls)
         self._llm = None if llm is None else resolve_llm(llm)
@@ -108,7 +113,10 @@ class LLMTextCompletionProgram(_Program[M]):
         llm: LLM | str | None = None,
         verbose: bool = False,
     ) -> Self:
-        """An `output_parser` of your own replaces JSON. `llm` defaults to `Settings.llm`."""
+        """Make the program, with `prompt` or its text. `llm` defaults to `Settings.llm`.
+
+        An `output_parser` of your own replaces JSON. `verbose` prints each result.
+        """
         if isinstance(output_parser, type):
             raise InputError(
                 f"output_parser is the class {output_parser.__name__}. Pass a parser object, or "
@@ -117,7 +125,9 @@ class LLMTextCompletionProgram(_Program[M]):
         template = _template(prompt_template_str, prompt)
         parser = output_parser or template.output_parser
         output_cls = output_cls or getattr(parser, "output_cls", None)
-        program = cls(cast(type[M], output_cls), template, llm, verbose)
+        program = cls(
+            output_cls=cast(type[M], output_cls), prompt=template, llm=llm, verbose=verbose
+        )
         program._parser = None if type(parser) is PydanticOutputParser else parser
         return program
 
@@ -142,8 +152,12 @@ class FunctionCallingProgram(_Program[M]):
         verbose: bool = False,
         allow_parallel_tool_calls: bool = False,
     ) -> Self:
-        """With `allow_parallel_tool_calls`, the result is a list, with an object for each call."""
-        program = cls(output_cls, _template(prompt_template_str, prompt), llm, verbose)
+        """Make the program, with `prompt` or its text. `llm` defaults to `Settings.llm`.
+
+        With `allow_parallel_tool_calls`, the result is a list, with an object for each call.
+        """
+        template = _template(prompt_template_str, prompt)
+        program = cls(output_cls=output_cls, prompt=template, llm=llm, verbose=verbose)
         program._many = allow_parallel_tool_calls
         if program._llm:
             program._form(program._llm, streaming=False)  # refuses a model that calls no tools

@@ -2,8 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
+from string import Formatter
 from typing import Any, Self
 
 from treadle.models.messages import ChatMessage, TextBlock
@@ -17,14 +18,29 @@ class BasePromptTemplate(ABC):
     """What `PromptTemplate` and `ChatPromptTemplate` share.
 
     Braces that name no given variable stay as they are, so JSON in a template needs no escaping.
-    A value is never searched for variables itself.
+    A value is never searched for variables itself. `output_parser` adds its instructions to the
+    prompt. `template_var_mappings={"context_str": "notes"}` lets the text say `{notes}` for what
+    callers pass as `context_str`. `function_mappings` gives a variable a function that computes it,
+    called with all the values as keywords. Other keywords fill variables now.
     """
 
     def __init__(
-        self, text: str, output_parser: BaseOutputParser | None, values: dict[str, Any]
+        self,
+        *,
+        output_parser: BaseOutputParser | None = None,
+        template_var_mappings: Mapping[str, str] | None = None,
+        function_mappings: Mapping[str, Callable[..., object]] | None = None,
+        **variables: Any,
     ) -> None:
-        self.template_vars: list[str] = list(dict.fromkeys(_VARIABLE.findall(text)))
-        self.output_parser, self.kwargs = output_parser, values
+        self.output_parser = output_parser
+        self._outer_names = {own: outer for outer, own in (template_var_mappings or {}).items()}
+        self._functions = self._renamed(function_mappings or {})
+        self.kwargs = self._renamed(variables)
+
+    @property
+    def template_vars(self) -> list[str]:
+        """The names of the variables, in order."""
+        return list(dict.fromkeys(_VARIABLE.findall(self.get_template())))
 
     @abstractmethod
     def get_template(self) -> str:
@@ -41,40 +57,47 @@ class BasePromptTemplate(ABC):
     def partial_format(self, /, **variables: Any) -> Self:
         """A copy with some variables filled in."""
         filled = copy(self)
-        filled.kwargs = self.kwargs | variables
+        filled.kwargs = self.kwargs | self._renamed(variables)
         return filled
 
+    def _renamed(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {self._outer_names.get(name, name): value for name, value in values.items()}
+
+    def _with_outer_names(self, text: str) -> str:
+        return _fill(text, {own: f"{{{outer}}}" for own, outer in self._outer_names.items()})
+
     def _values(self, variables: dict[str, Any]) -> dict[str, Any]:
-        values = self.kwargs | variables
-        missing = [name for name in self.template_vars if name not in values]
+        values, names = self.kwargs | self._renamed(variables), self.template_vars
+        missing = [name for name in names if name not in values and name not in self._functions]
         for name in values if missing else ():
-            if name not in self.template_vars and (hint := did_you_mean(name, missing, 0.75)):
+            if name not in names and (hint := did_you_mean(name, missing, 0.75)):
                 raise InputError(f"The prompt has no variable {name!r}.{hint}")
-        return values
+        return values | {name: compute(**values) for name, compute in self._functions.items()}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.get_template()!r})"
 
 
 class PromptTemplate(BasePromptTemplate):
-    """`PromptTemplate("Sum up {text}").format(text=...)`. Other keywords fill variables now."""
+    """A text with variables: `PromptTemplate("Sum up {text}").format(text=...)`.
 
-    def __init__(
-        self, template: str, *, output_parser: BaseOutputParser | None = None, **variables: Any
-    ) -> None:
+    Its keywords are `BasePromptTemplate`'s.
+    """
+
+    def __init__(self, template: str, **keywords: Any) -> None:
         if not isinstance(template, str):
             raise InputError(
                 f"A template is a string, not {type(template).__name__}. "
                 "For messages, use ChatPromptTemplate."
             )
-        super().__init__(template, output_parser, variables)
+        super().__init__(**keywords)
         self.template = template
 
     def get_template(self) -> str:
-        return self.template
+        return self._with_outer_names(self.template)
 
     def format(self, /, **variables: Any) -> str:
-        text = _fill(self.template, self._values(variables))
+        text = _fill(self.get_template(), self._values(variables))
         return self.output_parser.format(text) if self.output_parser else text
 
     def format_messages(self, /, **variables: Any) -> list[ChatMessage]:
@@ -82,17 +105,16 @@ class PromptTemplate(BasePromptTemplate):
 
 
 class ChatPromptTemplate(BasePromptTemplate):
-    """A conversation with variables, given as `ChatMessage`s or `(role, text)` pairs."""
+    """A conversation with variables, given as `ChatMessage`s or `(role, text)` pairs.
+
+    Its keywords are `BasePromptTemplate`'s.
+    """
 
     def __init__(
-        self,
-        message_templates: Sequence[ChatMessage | tuple[str, str]],
-        *,
-        output_parser: BaseOutputParser | None = None,
-        **variables: Any,
+        self, message_templates: Sequence[ChatMessage | tuple[str, str]], **keywords: Any
     ) -> None:
+        super().__init__(**keywords)
         self.message_templates = [_message(each) for each in message_templates]
-        super().__init__(self.get_template(), output_parser, variables)
 
     @classmethod
     def from_messages(
@@ -102,7 +124,7 @@ class ChatPromptTemplate(BasePromptTemplate):
         return cls(message_templates, **keywords)
 
     def get_template(self) -> str:
-        return transcript(self.message_templates)
+        return self._with_outer_names(transcript(self.message_templates))
 
     def format(self, /, **variables: Any) -> str:
         return transcript(self.format_messages(**variables))
@@ -113,13 +135,27 @@ class ChatPromptTemplate(BasePromptTemplate):
         for message in messages:
             for block in message.blocks:
                 if isinstance(block, TextBlock):
-                    block.text = _fill(block.text, values)
+                    block.text = _fill(self._with_outer_names(block.text), values)
         return self.output_parser.format_messages(messages) if self.output_parser else messages
 
 
 def as_template(prompt: BasePromptTemplate | str) -> BasePromptTemplate:
     """A template, given one or its text."""
     return prompt if isinstance(prompt, BasePromptTemplate) else PromptTemplate(prompt)
+
+
+def check_format(what: str, text: str, needed: str, optional: str) -> None:
+    """Refuse a text for `str.format` that lacks the field `needed`, or has an unknown one."""
+    try:
+        fields = [name for _, name, _, _ in Formatter().parse(text) if name is not None]
+    except ValueError as error:
+        raise InputError(f"{what} is not a format string: {error}.") from None
+    names = {re.split(r"[.\[]", name)[0] for name in fields}
+    if needed not in names or not names <= {needed, optional}:
+        raise InputError(
+            f"{what} must hold {{{needed}}}, and may hold {{{optional}}}, but has {sorted(names)}. "
+            "Write a literal brace twice."
+        )
 
 
 def transcript(messages: Sequence[ChatMessage]) -> str:

@@ -184,7 +184,7 @@ async def attempts(
         check = refuse_if_bad if calls == ATTEMPTS else None
         if streaming:
             reader = PartialReader(form.output_cls)
-            async with aclosing(llm.respond(request, check=check)) as stream:
+            async with aclosing(llm._respond(request, check=check)) as stream:
                 async for response in stream:
                     if (partial := reader.read(response.message.content)) is not None:
                         yield Structured(partial, response, usage, calls, is_valid=False)

@@ -33,7 +33,7 @@ class StructuredLLM(LLM):
     ) -> ChatResponse:
         return _response(await settle(self.llm, form_for(self.llm, self.output_cls), request))
 
-    async def respond(self, request: ChatRequest, **_: Any) -> AsyncGenerator[ChatResponse, None]:
+    async def _respond(self, request: ChatRequest, **_: Any) -> AsyncGenerator[ChatResponse, None]:
         form = form_for(self.llm, self.output_cls, streaming=True)
         async with aclosing(attempts(self.llm, form, request, streaming=True)) as results:
             async for result in results:

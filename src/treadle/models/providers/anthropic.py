@@ -25,6 +25,7 @@ from treadle.models.providers.remote import (
     with_portable_ids,
 )
 from treadle.models.providers.sdk import ANTHROPIC, Connection
+from treadle.support.callbacks import CallbackManager
 
 _MILLION_TOKENS = re.compile(r"claude-[a-z]+-(4-[6-9]|[5-9])\b")
 _REPLY_TOKENS = 16_384
@@ -55,6 +56,7 @@ class Anthropic(RemoteLLM):
         system_prompt: str | None = None,
         additional_kwargs: Mapping[str, Any] | None = None,
         default_headers: Mapping[str, str] | None = None,
+        callback_manager: CallbackManager | None = None,
     ) -> None:
         self._connection = Connection(
             ANTHROPIC, model, base_url, api_key, max_retries, timeout, default_headers
@@ -69,6 +71,7 @@ class Anthropic(RemoteLLM):
             max_tokens=max_tokens,
             system_prompt=system_prompt,
             additional_kwargs=additional_kwargs,
+            callback_manager=callback_manager,
         )
 
     async def _attempt(self, request: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from treadle.models.messages import ChatRequest, ReplyChunk
 from treadle.models.providers.remote import RemoteLLM
+from treadle.support.callbacks import CallbackManager
 from treadle.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ class GoogleGenAI(RemoteLLM):
         system_prompt: str | None = None,
         generation_config: "types.GenerateContentConfig | Mapping[str, Any] | None" = None,
         http_options: "types.HttpOptions | Mapping[str, Any] | None" = None,
+        callback_manager: CallbackManager | None = None,
     ) -> None:
         from treadle.models.providers.gemini_service import Gemini, types, validated
 
@@ -65,6 +67,7 @@ class GoogleGenAI(RemoteLLM):
             max_tokens=config.max_output_tokens if max_tokens is None else max_tokens,
             system_prompt=system_prompt,
             additional_kwargs=None,
+            callback_manager=callback_manager,
         )
 
     def with_google_search(self) -> Self:

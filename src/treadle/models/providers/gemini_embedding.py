@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from treadle.models.providers.remote_embedding import RemoteEmbedding
+from treadle.support.callbacks import CallbackManager
 
 if TYPE_CHECKING:
     from google.genai import types
@@ -32,6 +33,7 @@ class GoogleGenAIEmbedding(RemoteEmbedding):
         timeout: float | None = 60.0,
         embedding_config: "types.EmbedContentConfig | Mapping[str, Any] | None" = None,
         http_options: "types.HttpOptions | Mapping[str, Any] | None" = None,
+        callback_manager: CallbackManager | None = None,
     ) -> None:
         from treadle.models.providers.gemini_service import Gemini, types, validated
 
@@ -40,7 +42,10 @@ class GoogleGenAIEmbedding(RemoteEmbedding):
         # An index must refuse vectors of another size or task, and it goes by the name.
         name = [model_name, self._config.output_dimensionality, self._config.task_type]
         super().__init__(
-            self._gemini.service, ":".join(map(str, filter(None, name))), embed_batch_size
+            self._gemini.service,
+            ":".join(map(str, filter(None, name))),
+            embed_batch_size,
+            callback_manager,
         )
 
     async def _embed(self, texts: list[str], query: bool) -> list[list[float]]:

@@ -10,6 +10,7 @@ from treadle.models.messages import ChatRequest, LLMMetadata, ReplyChunk, ToolSp
 from treadle.models.providers import local_images, local_tools
 from treadle.models.providers.llama_server import Json, shared_server
 from treadle.models.providers.weights import local_path
+from treadle.support.callbacks import CallbackManager
 from treadle.support.errors import ContextOverflowError, InputError, ModelError
 
 
@@ -30,6 +31,7 @@ class LocalLLM(LLM):
         max_tokens: int = 512,
         temperature: float = 0.0,
         threads: int | None = None,
+        callback_manager: CallbackManager | None = None,
     ) -> None:
         if not 0 < max_tokens < context_window:
             raise InputError(
@@ -37,6 +39,7 @@ class LocalLLM(LLM):
                 f"({context_window})."
             )
         self.model, self.temperature = fspath(model), temperature
+        self.callback_manager = callback_manager
         local_path(self.model)  # a wrong path is refused now, before any other work
         self._server = shared_server(self.model, context_window, threads)
         self._metadata = LLMMetadata(

@@ -15,6 +15,7 @@ from treadle.models.providers.remote import Json, RemoteLLM, choice_in_words, pl
 from treadle.models.providers.remote_embedding import RemoteEmbedding
 from treadle.models.providers.service import Service, connect_seconds
 from treadle.support import tracing
+from treadle.support.callbacks import CallbackManager
 from treadle.support.errors import InputError, MissingExtraError, ModelUnavailableError
 
 if TYPE_CHECKING:
@@ -118,6 +119,7 @@ class Ollama(RemoteLLM):
         system_prompt: str | None = None,
         additional_kwargs: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
+        callback_manager: CallbackManager | None = None,
     ) -> None:
         self._connection = _Connection(model, base_url, max_retries, request_timeout, headers)
         window = _WINDOW if context_window == -1 else context_window  # LlamaIndex's "not given"
@@ -129,6 +131,7 @@ class Ollama(RemoteLLM):
             max_tokens=max_tokens,
             system_prompt=system_prompt,
             additional_kwargs=additional_kwargs,
+            callback_manager=callback_manager,
         )
         self._metadata.is_function_calling_model = is_function_calling_model
         self.json_mode, self.thinking, self.keep_alive = json_mode, thinking, keep_alive
@@ -247,9 +250,10 @@ class OllamaEmbedding(RemoteEmbedding):
         keep_alive: float | str | None = None,
         max_retries: int = 2,
         request_timeout: float | None = 300.0,
+        callback_manager: CallbackManager | None = None,
     ) -> None:
         self._connection = _Connection(model_name, base_url, max_retries, request_timeout, None)
-        super().__init__(self._connection.service, model_name, embed_batch_size)
+        super().__init__(self._connection.service, model_name, embed_batch_size, callback_manager)
         self.query_instruction, self.text_instruction = query_instruction, text_instruction
         self._options, self.keep_alive = ollama_additional_kwargs, keep_alive
 

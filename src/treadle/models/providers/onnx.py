@@ -1,5 +1,6 @@
 """Local sentence embeddings on the CPU: an ONNX model, or a BERT in numpy."""
 
+import logging
 import os
 import threading
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from treadle.models.embeddings import BaseEmbedding
+from treadle.support.callbacks import CallbackManager
 from treadle.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -28,7 +30,7 @@ class HuggingFaceEmbedding(BaseEmbedding):
     `model_name` is a hub repo or a folder, with an ONNX export or a BERT model's safetensors.
     `max_length` is the window in tokens: a longer text gets the mean over its windows, so that all
     of it counts. `query_instruction` and `text_instruction` go ahead of each query and passage.
-    All three default to the model's own.
+    All three default to the model's own. It runs on the CPU; another `device` gets a warning.
     """
 
     num_workers = None
@@ -40,8 +42,17 @@ class HuggingFaceEmbedding(BaseEmbedding):
         max_length: int | None = None,
         query_instruction: str | None = None,
         text_instruction: str | None = None,
+        embed_batch_size: int | None = None,
+        device: str | None = None,
+        callback_manager: CallbackManager | None = None,
     ) -> None:
-        super().__init__(model_name=_ONNX_EXPORTS.get(model_name, model_name))
+        super().__init__(
+            model_name=_ONNX_EXPORTS.get(model_name, model_name),
+            embed_batch_size=embed_batch_size,
+            callback_manager=callback_manager,
+        )
+        if device not in (None, "cpu"):
+            logging.getLogger("treadle").warning("%s runs on the CPU, not %r.", model_name, device)
         self._max_length = max_length
         self._query_instruction, self._text_instruction = query_instruction, text_instruction
         self._found: SentenceModel | None = None

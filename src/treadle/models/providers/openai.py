@@ -12,6 +12,7 @@ from treadle.models.providers.remote import Json, RemoteLLM
 from treadle.models.providers.remote_embedding import RemoteEmbedding
 from treadle.models.providers.sdk import OPENAI, Connection
 from treadle.support import tracing
+from treadle.support.callbacks import CallbackManager
 from treadle.support.errors import InputError
 
 # The start of a name, its window, and the part of that kept for the reply. The first match counts.
@@ -55,6 +56,7 @@ class OpenAI(RemoteLLM):
         system_prompt: str | None = None,
         additional_kwargs: Mapping[str, Any] | None = None,
         default_headers: Mapping[str, str] | None = None,
+        callback_manager: CallbackManager | None = None,
     ) -> None:
         if api not in (None, "chat", "responses"):
             raise InputError(f'api must be "chat" or "responses", not {api!r}.')
@@ -71,6 +73,7 @@ class OpenAI(RemoteLLM):
             max_tokens=max_tokens,
             system_prompt=system_prompt,
             additional_kwargs=additional_kwargs,
+            callback_manager=callback_manager,
         )
         self.api_base = self._service.url
         self.reasoning_effort = reasoning_effort
@@ -158,12 +161,13 @@ class OpenAIEmbedding(RemoteEmbedding):
         max_retries: int = 6,
         timeout: float | None = 60.0,
         default_headers: Mapping[str, str] | None = None,
+        callback_manager: CallbackManager | None = None,
     ) -> None:
         model = model_name or model
         self._connection = Connection(
             OPENAI, model, api_base, api_key, max_retries, timeout, default_headers
         )
-        super().__init__(self._connection.service, model, embed_batch_size)
+        super().__init__(self._connection.service, model, embed_batch_size, callback_manager)
         self.dimensions = dimensions
 
     async def _embed(self, texts: list[str], query: bool) -> list[list[float]]:

@@ -14,6 +14,7 @@ from pydantic_core import to_jsonable_python
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage, ChatRequest, LLMMetadata, ReplyChunk, ToolSelection
 from treadle.models.providers.service import Service
+from treadle.support.callbacks import CallbackManager
 from treadle.support.errors import InputError, ModelError
 
 Json = dict[str, Any]
@@ -39,6 +40,7 @@ class RemoteLLM(LLM):
         max_tokens: int | None,
         system_prompt: str | None,
         additional_kwargs: Mapping[str, Any] | None,
+        callback_manager: CallbackManager | None,
     ) -> None:
         for name, limit in ("context_window", context_window), ("max_tokens", max_tokens):
             if limit is not None and limit < 1:
@@ -48,6 +50,7 @@ class RemoteLLM(LLM):
         self.max_tokens = max_tokens
         self.system_prompt = system_prompt
         self.additional_kwargs = dict(additional_kwargs or {})
+        self.callback_manager = callback_manager
         self._service = service
         self._takes_temperature = True
         self._metadata = LLMMetadata(

@@ -5,18 +5,25 @@ from functools import partial
 
 from treadle.models.embeddings import BaseEmbedding
 from treadle.models.providers.service import Service
+from treadle.support.callbacks import CallbackManager
 from treadle.support.concurrency import asyncio_run
-from treadle.support.errors import InputError
 
 
 class RemoteEmbedding(BaseEmbedding):
     """A provider writes `_embed`; this adds batches and retries."""
 
-    def __init__(self, service: Service, model_name: str, embed_batch_size: int) -> None:
-        if embed_batch_size < 1:
-            raise InputError(f"embed_batch_size must be at least 1, not {embed_batch_size}.")
-        super().__init__(model_name=model_name)
-        self.embed_batch_size = embed_batch_size
+    def __init__(
+        self,
+        service: Service,
+        model_name: str,
+        embed_batch_size: int,
+        callback_manager: CallbackManager | None,
+    ) -> None:
+        super().__init__(
+            model_name=model_name,
+            embed_batch_size=embed_batch_size,
+            callback_manager=callback_manager,
+        )
         self._service = service
 
     @abstractmethod
