@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,20 @@ async def test_of_three_calls_only_the_approved_one_runs():
     assert ["I need that" in error for error in result.tool_errors] == [True, True]
 
 
+async def test_the_question_shows_the_arguments_that_the_tool_will_get():
+    def refund(amounts: Iterable[float], json: bool = False):
+        return sum(amounts)
+
+    llm = ScriptedLLM([call("refund", amounts=["40", 2]), lambda messages: messages[-1].content])
+    tool = FunctionTool.from_defaults(refund, requires_approval=True)
+    handler = FunctionAgent(llm=llm, tools=[tool]).run("Refund")
+    [question] = await questions(handler, 1)
+    assert question.tool_kwargs == {"amounts": [40.0, 2.0], "json": False}
+    assert question.prefix == "Allow refund(amounts=[40.0, 2.0], json=False)? [yes/no] "
+    await handler.send_event(answer(question, "yes"))
+    assert str(await handler) == "42.0"
+
+
 async def test_an_answer_with_no_id_settles_only_the_oldest_question():
     agent, deleted = cleaner("a", "b", "c")
     handler = agent.run("Tidy")
@@ -106,7 +121,7 @@ async def test_anything_but_a_clear_yes_is_a_refusal_and_no_direct_answer(respon
     handler = agent.run("Tidy")
     await handler.send_event(answer(*await questions(handler, 1), response))
     assert (str(await handler), deleted) == ("Done", [])
-    assert "did not approve" in agent.llm.requests[1].messages[-1].content
+    assert "was not approved" in agent.llm.requests[1].messages[-1].content
 
 
 async def test_a_repeated_call_is_asked_about_again_and_an_invalid_one_never():

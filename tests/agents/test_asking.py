@@ -114,3 +114,13 @@ async def test_a_sub_agent_can_be_given_more_turns():
     tool = AgentTool.from_defaults(inner, "thinker", return_direct=True, max_iterations=30)
     outer = FunctionAgent(llm=ScriptedLLM([call("thinker", input="Why?")]), tools=[tool])
     assert str(await outer.run("Why?")) == "Deep."
+
+
+async def test_a_sub_agents_tool_errors_are_among_its_parents(tmp_path):
+    def look():
+        raise OSError("disk")
+
+    inner = FunctionAgent("Clerk", llm=ScriptedLLM([call("look"), "All is well."]), tools=[look])
+    llm = ScriptedLLM([call("Clerk", input="Check"), "Fine."])
+    outer = FunctionAgent(llm=llm, tools=[AgentTool.from_defaults(inner)], journal=tmp_path / "db")
+    assert (await outer.run("Check")).tool_errors == ["Clerk: look raised OSError: disk"]

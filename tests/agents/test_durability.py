@@ -5,6 +5,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+from base64 import b64encode
 from contextlib import closing
 
 import pytest
@@ -12,6 +13,7 @@ import pytest
 from treadle import (
     Context,
     FunctionAgent,
+    FunctionTool,
     HumanResponseEvent,
     InputRequiredEvent,
     Memory,
@@ -141,6 +143,23 @@ async def test_the_journal_grows_linearly(tmp_path):
             return len(db.serialize())
 
     assert await stored_bytes(120) < 4.5 * await stored_bytes(30)
+
+
+async def test_a_tools_object_outlives_a_failure_and_passes_through_no_step_event(tmp_path):
+    def down(messages):
+        raise ModelUnavailableError("down")
+
+    def agent(script):
+        tool = FunctionTool.from_defaults(lambda: b"tide", "fetch")
+        return FunctionAgent(llm=ScriptedLLM(script), tools=[tool], journal=tmp_path / "runs.db")
+
+    with pytest.raises(ModelUnavailableError):
+        await agent([call("fetch"), down]).run("Go", run_id="r")
+    with closing(sqlite3.connect(tmp_path / "runs.db")) as db:
+        # The recorded call, the stream, and the list from which the result is made.
+        assert db.serialize().count(b64encode(b"tide")) == 3
+    [made] = (await agent(["Done"]).resume("r")).tool_calls
+    assert made.tool_output.raw_output == b"tide"
 
 
 async def test_a_step_that_blocks_on_a_model_then_runs_an_agent_survives_any_crash():

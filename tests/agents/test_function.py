@@ -271,3 +271,18 @@ async def test_the_result_has_what_each_tool_returned(is_durable, tmp_path):
     if is_durable:
         assert (await agent.resume("r")).tool_calls[0].tool_output == leith
     assert (await agent.run("Thanks.", ctx=handler.ctx)).tool_calls == []
+
+
+async def test_each_call_keeps_its_own_output_when_a_server_repeats_ids():
+    calls = [call("add", a=n, b=n).model_copy(update={"tool_id": "call_0"}) for n in (1, 2)]
+    result = await FunctionAgent(llm=ScriptedLLM([*calls, "Done"]), tools=[add]).run("Add")
+    outputs = [each.tool_output for each in result.tool_calls]
+    assert [(output.content, output.raw_output) for output in outputs] == [("2", 2), ("4", 4)]
+
+
+async def test_the_first_turn_can_be_made_to_call_one_tool_once():
+    llm = ScriptedLLM([[call("add", a=1, b=1), call("add", a=2, b=2)], "Done"])
+    options = {"initial_tool_choice": "add", "allow_parallel_tool_calls": False}
+    result = await FunctionAgent(llm=llm, tools=[add], **options).run("Add")
+    assert [request.tool_choice for request in llm.requests] == ["add", "auto"]
+    assert [each.tool_output.raw_output for each in result.tool_calls] == [2]

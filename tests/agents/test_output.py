@@ -54,3 +54,11 @@ async def test_with_no_class_there_is_no_object():
     assert (await FunctionAgent(llm=ScriptedLLM([GOOD])).run("?")).get_pydantic_model(Tide) is None
     with pytest.raises(InputError, match="output_cls"):
         FunctionAgent(output_cls=dict)
+
+
+async def test_a_function_can_make_the_structured_response_with_no_model_call():
+    def structure(messages):
+        return {"heightCm": messages[-1].content, "day": "2026-03-01"}
+
+    agent = FunctionAgent(llm=ScriptedLLM(["120"]), structured_output_fn=structure)
+    assert (await agent.run("How high?")).get_pydantic_model(Tide) == TIDE

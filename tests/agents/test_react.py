@@ -14,6 +14,7 @@ from treadle import (
     InputError,
     LLMMetadata,
     LocalLLM,
+    PromptTemplate,
     ReActAgent,
     WorkflowRuntimeError,
     asyncio_run,
@@ -235,3 +236,16 @@ async def test_a_call_in_another_layout_is_not_taken_for_the_answer(reply):
     llm = ScriptedLLM([reply, "Answer: 1"])
     assert str(await ReActAgent(llm=llm).run("Add")) == "1"
     assert "required form" in llm.requests[1].messages[-1].content
+
+
+async def test_the_header_can_be_replaced():
+    agent = ReActAgent(llm=ScriptedLLM([DONE]), tools=[search])
+    assert "{tool_desc}" in agent.get_prompts()["react_header"].template
+    header = 'Use {tool_names} as {{"q": 1}}. {tool_desc}'
+    agent.update_prompts({"react_header": PromptTemplate(header)})
+    await agent.run("Go")
+    assert agent.llm.requests[0].messages[0].content.startswith('Use search as {"q": 1}. search:')
+    assert agent.get_prompts()["react_header"].template == header
+    for wrong in {"header": header}, {"react_header": "{tools}"}:
+        with pytest.raises(InputError, match="react_header"):
+            agent.update_prompts(wrong)

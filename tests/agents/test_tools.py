@@ -9,7 +9,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, Field
 
-from treadle import Context, FunctionAgent, FunctionTool, InputError
+from treadle import Context, FunctionAgent, FunctionTool, InputError, ToolMetadata
 from treadle.testing import ScriptedLLM, call
 
 tool = FunctionTool.from_defaults
@@ -217,3 +217,25 @@ def test_a_generator_is_no_tool():
     for generator in (lines, pages):
         with pytest.raises(InputError, match="Return a list"):
             FunctionAgent(tools=[generator])
+
+
+def test_partial_params_are_hidden_from_the_model():
+    def weather(city: str, unit: str):
+        return f"20 {unit} in {city}"
+
+    made = tool(weather, partial_params={"unit": "C"})
+    assert (made.spec.name, list(made.spec.parameters["properties"])) == ("weather", ["city"])
+    assert str(made("Oslo")) == "20 C in Oslo"
+    with pytest.raises(InputError, match=r"partial_params.*'units'"):
+        tool(weather, partial_params={"units": "C"})
+
+
+def test_metadata_with_no_schema_gets_the_functions():
+    def double(n: int):
+        return 2 * n
+
+    metadata = ToolMetadata(name="twice", description="Doubles.")
+    for made in tool(double, tool_metadata=metadata), FunctionTool(double, metadata):
+        assert (made.spec.name, made(n="4").raw_output) == ("twice", 8)
+    with pytest.raises(InputError, match="not both"):
+        tool(double, tool_metadata=metadata, requires_approval=True)

@@ -1,27 +1,37 @@
 """What both kinds of agent share: their settings, what they send on a turn, and their hooks."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from pydantic import BaseModel
 
-from treadle.agents.events import AgentInput, AgentStream
+from treadle.agents.events import AgentInput, AgentOutput, AgentStream
+from treadle.agents.function_tool import FunctionTool
 from treadle.agents.history import tokens
-from treadle.agents.hooks import AfterTurn, BeforeTurn, Condition, as_message, called
+from treadle.agents.hooks import (
+    AfterTurn,
+    BeforeTurn,
+    Condition,
+    StructuredOutputFn,
+    as_message,
+    called,
+)
 from treadle.agents.limits import Limits
 from treadle.agents.loop import AgentLoop
 from treadle.agents.progress import UnreadableReply
-from treadle.agents.tools import BaseTool, FunctionTool
+from treadle.agents.roster import WorkflowOptions
+from treadle.agents.tools import BaseTool
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatRequest, ChatResponse, ToolSpec
 from treadle.models.registry import resolve_llm
+from treadle.models.tool_use import first_call_only
 from treadle.support.errors import InputError
 from treadle.support.settings import Settings
 from treadle.support.unwrapped import refuse_unwrapped
 from treadle.workflow.context import Context
 
 
-class Agent(AgentLoop):
+class Agent(AgentLoop[AgentOutput]):
     """The base of `FunctionAgent` and `ReActAgent`, which differ in how they ask their model."""
 
     _instruction_tokens = 0
@@ -40,12 +50,15 @@ class Agent(AgentLoop):
         state_schema: type[BaseModel] | None = None,
         state_prompt: str | None = None,
         output_cls: type[BaseModel] | None = None,
+        structured_output_fn: StructuredOutputFn | None = None,
+        initial_tool_choice: str | None = None,
+        allow_parallel_tool_calls: bool = True,
         limits: Limits | None = None,
         before_turn: BeforeTurn | None = None,
         after_turn: AfterTurn | None = None,
         streaming: bool = True,
         verbose: bool = False,
-        **options: Any,
+        **options: Unpack[WorkflowOptions],
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise InputError(f"An agent's first argument is its name, not {name!r}.")
@@ -60,6 +73,8 @@ class Agent(AgentLoop):
         self.llm = llm
         self.can_handoff_to = None if can_handoff_to is None else list(can_handoff_to)
         self.requires = _as_conditions(name, requires or {})
+        self.initial_tool_choice = initial_tool_choice
+        self.allow_parallel_tool_calls = allow_parallel_tool_calls
         self.before_turn = before_turn
         self.after_turn = after_turn
         self.streaming = streaming
@@ -71,6 +86,7 @@ class Agent(AgentLoop):
             state_schema=state_schema,
             state_prompt=state_prompt,
             output_cls=output_cls,
+            structured_output_fn=structured_output_fn,
             limits=limits,
             verbose=verbose,
         )
@@ -88,7 +104,7 @@ class Agent(AgentLoop):
         """The tokens of the model's window that are left for the conversation."""
         model = self.llm.metadata
         room = model.context_window - model.num_output - tokens(self.system_prompt or "")
-        room -= self._instruction_tokens + sum([tool.spec_tokens for tool in tools])
+        room -= self._instruction_tokens + sum([tool.metadata._offer[1] for tool in tools])
         return min(room, token_limit or room)
 
     async def _reply(
@@ -104,6 +120,8 @@ class Agent(AgentLoop):
         given = await self._ask(ctx, sent)
         if isinstance(given, UnreadableReply):
             return given
+        if not self.allow_parallel_tool_calls:
+            given = first_call_only(given)
         other = self.after_turn and await called(self.after_turn, ctx, given.message)
         if other is None:
             return given, sent.callable_tools
@@ -115,7 +133,7 @@ class Agent(AgentLoop):
         messages = list(request.messages)
         ctx.write_event_to_stream(AgentInput(input=messages, current_agent_name=self.name))
         # A turn makes one model call, so the newest message is enough to know it by.
-        async for response in self.llm.respond(request, key=messages[-1:]):
+        async for response in self.llm._respond(request, key=messages[-1:]):
             self._stream(ctx, response.delta, response)
         return response
 

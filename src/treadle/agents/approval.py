@@ -14,6 +14,7 @@ _YES = ("yes", "y", "approve", "approved", "true")
 class ApprovalRequiredEvent(InputRequiredEvent):
     """Asks whether a tool may be called with these arguments; `prefix` says so in words.
 
+    `tool_kwargs` has them as the tool will get them, converted and with defaults, in JSON's types.
     Answer with `HumanResponseEvent(response="yes", question_id=event.question_id)`.
     """
 
@@ -44,4 +45,7 @@ async def refusal(name: str, arguments: Mapping[str, Any]) -> str | None:
     said = str(answer.get("response", "")).strip()
     if said.rstrip(".!").lower() in _YES:
         return None
-    return f"The user did not approve this call, so {name} was not run. They said: {said!r}"
+    return (
+        f"This call was not approved, so {name} was not run. The reviewer said: {said!r}. "
+        "Only a plain yes approves. If they meant one, make the call again to ask them again."
+    )

@@ -1,15 +1,17 @@
 """Making one tool call for a model, and telling the stream of it."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from treadle.agents.events import ToolCall, ToolCallResult
-from treadle.agents.progress import ToolCallDone
+from treadle.agents.conversation import history_of
+from treadle.agents.events import AgentOutput, ToolCall, ToolCallResult
+from treadle.agents.progress import Returned, ToolCallDone
 from treadle.agents.tools import BaseTool, InvalidArguments, ToolOutput
 from treadle.models.messages import ChatMessage, ToolSelection
 from treadle.support.errors import ModelError, WorkflowError
-from treadle.workflow.context import Context
+from treadle.workflow.context import Context, own_store
+from treadle.workflow.values import copy
 
 logger = logging.getLogger("treadle")
 
@@ -33,27 +35,40 @@ async def make_call(
     ctx.write_event_to_stream(ToolCallResult(**about, tool_output=output, return_direct=direct))
     result = ChatMessage(output.content, "tool", tool_id=call.tool_id, is_error=output.is_error)
     raw = output.raw_output
-    is_more = not (output.is_error or (isinstance(raw, str) and raw == output.content))
-    return ToolCallDone(result=result, return_direct=direct, raw_output=raw if is_more else None)
+    if not (output.is_error or (isinstance(raw, str) and raw == output.content)):
+        own_store(ctx).push("returned", Returned(len(history_of(ctx)), call.tool_id, raw))
+    return ToolCallDone(result=result, return_direct=direct)
 
 
-def calls_in(messages: Sequence[ChatMessage], done: Iterable[ToolCallDone]) -> list[ToolCallResult]:
-    """The calls of a run's messages, with their outputs. `done` has those that are not text."""
-    raw = {each.result.tool_id: each.raw_output for each in done}
-    results = {message.tool_id: message for message in messages if message.tool_id}
-    made = []
-    for call in (call for message in messages for call in message.tool_calls):
-        result = results[call.tool_id]
-        output = ToolOutput(
-            content=result.content,
-            tool_name=call.tool_name,
-            raw_input=call.tool_kwargs,
-            raw_output=raw.get(call.tool_id, result.content),
-            is_error=result.is_error,
-        )
-        about = call.model_dump(include={"tool_name", "tool_kwargs", "tool_id"})
-        made.append(ToolCallResult(**about, tool_output=output))
-    return made
+def calls_since(ctx: Context[Any], first: int) -> Iterator[ToolCallResult]:
+    """The calls of the conversation from position `first` on, with their outputs.
+
+    Some servers number each reply's calls from the start, so an id is known only by its exchange.
+    """
+    returned: Sequence[Returned] = own_store(ctx).peek("returned", ())
+    raw = {(each.at, each.tool_id): each.raw_output for each in returned}
+    for at, exchange in enumerate(history_of(ctx)[first:], first):
+        reply, *results = copy(exchange.messages)
+        for call, result in zip(reply.tool_calls, results, strict=True):
+            output = ToolOutput(
+                content=result.content,
+                tool_name=call.tool_name,
+                raw_input=call.tool_kwargs,
+                raw_output=raw.get((at, call.tool_id), result.content),
+                is_error=result.is_error,
+            )
+            about = call.model_dump(include={"tool_name", "tool_kwargs", "tool_id"})
+            yield ToolCallResult(**about, tool_output=output)
+
+
+def errors_in(calls: Iterable[ToolCallResult]) -> Iterator[str]:
+    """What the model was told of each call that failed, and a sub-agent's errors under its name."""
+    for call in calls:
+        output = call.tool_output
+        if output.is_error:
+            yield output.content
+        elif isinstance(output.raw_output, AgentOutput):
+            yield from (f"{call.tool_name}: {error}" for error in output.raw_output.tool_errors)
 
 
 async def _outcome(
@@ -67,7 +82,7 @@ async def _outcome(
         problem = f"The arguments for {name} must be one JSON object, not {call.malformed[:200]!r}."
     else:
         try:
-            return await tools[name].invoke(call.tool_kwargs, ctx)
+            return await tools[name]._invoke(call.tool_kwargs, ctx)
         except InvalidArguments as error:
             problem = str(error)
         except _FATAL as error:

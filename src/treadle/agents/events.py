@@ -55,8 +55,8 @@ class AgentOutput(Event):
 
     `usage` and `usage_by_agent` are the run's so far. `truncated` says that the reply stopped at
     the token limit. On the result, `tool_calls` has every call of the run with its `tool_output`,
-    and `tool_errors` what the model was told about each one that failed. With an `output_cls`, the
-    result's `structured_response` holds the fields of one.
+    and `tool_errors` what the model was told about each one that failed, a sub-agent's too. With an
+    `output_cls`, the result's `structured_response` holds the fields of one.
     """
 
     response: ChatMessage

@@ -14,9 +14,12 @@ class FunctionAgent(Agent):
 
     `llm` is a model or its name, by default `Settings.llm`. `initial_state` is copied to the
     store's key `"state"`, which `state_prompt` shows to the model on every turn, and whose every
-    write `state_schema` validates. With `output_cls`, the result has a `structured_response`.
-    `limits` bound a run's tokens and calls, and `verbose` prints each turn and result. Other
-    keywords, such as `journal` and `timeout`, are `Workflow`'s.
+    write `state_schema` validates. With `output_cls`, or `structured_output_fn(messages)` to make
+    it in code, the result has a `structured_response`. `initial_tool_choice` names the tool that a
+    run's first turn must call, and `allow_parallel_tool_calls=False` keeps only each reply's first
+    call. `limits` bound a run's tokens and calls. `streaming=False` leaves `AgentStream` events
+    out, and `verbose` prints each turn and result. Other keywords, such as `journal` and `timeout`
+    (none by default), are `Workflow`'s.
 
     In a team, `can_handoff_to` names the agents that this one may pass the request to (None allows
     all). Others see its `description`, and can hand off to it only once each function of the

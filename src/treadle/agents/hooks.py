@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from inspect import isawaitable
 from typing import Any, TypeAlias
 
-from treadle.agents.events import AgentOutput
 from treadle.models.messages import ChatMessage, ChatRequest, MessageRole, ToolSelection
 from treadle.support.errors import InputError
 from treadle.workflow.context import Context
@@ -14,7 +13,7 @@ Turn: TypeAlias = ChatRequest | Reply | None
 BeforeTurn: TypeAlias = Callable[[Context[Any], ChatRequest], Turn | Awaitable[Turn]]
 AfterTurn: TypeAlias = Callable[[Context[Any], ChatMessage], Reply | Awaitable[Reply | None] | None]
 Condition: TypeAlias = Callable[[Context[Any]], Any]
-Finish: TypeAlias = Callable[[Context[Any], AgentOutput], Any]
+StructuredOutputFn: TypeAlias = Callable[[list[ChatMessage]], Any]
 
 
 async def called(hook: Callable[..., Any], *arguments: object) -> Any:

@@ -31,7 +31,7 @@ class Limits:
             if limit is not None and not (type(limit) is int and limit >= 0):
                 raise InputError(f"Limits({name}=...) is a whole number or None, not {limit!r}.")
 
-    def require(self, name: str, needed: int, agent: str) -> None:
+    def _require(self, name: str, needed: int, agent: str) -> None:
         """Refuse to go on with a run that needs this many of `name` in all."""
         if (limit := getattr(self, name)) is not None and needed > limit:
             raise WorkflowRuntimeError(
@@ -75,8 +75,8 @@ class Meter:
             if is_counted.get(place) is not False:  # else it was admitted, and then cut off
                 usage = sum(self.usage.values(), Usage())
                 tokens = usage.prompt_tokens + usage.completion_tokens
-                self._limits.require("tokens", tokens + 1, self._agent)
-                self._limits.require("model_calls", len(is_counted) + 1, self._agent)
+                self._limits._require("tokens", tokens + 1, self._agent)
+                self._limits._require("model_calls", len(is_counted) + 1, self._agent)
                 self._write([[PUT, [_CALLS, place], False]])
 
     def count(self, place: str, last: ChatResponse, *, is_replayed: bool) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from treadle.agents.calling import calls_in, make_call
+from treadle.agents.calling import calls_since, errors_in, make_call
 from treadle.agents.conversation import extend, history_of
 from treadle.agents.events import AgentOutput
 from treadle.agents.handoff import HANDOFF
@@ -31,7 +31,7 @@ from treadle.agents.progress import (
     UnreadableReply,
 )
 from treadle.agents.recall import with_recalled
-from treadle.agents.roster import Roster
+from treadle.agents.roster import R, Roster
 from treadle.models.messages import ChatMessage, ChatRequest, ToolSelection
 from treadle.support import tracing
 from treadle.support.errors import InputError, WorkflowRuntimeError
@@ -40,10 +40,10 @@ from treadle.workflow.events import StopEvent
 from treadle.workflow.step import step
 from treadle.workflow.values import copy
 
-PARALLEL_CALLS = 16
+_PARALLEL_CALLS = 16
 
 
-class AgentLoop(Roster):
+class AgentLoop(Roster[R]):
     """The steps that agents and teams share: they differ only in who takes part."""
 
     @step
@@ -70,7 +70,7 @@ class AgentLoop(Roster):
             room = self.agents[name]._room(self._tools(name).values(), ev.token_limit)
             recalled = await recall(ctx, history, question_at, ev.recall, room)
         own.put("recalled", recalled)
-        own.put("outputs", [])
+        own.put("returned", [])
         progress = AgentProgress(name, first, question_at, ev.max_iterations, ev.token_limit)
         return AgentTurnDue(progress=progress)
 
@@ -94,7 +94,7 @@ class AgentLoop(Roster):
         calls = reply.tool_calls
         progress = ev.progress.after_turn(len(calls))
         if self.limits:
-            self.limits.require("tool_calls", progress.tool_calls, name)
+            self.limits._require("tool_calls", progress.tool_calls, name)
         ctx.write_event_to_stream(
             AgentOutput(
                 response=reply,
@@ -117,7 +117,7 @@ class AgentLoop(Roster):
         ]
         return [AgentCalled(progress=progress, reply=kept, withheld=withheld), *due]
 
-    @step(num_workers=PARALLEL_CALLS)
+    @step(num_workers=_PARALLEL_CALLS)
     async def call_tool(self, ctx: Context[Any], ev: ToolCallDue) -> ToolCallDone:
         """Make one call."""
         self._charge(ctx, ev.agent)
@@ -141,8 +141,6 @@ class AgentLoop(Roster):
         for call, outcome in zip(turn.reply.tool_calls, outcomes, strict=True):
             if outcome:
                 result = outcome.result
-                if outcome.raw_output is not None:
-                    own_store(ctx).push("outputs", outcome)
             elif answer or progress.agent != name:
                 fate = "has its answer" if answer else f"went to {progress.agent}"
                 refusal = f"Ignored: the request already {fate}."
@@ -163,21 +161,25 @@ class AgentLoop(Roster):
         """Sum the run up as its result."""
         progress, history, own = ev.progress, history_of(ctx), own_store(ctx)
         agent, meter = self.agents[progress.agent], self._charge(ctx, progress.agent)
-        added, structured = copy(flatten(history[progress.first :])), None
-        if output_cls := self.output_cls or agent.output_cls:
+        structured = None
+        if structure := self.structured_output_fn or agent.structured_output_fn:
+            structured = await called(structure, copy(flatten(history)))
+        elif output_cls := self.output_cls or agent.output_cls:
             structured = await structured_response(agent, output_cls, history, progress)
+        calls = list(calls_since(ctx, progress.first))
         output = AgentOutput(
-            response=added[-1],
+            response=copy(history[-1].messages[-1]),
             structured_response=structured,
             current_agent_name=agent.name,
-            tool_calls=list(calls_in(added, own.peek("outputs", ()))),
-            tool_errors=[message.content for message in added if message.is_error],
+            tool_calls=[*calls],
+            tool_errors=list(errors_in(calls)),
             usage_by_agent=meter.usage,
             truncated=ev.truncated,
         )
-        result = await called(self.finish, ctx, output) if self.finish else output
+        result = await called(self._finish, ctx, output) if self._finish else output
         own.put("agent", agent.name)
         own.put("first", progress.first)
+        own.put("returned", [])  # or the next run of a session would store them again
         return StopEvent(result=result)
 
     def _request(self, ctx: Context[Any], ev: AgentTurnDue) -> ChatRequest:
@@ -198,7 +200,8 @@ class AgentLoop(Roster):
         room = agent._room(tools, limit) - sum(map(size, correction))
         system = [ChatMessage(agent.system_prompt, "system")] if agent.system_prompt else []
         messages = [*system, *fit(history, progress.question_at, question, room), *correction]
-        return ChatRequest(messages, [tool.spec for tool in tools])
+        choice = agent.initial_tool_choice if progress.turns == 0 else None
+        return ChatRequest(messages, [tool.spec for tool in tools], choice or "auto")
 
     async def _call(
         self, ctx: Context[Any], name: str, call: ToolSelection, withheld: Collection[str]

@@ -74,11 +74,19 @@ class ToolCallDue(Event):
 
 
 class ToolCallDone(Event):
-    """A call's result, as the model will read it, and what the tool returned if that is more."""
+    """A call's result, as the model will read it."""
 
     result: ChatMessage
     return_direct: bool
-    raw_output: Any = None
+
+
+@dataclass(frozen=True)
+class Returned:
+    """What a tool returned, where that is more than its text. `at` is its exchange's position."""
+
+    at: int
+    tool_id: str
+    raw_output: Any  # a journal omits a field of this name that it can't store
 
 
 class AgentAnswered(Event):

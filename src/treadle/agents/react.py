@@ -1,5 +1,6 @@
 """An agent whose model asks for tools in plain text."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from treadle.agents import react_text
@@ -8,7 +9,11 @@ from treadle.agents.history import tokens
 from treadle.agents.progress import UnreadableReply
 from treadle.models.messages import ChatRequest, ChatResponse
 from treadle.models.parsers import after_thinking
+from treadle.models.prompts import BasePromptTemplate, PromptTemplate, as_template, check_format
+from treadle.support.errors import InputError
 from treadle.workflow.context import Context
+
+_PROMPT = "react_header"
 
 
 class ReActAgent(Agent):
@@ -18,10 +23,27 @@ class ReActAgent(Agent):
     `Observation:`. Hooks, memory and other agents see ordinary tool calls and results.
     """
 
-    _instruction_tokens = tokens(react_text.INSTRUCTIONS)
+    _instruction_tokens = tokens(react_text.HEADER)
+    _header = react_text.HEADER
+
+    def get_prompts(self) -> dict[str, BasePromptTemplate]:
+        """Its one prompt, `"react_header"`, which lists the tools and gives the form of a reply."""
+        return {_PROMPT: PromptTemplate(self._header)}
+
+    def update_prompts(self, prompts_dict: Mapping[str, BasePromptTemplate]) -> None:
+        """Replace `"react_header"`, with a text that holds `{tool_desc}` and maybe `{tool_names}`.
+
+        Write a literal brace twice. The system prompt goes ahead of it.
+        """
+        for name, prompt in prompts_dict.items():
+            if name != _PROMPT:
+                raise InputError(f"A ReActAgent's one prompt is {_PROMPT!r}, not {name!r}.")
+            header = as_template(prompt).format()
+            check_format(_PROMPT, header, "tool_desc", "tool_names")
+            self._header, self._instruction_tokens = header, tokens(header)
 
     async def _ask(self, ctx: Context[Any], request: ChatRequest) -> ChatResponse | UnreadableReply:
-        response = await super()._ask(ctx, react_text.as_text(request))
+        response = await super()._ask(ctx, react_text.as_text(request, self._header))
         assert isinstance(response, ChatResponse)
         if request.schema is not None or response.message.tool_calls:
             return response

@@ -9,15 +9,15 @@ from typing import Any
 
 from treadle.models.messages import ChatMessage, ChatRequest, MessageRole, ToolSelection
 
-INSTRUCTIONS = """\
+HEADER = """\
 You can use these tools. Each has a JSON schema for its input.
 
-{tools}
+{tool_desc}
 
 To use a tool, reply in this form and stop. Its result comes back as "Observation:".
 
 Thought: <why you need the tool>
-Action: <one of {names}>
+Action: <one of {tool_names}>
 Action Input: <one JSON object>
 
 When you can answer, reply in this form, in the user's language.
@@ -38,13 +38,13 @@ _TOKEN = re.compile(r"""[{}]|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?""", re.DOTA
 _CONSTANTS = {"true": True, "false": False, "null": None}
 
 
-def as_text(request: ChatRequest) -> ChatRequest:
+def as_text(request: ChatRequest, header: str = HEADER) -> ChatRequest:
     """The request with its tools, calls and results written into its messages."""
     system = [m.content for m in request.messages if m.role == MessageRole.SYSTEM]
     if tools := request.callable_tools:
         described = (f"{t.name}: {t.description}\nInput: {_json(t.parameters)}" for t in tools)
         names = ", ".join(tool.name for tool in tools)
-        system.append(INSTRUCTIONS.format(tools="\n\n".join(described), names=names))
+        system.append(header.format(tool_desc="\n\n".join(described), tool_names=names))
         if request.tool_choice != "auto":
             system.append("Use a tool now.")
     opening = [ChatMessage("\n\n".join(system), "system")] if system else []

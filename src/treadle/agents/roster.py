@@ -1,25 +1,26 @@
 """Who takes part in a run of an agent or a team, what they share, and how a run is started."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
 from inspect import signature
-from string import Formatter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 from weakref import WeakValueDictionary
 
 from pydantic import BaseModel, ValidationError
 
 from treadle.agents.conversation import next_in_session, remember
+from treadle.agents.events import AgentOutput
 from treadle.agents.handoff import HANDOFF, handoff_tool
-from treadle.agents.hooks import Finish
+from treadle.agents.hooks import StructuredOutputFn
 from treadle.agents.limits import Limits
 from treadle.agents.memory import Memory, checked_messages, lend
 from treadle.agents.progress import MAX_ITERATIONS
 from treadle.agents.tools import BaseTool
+from treadle.journal import JournalSpec
 from treadle.models.messages import ChatMessage
 from treadle.models.parsers import model_class
+from treadle.models.prompts import check_format
 from treadle.support.errors import InputError, did_you_mean
 from treadle.workflow.context import Context
 from treadle.workflow.events import StartEvent
@@ -28,27 +29,47 @@ from treadle.workflow.state import conformed
 from treadle.workflow.workflow import Workflow
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeVar as TypeVarWithDefault
+
     from treadle.agents.agent import Agent
 
-DEFAULT_STATE_PROMPT = "Current state:\n{state}\n\nCurrent message:\n{msg}"
+    R = TypeVarWithDefault("R", default=AgentOutput, covariant=True)
+else:
+    R = TypeVar("R", covariant=True)
+
+_STATE_PROMPT = "Current state:\n{state}\n\nCurrent message:\n{msg}"
 
 
-class Roster(Workflow):
-    """An agent or a team, apart from its steps. `options` are `Workflow`'s keywords."""
+class WorkflowOptions(TypedDict, total=False):
+    """The keywords that an agent or a team passes on to `Workflow`."""
+
+    timeout: float | None
+    journal: JournalSpec | None
+    workflow_name: str | None
+    num_concurrent_runs: int | None
+    on_conflict: Literal["raise", "overwrite"]
+    max_pending_events: int
+    disable_validation: bool
+    skip_graph_checks: Collection[str] | None
+
+
+class Roster(Workflow[R]):
+    """An agent or a team, apart from its steps."""
 
     def __init__(
         self,
         agents: "Sequence[Agent]",
         root_agent: str,
-        options: Mapping[str, Any],
+        options: WorkflowOptions,
         *,
         initial_state: Any,
         state_schema: type[BaseModel] | None,
         state_prompt: str | None,
         output_cls: type[BaseModel] | None,
+        structured_output_fn: StructuredOutputFn | None,
         limits: Limits | None,
         verbose: bool,
-        finish: Finish | None = None,
+        finish: Callable[[Context[Any], AgentOutput], object] | None = None,
     ) -> None:
         _check_keywords(type(self), options)
         if not isinstance(limits, Limits | None):
@@ -58,9 +79,12 @@ class Roster(Workflow):
         self.agents = {agent.name: agent for agent in agents}
         self.root_agent = root_agent
         self.initial_state, self.state_schema = initial_state, state_schema
-        self.state_prompt = state_prompt and _checked_state_prompt(state_prompt)
+        if state_prompt:
+            check_format("state_prompt", state_prompt, "msg", "state")
+        self.state_prompt = state_prompt
         self.output_cls = None if output_cls is None else model_class(output_cls)
-        self.limits, self.verbose, self.finish = limits, verbose, finish
+        self.structured_output_fn = structured_output_fn
+        self.limits, self.verbose, self._finish = limits, verbose, finish
         if state_schema is not None:
             _check_schema(state_schema, initial_state)
             self._schemas = {"state": state_schema}
@@ -80,7 +104,7 @@ class Roster(Workflow):
         start_event: StartEvent | None = None,
         run_id: str | None = None,
         session_id: str | None = None,
-    ) -> WorkflowHandler:
+    ) -> WorkflowHandler[R]:
         """Start a run. Await the handler for an `AgentOutput`, or stream its events.
 
         Reusing `ctx`, `memory` or, with a journal, `session_id` continues a conversation;
@@ -110,7 +134,7 @@ class Roster(Workflow):
             memory.set(chat_history)  # only now, so that a refused run costs the memory nothing
         return self._keeping(memory, handler)
 
-    def resume(self, run_id: str, memory: Memory | None = None) -> WorkflowHandler:
+    def resume(self, run_id: str, memory: Memory | None = None) -> WorkflowHandler[R]:
         """Go on with a journalled run. Once it completes, `memory` holds its conversation.
 
         A memory that this object's `run` was given for that run need not be passed again.
@@ -118,14 +142,14 @@ class Roster(Workflow):
         _check_memory(memory)
         return self._keeping(memory or self._memories.get(run_id), super().resume(run_id))
 
-    def _keeping(self, memory: Memory | None, handler: WorkflowHandler) -> WorkflowHandler:
+    def _keeping(self, memory: Memory | None, handler: WorkflowHandler[R]) -> WorkflowHandler[R]:
         if memory is not None:
             self._memories[handler.run_id] = memory
             lend(memory, handler)
             handler._when_done(partial(self._remember, memory, len(memory.messages)))
         return handler
 
-    def _remember(self, memory: Memory, held: int, handler: WorkflowHandler) -> None:
+    def _remember(self, memory: Memory, held: int, handler: WorkflowHandler[R]) -> None:
         """Not done in a step, which a run that has already finished would not run again."""
         if handler.exception() is None or not handler._run.can_resume():
             self._memories.pop(handler.run_id, None)
@@ -147,7 +171,7 @@ class Roster(Workflow):
 
     def _with_state(self, ctx: Context[Any], name: str, question: ChatMessage) -> ChatMessage:
         """The question as it is sent now; the conversation keeps it as it was asked."""
-        prompt = self.state_prompt or self.agents[name].state_prompt or DEFAULT_STATE_PROMPT
+        prompt = self.state_prompt or self.agents[name].state_prompt or _STATE_PROMPT
         if prompt == "{msg}" or not (state := ctx.store._peek("state", None)):
             return question
         shown = question.model_copy()
@@ -178,20 +202,3 @@ def _check_schema(schema: type[BaseModel], initial_state: Any) -> None:
             conformed(schema, initial_state)
     except ValidationError as error:
         raise InputError(f"initial_state does not fit state_schema: {error}") from None
-
-
-def _checked_state_prompt(template: str) -> str:
-    try:
-        names = {
-            re.split(r"[.\[]", name)[0]
-            for _, name, _, _ in Formatter().parse(template)
-            if name is not None
-        }
-    except ValueError as error:
-        raise InputError(f"state_prompt is not a format string: {error}.") from None
-    if "msg" not in names or not names <= {"state", "msg"}:
-        raise InputError(
-            f"state_prompt must hold {{msg}}, and may hold {{state}}, but has {sorted(names)}. "
-            "Write a literal brace twice."
-        )
-    return template

@@ -1,30 +1,33 @@
 """A team of agents that share one conversation and one store, and hand off to each other."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, Self
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, Self, Unpack
 
 from pydantic import BaseModel
 
 from treadle.agents.agent import Agent
+from treadle.agents.events import AgentOutput
 from treadle.agents.function import FunctionAgent
-from treadle.agents.hooks import Finish
+from treadle.agents.hooks import StructuredOutputFn
 from treadle.agents.limits import Limits
 from treadle.agents.loop import AgentLoop
 from treadle.agents.react import ReActAgent
+from treadle.agents.roster import R, WorkflowOptions
 from treadle.agents.tools import BaseTool
 from treadle.models.llm import LLM
 from treadle.models.registry import resolve_llm
 from treadle.support.errors import InputError, did_you_mean
 from treadle.support.settings import Settings
+from treadle.workflow.context import Context
 
 
-class AgentWorkflow(AgentLoop):
+class AgentWorkflow(AgentLoop[R]):
     """A team. `root_agent` names the agent that starts; the run ends when one of them answers.
 
     An agent passes the request on with the tool `handoff(to_agent, reason)`. `finish(ctx, output)`,
     sync or async, turns the final `AgentOutput` into the run's result. The state, `limits` and the
-    other keywords are as for `FunctionAgent`, and hold for the whole team. With no `state_prompt`
-    or `output_cls`, each agent's own is used.
+    other keywords are as for `FunctionAgent`, and hold for the whole team. With no `state_prompt`,
+    `output_cls` or `structured_output_fn`, each agent's own is used.
     """
 
     def __init__(
@@ -36,10 +39,11 @@ class AgentWorkflow(AgentLoop):
         state_schema: type[BaseModel] | None = None,
         state_prompt: str | None = None,
         output_cls: type[BaseModel] | None = None,
+        structured_output_fn: StructuredOutputFn | None = None,
         limits: Limits | None = None,
-        finish: Finish | None = None,
+        finish: Callable[[Context[Any], AgentOutput], Awaitable[R] | R] | None = None,
         verbose: bool = False,
-        **options: Any,
+        **options: Unpack[WorkflowOptions],
     ) -> None:
         members = [] if isinstance(agents, Agent) else list(agents)
         names = _checked_names(members)
@@ -58,6 +62,7 @@ class AgentWorkflow(AgentLoop):
             state_schema=_shared("state_schema", state_schema, members),
             state_prompt=state_prompt,
             output_cls=output_cls,
+            structured_output_fn=structured_output_fn,
             limits=_shared("limits", limits, members),
             verbose=verbose,
             finish=finish,
@@ -72,7 +77,10 @@ class AgentWorkflow(AgentLoop):
         initial_state: Any = None,
         **options: Any,
     ) -> Self:
-        """A team of one agent with these tools: a `ReActAgent` if the model can't call any."""
+        """A team of one agent with these tools: a `ReActAgent` if the model can't call any.
+
+        Other keywords are the team's.
+        """
         llm = resolve_llm(Settings.llm if llm is None else llm)
         kind = FunctionAgent if llm.metadata.is_function_calling_model else ReActAgent
         agent = kind(tools=tools_or_functions, llm=llm, system_prompt=system_prompt)

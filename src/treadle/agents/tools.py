@@ -1,18 +1,16 @@
-"""Tools: what a model can call, made from plain functions."""
+"""What every tool has: its metadata, its output, and the one way in which it is called."""
 
-import inspect
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    PydanticUserError,
     ValidationError,
     field_validator,
 )
@@ -20,16 +18,13 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from treadle.agents.approval import refusal
 from treadle.agents.history import tokens
-from treadle.agents.signature import Signature
 from treadle.models.messages import ToolSpec
 from treadle.support import tracing
-from treadle.support.concurrency import asyncio_run, in_thread
+from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError, did_you_mean
-from treadle.support.unwrapped import refuse_unwrapped
 from treadle.workflow.calls import recorded
 from treadle.workflow.context import Context
 from treadle.workflow.deadline import within
-from treadle.workflow.workflow import Workflow
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -133,19 +128,17 @@ class BaseTool(ABC):
 
     @abstractmethod
     async def execute(self, arguments: BaseModel, ctx: Context[Any] | None) -> Any:
-        """Do the work, given an instance of `metadata.fn_schema`. The model reads the result."""
+        """Do the work, given an instance of `metadata.fn_schema`, and in a run its context.
+
+        The model reads `str()` of the result; return a `ToolOutput` to choose what it reads.
+        """
 
     @property
     def spec(self) -> ToolSpec:
         """The tool as a model sees it."""
         return self.metadata._offer[0]
 
-    @property
-    def spec_tokens(self) -> int:
-        """About how much of a model's window the tool takes."""
-        return self.metadata._offer[1]
-
-    async def invoke(self, arguments: Mapping[str, Any], ctx: Context[Any] | None) -> ToolOutput:
+    async def _invoke(self, arguments: Mapping[str, Any], ctx: Context[Any] | None) -> ToolOutput:
         """Validate, get any approval, and execute. In a step, a finished call is not repeated."""
         name, timeout = self.metadata.name, self.metadata.timeout
         try:
@@ -157,7 +150,9 @@ class BaseTool(ABC):
             )
             raise InvalidArguments(f"Invalid arguments for {name}: {faults}.") from None
 
-        if self.metadata.requires_approval and (refused := await refusal(name, arguments)):
+        if self.metadata.requires_approval and (
+            refused := await refusal(name, self._shown(arguments))
+        ):
             return ToolOutput(
                 content=refused, tool_name=name, raw_input=dict(arguments), is_error=True
             )
@@ -179,14 +174,24 @@ class BaseTool(ABC):
         )
 
     async def acall(self, /, *args: Any, **kwargs: Any) -> ToolOutput:
-        """Call the tool yourself. What it raises is raised."""
-        return await self.invoke(*self._named(args, kwargs))
+        """Call the tool yourself, with its own arguments. What it raises is raised."""
+        return await self._invoke(*self._named(args, kwargs))
 
     def call(self, /, *args: Any, **kwargs: Any) -> ToolOutput:
         """`acall`, blocking."""
         return asyncio_run(self.acall(*args, **kwargs))
 
     __call__ = call
+
+    def _shown(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments as the tool will get them. Made anew, as dumping drains an iterator."""
+        valid = self.metadata.fn_schema.model_validate(arguments)
+        made = {name for name, field in type(valid).model_fields.items() if field.default_factory}
+        unknown = made - valid.model_fields_set
+        converted = valid.model_dump(
+            mode="json", by_alias=True, exclude=unknown, fallback=repr, warnings=False
+        )
+        return {**arguments, **converted}
 
     def _named(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -200,74 +205,3 @@ class BaseTool(ABC):
         if len(names) < len(values) or not named.keys().isdisjoint(names):
             raise InvalidArguments(f"Too many arguments for {self.metadata.name}.")
         return dict(zip(names, values, strict=True)) | named, next(iter(contexts), None)
-
-
-class FunctionTool(BaseTool):
-    """A function as a tool. A sync one runs in a thread.
-
-    Its hints are the schema of the arguments, and its docstring the description. A parameter of
-    type `Context`, or one named `ctx` with no hint, gets the run's context and is hidden from the
-    model.
-    """
-
-    def __init__(self, fn: Callable[..., Any], metadata: ToolMetadata) -> None:
-        super().__init__(metadata)
-        self.fn = fn
-        self._signature = Signature(fn)
-        if self._signature.is_generator:
-            raise InputError(
-                f"The tool {metadata.name!r} yields, but a tool has one result. Return a list, and "
-                "report progress with ctx.write_event_to_stream."
-            )
-
-    @classmethod
-    def from_defaults(
-        cls,
-        fn: Callable[..., Any] | None = None,
-        name: str | None = None,
-        description: str | None = None,
-        return_direct: bool = False,
-        fn_schema: type[BaseModel] | None = None,
-        async_fn: Callable[..., Any] | None = None,
-        *,
-        requires_approval: bool = False,
-        timeout: float | None = None,
-    ) -> Self:
-        """Make a tool, reading from the function whatever isn't given. `async_fn` is preferred."""
-        chosen = async_fn or fn
-        refuse_unwrapped(chosen)
-        if isinstance(chosen, Workflow):
-            raise InputError("To use an agent as a tool, wrap it: AgentTool.from_defaults(agent).")
-        if not callable(chosen):
-            raise InputError(f"A tool is a function or a BaseTool, not {chosen!r}.")
-        signature = Signature(fn or chosen)
-        name = name or signature.name
-        try:
-            schema = fn_schema or signature.model(name)
-            metadata = ToolMetadata(
-                description or signature.description,
-                name,
-                schema,
-                return_direct,
-                requires_approval=requires_approval,
-                timeout=timeout,
-            )
-            metadata.get_parameters_dict()
-        except (NameError, PydanticUserError) as error:
-            raise InputError(
-                f"The hints of the tool {name!r} make no JSON schema: {str(error).splitlines()[0]} "
-                "Use JSON types or pydantic models defined at module level, or pass fn_schema."
-            ) from error
-        return cls(chosen, metadata)
-
-    async def execute(self, arguments: BaseModel, ctx: Context[Any] | None) -> Any:
-        if ctx is None and self._signature.context:
-            ctx = Context.get_step_context()
-        if taken := self._signature.hidden.intersection(arguments.model_extra or ()):
-            raise InvalidArguments(
-                f"Invalid arguments for {self.metadata.name}: {min(taken)} can't be set."
-            )
-        args, kwargs = self._signature.bind(arguments, ctx)
-        if inspect.iscoroutinefunction(self.fn):
-            return await self.fn(*args, **kwargs)
-        return await in_thread(self.fn, *args, **kwargs)
