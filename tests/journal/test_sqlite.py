@@ -1,11 +1,12 @@
 """The SQLite journal's file: what it refuses and leaves untouched, and what erasing removes."""
 
+import multiprocessing
 import sqlite3
 from contextlib import closing
 
 import pytest
 
-from treadle import InputError, JournalError, StartEvent, StopEvent, Workflow, step
+from treadle import InputError, JournalError, RunOwnedError, StartEvent, StopEvent, Workflow, step
 from treadle.journal import open_journal
 from treadle.journal.records import History, RunInfo
 
@@ -159,3 +160,26 @@ def test_erasing_leaves_no_byte_of_a_run(path, is_in_use):
     if busy:
         journal.append(busy, b"goes on")
         journal.release(busy)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_is_another_owner(path):
+    journal = store(path)
+    processes = multiprocessing.get_context("fork")
+    claimed, checked = processes.Event(), processes.Event()
+
+    def own():
+        journal.claim("r")
+        claimed.set()
+        checked.wait(30)
+
+    child = processes.Process(target=own)
+    child.start()
+    try:
+        assert claimed.wait(30)
+        with pytest.raises(RunOwnedError, match=f"process {child.pid} "):
+            journal.claim("r")
+    finally:
+        checked.set()
+        child.join()
+    journal.release(journal.claim("r")[0])

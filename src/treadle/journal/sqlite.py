@@ -34,15 +34,32 @@ _SET_STATUS = """UPDATE runs SET status = :status, updated = :now,
 _APPEND = "INSERT INTO commits SELECT ?, ?, ? FROM runs WHERE number = ? AND epoch = ?"
 
 _log = logging.getLogger("treadle")
-_journals: WeakValueDictionary[tuple[int, Path], "SQLiteJournal"] = WeakValueDictionary()
+_journals: WeakValueDictionary[Path, "SQLiteJournal"] = WeakValueDictionary()
 _journals_lock = threading.Lock()
+_inherited: list[sqlite3.Connection | None] = []
 
 
 def journal_at(path: Path) -> "SQLiteJournal":
     """This process's one journal object for a file, so that its runs share commits and syncs."""
-    key = os.getpid(), path.resolve()
+    path = path.resolve()
     with _journals_lock:
-        return _journals.get(key) or _journals.setdefault(key, SQLiteJournal(key[1]))
+        return _journals.get(path) or _journals.setdefault(path, SQLiteJournal(path))
+
+
+def _forget_the_parents_work() -> None:
+    """A fork is another owner. Its parent's connections are neither used nor closed."""
+    _journals_lock.release()
+    for journal in _journals.values():
+        _inherited.append(journal._db)
+        journal._start_afresh()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_journals_lock.acquire,
+        after_in_parent=_journals_lock.release,
+        after_in_child=_forget_the_parents_work,
+    )
 
 
 def _marks(values: Collection[object]) -> str:
@@ -53,6 +70,9 @@ class SQLiteJournal(Audience):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path = path
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
         self._me = owner.this_process()
         self._lock = threading.RLock()
         self._db: sqlite3.Connection | None = None
