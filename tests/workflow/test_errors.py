@@ -13,6 +13,7 @@ from treadle import (
     StartEvent,
     StepFailedEvent,
     StopEvent,
+    TreadleError,
     Workflow,
     WorkflowTimeoutError,
     WorkflowValidationError,
@@ -190,3 +191,27 @@ def test_a_bad_handler_is_refused_where_it_is_defined():
         catch_error(max_recoveries=0)
     with pytest.raises(WorkflowValidationError, match="StepFailedEvent"):
         catch_error(handle)
+
+
+@pytest.mark.parametrize(
+    ("misuse", "advice"),
+    [
+        (lambda ctx: ctx.wait_for_event(Event, "Go on?"), "waiter_event is an event"),
+        (lambda ctx: ctx.wait_for_event(Event, requirements="id"), "a dict of fields"),
+        (lambda ctx: ctx.wait_for_event(Event, timeout="5"), "number of seconds"),
+        (lambda ctx: ctx.wait_for_event(Event, timeout=float("nan")), "number of seconds"),
+        (lambda ctx: ctx.write_event_to_stream("Done"), "not a str"),
+        (lambda ctx: ctx.send_event(Event), "not the class Event"),
+        (lambda ctx: ctx.collect_events(Event(), Event), "a list of classes"),
+        (lambda ctx: ctx.collect_events(Event(), [Event()]), "a list of classes"),
+        (lambda ctx: Context.from_dict(ctx.to_dict(), None), "made for a workflow"),
+    ],
+)
+async def test_a_wrong_argument_to_the_context_says_what_is_wanted(misuse, advice):
+    class Careless(Workflow):
+        @step
+        async def only(self, ctx: Context, ev: StartEvent) -> StopEvent:
+            return StopEvent(await misuse(ctx))
+
+    with pytest.raises(TreadleError, match=advice):
+        await Careless().run()

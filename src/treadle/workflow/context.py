@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from math import inf, isnan
 from time import time
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
@@ -57,6 +58,10 @@ class Context(Generic[S]):
     _store: Store[Any] | None = None
 
     def __init__(self, workflow: "Workflow") -> None:
+        if not hasattr(workflow, "_graph"):
+            raise InputError(
+                f"A Context is made for a workflow or an agent, not {workflow!r:.100}."
+            )
         graph = workflow._graph()
         self._ledger = Ledger(graph.classes, graph.state)
         self._ledger.schemas = workflow._schemas
@@ -141,6 +146,10 @@ class Context(Generic[S]):
 
         Events of other types are ignored. Each `buffer_id` collects apart from the others.
         """
+        if not (isinstance(expected, Sequence) and all(map(_is_event_class, expected[:1]))):
+            raise InputError(
+                f"collect_events takes a list of classes, like [Found] * 3, not {expected!r:.100}."
+            )
         with self._ledger.lock:
             frame = self._step("collect_events")
             return waits.collect_events(frame, ev, expected, buffer_id or "") if expected else []
@@ -159,9 +168,18 @@ class Context(Generic[S]):
         deadline outlast a restart. An answer that has this `waiter_id` as an extra, or the
         question's `question_id`, ends this wait alone.
         """
-        if not (isinstance(event_type, type) and issubclass(event_type, Event)):
+        if not _is_event_class(event_type):
             raise InputError(f"wait_for_event takes an Event class first, not {event_type!r}.")
-        frame = self._step("wait_for_event")
+        if not isinstance(waiter_event, Event | None):
+            raise InputError(
+                "waiter_event is an event, such as InputRequiredEvent(prefix='Go on?'), "
+                f"not {waiter_event!r:.100}."
+            )
+        if not isinstance(requirements, dict | None):
+            raise InputError(f"requirements is a dict of fields, not {requirements!r:.100}.")
+        if timeout is not None and not (isinstance(timeout, int | float) and not isnan(timeout)):
+            raise InputError(f"timeout is a number of seconds or None, not {timeout!r}.")
+        frame, timeout = self._step("wait_for_event"), None if timeout == inf else timeout
         event: E = await waits.wait_for_event(
             frame, event_type, waiter_event, waiter_id, requirements or {}, timeout
         )
@@ -230,6 +248,10 @@ class Context(Generic[S]):
 def own_store(ctx: Context[Any]) -> OwnStore:
     """Where the framework keeps its own state for a run."""
     return OwnStore(ctx._ledger, ctx._attempt, OWN)
+
+
+def _is_event_class(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Event)
 
 
 def _wants_key(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -30,8 +30,15 @@ _log = logging.getLogger("treadle")
 
 def parcel_of(run: "Run", event: Event) -> Parcel:
     if not isinstance(event, Event):
-        raise WorkflowRuntimeError(f"Only an Event can be sent, not a {type(event).__name__}.")
+        raise _not_an_event(event)
     return run.pack(event, type(event).__name__)
+
+
+def _not_an_event(given: object) -> WorkflowRuntimeError:
+    what = f"the class {given.__name__}" if isinstance(given, type) else f"a {type(given).__name__}"
+    return WorkflowRuntimeError(
+        f"Only an Event can be sent, not {what}. Make one, as in Event(text='Done')."
+    )
 
 
 def make_room(run: "Run", events: int) -> None:
@@ -121,6 +128,8 @@ def send(run: "Run", frame: Frame, event: Event, step: str | None) -> None:
 
 def stream(run: "Run", frame: Frame, event: Event) -> None:
     """`ctx.write_event_to_stream`."""
+    if not isinstance(event, Event):
+        raise _not_an_event(event)
     if event.__live_only__:
         return run.stream.add(run.state.streamed, False, event)
     if frame.attempt and (lifted := lifted_id(run, event)):

@@ -178,6 +178,7 @@ def catch_error(
 
 
 def known_checks(names: Collection[str] | None) -> frozenset[str]:
+    names = [names] if isinstance(names, str) else names
     if unknown := sorted(set(names or ()).difference(GRAPH_CHECKS)):
         raise WorkflowValidationError(
             f"No graph check is called {' or '.join(unknown)}. Use {', '.join(GRAPH_CHECKS)}."

@@ -71,6 +71,8 @@ class Workflow(Generic[R]):
             raise InputError(f"on_conflict is 'raise' or 'overwrite', not {on_conflict!r}.")
         if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
             raise InputError(f"timeout is a number of seconds or None, not {timeout!r}.")
+        if not isinstance(workflow_name, str | None):
+            raise InputError(f"workflow_name is a string, not {workflow_name!r}.")
         counts = {
             "num_concurrent_runs": num_concurrent_runs,
             "max_pending_events": max_pending_events,
