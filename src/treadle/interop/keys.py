@@ -1,5 +1,6 @@
 """Keeps a wrapped object's keys out of errors, which a journal stores and a model may be shown."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,8 +15,10 @@ _DEEPEST = 3  # an object, its client, and that one's headers
 
 
 def without_keys(text: str, holder: object) -> str:
-    """`text`, with `[key]` in place of each key or password that `holder` has."""
-    for key in sorted(set(_keys(holder, _DEEPEST)), key=len, reverse=True):
+    """`text`, with `[key]` in place of each key or password of `holder` or the environment."""
+    variables = {name: each for name, each in os.environ.items() if len(each) >= 2 * _SHORTEST}
+    keys = {*_keys(holder, _DEEPEST), *_keys(variables, 1)}
+    for key in sorted(keys, key=len, reverse=True):
         text = text.replace(key, "[key]")
     return text
 
@@ -35,7 +38,8 @@ def hiding_keys(holder: object) -> Iterator[None]:
 def _keys(holder: object, depth: int) -> Iterator[str]:
     if not isinstance(holder, Mapping):
         private = getattr(holder, "__pydantic_private__", None) or {}
-        holder = {**getattr(holder, "__dict__", {}), **private}
+        shared = {name: each for name, each in vars(type(holder)).items() if isinstance(each, str)}
+        holder = {**shared, **getattr(holder, "__dict__", {}), **private}
     for name, value in list(holder.items()):
         if isinstance(value, SecretStr):
             name, value = "secret", value.get_secret_value()

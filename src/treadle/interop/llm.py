@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from contextlib import aclosing, closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -74,11 +74,11 @@ class WrappedLLM(Wrapper, LLM):
                 if (delta := response.delta) is None:
                     delta = text_of(response).removeprefix(written)
                 written += delta
-                yield ReplyChunk(delta)
+                if delta:
+                    yield ReplyChunk(delta)
             if last:
-                if (text := text_of(last[-1])).startswith(written):
-                    yield ReplyChunk(text.removeprefix(written))
-                yield ending(self.wrapped, list(last), bool(request.callable_tools))
+                end, text = ending(self.wrapped, list(last), request), text_of(last[-1])
+                yield replace(end, text=text[len(written) :] if text.startswith(written) else "")
 
     def _responses(self, request: ChatRequest) -> Iterable[Any]:
         """What the first of the model's methods that is implemented gives."""

@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 from treadle.interop.keys import without_keys
 from treadle.models.messages import (
     ChatMessage,
+    ChatRequest,
     ImageBlock,
     ReplyChunk,
     TextBlock,
@@ -79,28 +80,30 @@ def text_of(response: Any) -> str:
     return str((response.message.content if hasattr(response, "message") else response.text) or "")
 
 
-def ending(llm: Any, responses: list[Any], with_tools: bool) -> ReplyChunk:
+def ending(llm: Any, responses: list[Any], request: ChatRequest) -> ReplyChunk:
     """All but the text of a reply, from the last `responses` of its stream."""
     message = getattr(responses[-1], "message", None)
-    calls = _calls(message) if with_tools else []
-    if with_tools and not calls:  # an older integration, which keeps them in its own form
+    calls = _calls(message) if request.callable_tools else []
+    if request.callable_tools and not calls:  # an older integration keeps them in its own form
         found = llm.get_tool_calls_from_response(responses[-1], error_on_no_tool_call=False)
         calls = [ToolSelection(**each.model_dump()) for each in found]
-    notes = message.additional_kwargs if message else {}
-    dumped = message.model_dump() if message and calls else None
-    facts = [[each.raw for each in responses], responses[-1].additional_kwargs, notes, dumped]
-    # As plain data, a journal can be read back without the SDK's classes.
-    plain = to_jsonable_python(facts, bytes_mode="base64", fallback=lambda _: None)
-    text = without_keys(json.dumps(plain), llm)
-    raws, counts, notes, dumped = json.loads(text)
-    echo = {_ECHO: {"by": _author(llm, calls), "message": dumped}} if calls else {}
+    dumped = _plain(message.model_dump()) if message else {}
+    facts = [each.raw for each in responses], responses[-1].additional_kwargs
+    text = without_keys(json.dumps([*_plain(facts), dumped.get("additional_kwargs")]), llm)
+    raws, counts, notes = json.loads(text)
+    echo = {"by": _author(llm, calls), "message": dumped | {"additional_kwargs": notes}}
     return ReplyChunk(
         tool_calls=calls,
         usage=_usage([*reversed(raws), notes, {"usage": counts}]),
         truncated=bool(_CUT_OFF.search(text)),
-        additional_kwargs=echo,
+        additional_kwargs={_ECHO: echo} if calls else {},
         raw=raws[-1],
     )
+
+
+def _plain(value: object) -> Any:
+    """As JSON's types, so that a journal can be read back without the SDK's classes."""
+    return to_jsonable_python(value, bytes_mode="base64", fallback=lambda _: None)
 
 
 def _author(llm: Any, calls: list[ToolSelection]) -> list[str]:

@@ -13,12 +13,12 @@ from treadle.interop.errors import model_errors
 from treadle.interop.wrapper import Wrapper, definer
 from treadle.models.embeddings import BaseEmbedding
 from treadle.retrieval.engines import BaseQueryEngine
+from treadle.retrieval.node_parser import TransformComponent
 from treadle.retrieval.nodes import Document, NodeWithScore, QueryBundle, TextNode
 from treadle.retrieval.postprocessors import BaseNodePostprocessor
 from treadle.retrieval.readers.base import BaseReader
 from treadle.retrieval.responses import Response
 from treadle.retrieval.retrievers import BaseRetriever
-from treadle.retrieval.node_parser import TransformComponent
 from treadle.support.concurrency import in_thread
 from treadle.workflow.calls import recorded
 

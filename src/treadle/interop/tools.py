@@ -16,7 +16,6 @@ from treadle.interop.wrapper import Wrapper
 from treadle.support.concurrency import in_thread
 from treadle.workflow.context import Context
 
-
 _OVER_STORES = (QueryEngineTool, RetrieverTool)
 
 

@@ -19,14 +19,15 @@ _OFFSETS = ("start_char_idx", "end_char_idx")
 
 def our_node(node: Any) -> TextNode:
     """A copy of a document or node. Of its relationships, treadle's have only the source."""
-    kind = Document if isinstance(node, schema.Document) else TextNode
+    kind: type[TextNode] = Document if isinstance(node, schema.Document) else TextNode
+    fields: dict[str, Any] = {name: deepcopy(getattr(node, name)) for name in _SHARED}
+    fields |= {name: getattr(node, name, None) for name in _OFFSETS}
     ours = kind(
         text=node.get_content(schema.MetadataMode.NONE),
         id_=node.id_,
         ref_doc_id=node.ref_doc_id,
         embedding=node.embedding,
-        **{name: deepcopy(getattr(node, name)) for name in _SHARED},
-        **{name: getattr(node, name, None) for name in _OFFSETS},
+        **fields,
     )
     if "id_" not in node.model_fields_set:  # a random id, which a folder's reader makes stable
         ours.model_fields_set.discard("id_")

@@ -148,8 +148,8 @@ class WrappedVectorStore(Wrapper):
             if not _OTHER_SIZE.search(str(error)):
                 raise
             raise InputError(
-                f"{type(self.wrapped).__name__} holds vectors of another size: {str(error)!r:.200}. "
-                "Give embed_model= the model that filled it."
+                f"{type(self.wrapped).__name__} holds vectors of another size: {str(error)!r:.200}."
+                " Give embed_model= the model that filled it."
             ) from error
 
 

@@ -106,7 +106,7 @@ class Program:
         self._starts = [0, *accumulate(map(len, self._lines))]
         scopes = {scope for scope in self._scopes.values() if scope}
         self._accesses = [access for scope in scopes for access in scope.accesses]
-        self._access_at = {access.node: access for access in self._accesses}
+        self._access_at: dict[cst.CSTNode, metadata.Access] = {a.node: a for a in self._accesses}
 
     def find(self, kind: type[Node] | tuple[type[Node], ...]) -> list[Node]:
         """The nodes of a kind, in the order of the text."""
@@ -146,8 +146,7 @@ class Program:
     def bindings(self) -> dict[ImportNode, list[Binding]]:
         """Each import statement, with the names that it binds; none for a star."""
         found: dict[ImportNode, list[Binding]] = {}
-        statement: ImportNode
-        for statement in self.find((cst.Import, cst.ImportFrom)):
+        for statement in (node for node in self._nodes if isinstance(node, ImportNode)):
             prefix = f"{module_of(statement)}." if isinstance(statement, cst.ImportFrom) else ""
             aliases = () if isinstance(statement.names, cst.ImportStar) else statement.names
             found[statement] = [Binding(statement, a, prefix + a.evaluated_name) for a in aliases]
@@ -180,7 +179,7 @@ class Program:
     def definition(self, use: Use) -> cst.CSTNode | None:
         """The import, class or function that a use means. Notebooks bind one name many times."""
         nodes = [step.node for step in use if step.node]
-        access = next(filter(None, map(self._access_at.get, nodes)), None)
+        access = next((self._access_at[node] for node in nodes if node in self._access_at), None)
         candidates = [
             referent.node
             for referent in (access.referents if access else ())

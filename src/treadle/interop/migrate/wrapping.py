@@ -45,7 +45,8 @@ def is_type_check(program: Program, reference: cst.CSTNode) -> bool:
 def wrapper_import(program: Program, statement: ImportNode) -> tuple[int, str]:
     """The offset and text of a top-level import of the wrapper, as near `statement` as may be."""
     *_, top = program.ancestors(statement)
-    text, body = f"from treadle import {WRAPPER}", list(program.tree.body)
+    text = f"from treadle import {WRAPPER}"
+    body: list[cst.CSTNode] = list(program.tree.body)
     for line in reversed(body[: body.index(top) + 1]):
         if isinstance(line, cst.SimpleStatementLine) and isinstance(line.body[0], ImportNode):
             if len(line.body) > 1:
