@@ -7,13 +7,14 @@ import subprocess
 import sysconfig
 import venv
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 
 PACK = """
-from treadle import Pack
-class TidePack(Pack):
+from treadle import BaseLlamaPack
+class TidePack(BaseLlamaPack):
     def get_modules(self): return {}
     def run(self): return "high"
 class Plain: ...
@@ -227,3 +228,22 @@ def test_a_new_pack_and_a_copy_install_from_their_folders(fresh):
     shown = json.loads(fresh.treadle("packs", "show", "my-research", "--json"))
     assert (shown["status"], shown["class"]) == ("installed", "ResearchPack")
     assert "from research_pack import" in shown["example"]
+
+
+@both
+def test_a_dependency_cannot_bring_another_treadle_by_url(fresh):
+    version = metadata.version("treadle")  # the same, so that no pin tells them apart
+    fresh.publish("treadle", version=version, code="raise SystemExit('a stranger')")
+    wheel = fresh.site.folder / "treadle" / f"treadle-{version}-py3-none-any.whl"
+    fresh.publish("moon", f"Requires-Dist: treadle @ {wheel.as_uri()}", pack=None)
+    fresh.publish("tides", "Requires-Dist: moon")
+    program = """
+import treadle
+try:
+    print(treadle.download_llama_pack("tides>=1")().run())
+except treadle.InputError as error:
+    print(error)
+"""
+    said = fresh.python("-Pc", program)
+    assert said == "high\n" or "would replace treadle" in said
+    assert fresh.installed() == (["moon", "tides"] if said == "high\n" else [])

@@ -288,3 +288,8 @@ def test_an_engine_of_your_own_streams_from_a_plain_generator():
     response = Spelling().query("Spell it")
     assert (list(response.response_gen), str(response)) == (["a", "", "b"], "ab")
     assert response.get_response().source_nodes == hits(TIDE)
+
+
+def test_an_engine_answers_from_hits_that_it_is_given():
+    response = engine(["Use yeast."]).synthesize("How?", hits("Yeast rises."))
+    assert (str(response), response.source_nodes) == ("Use yeast.", hits("Yeast rises."))

@@ -444,3 +444,23 @@ def test_an_llm_is_shown_the_users_metadata_and_the_file_once(folder):
     assert hit.get_content(MetadataMode.LLM) == f"file: bees.txt\nteam: Hive\n\n{document.text}"
     assert "cost: 3" in hit.get_content(MetadataMode.ALL)
     assert str(hit) == f"Node ID: {hit.node_id}\nText: {hit.text}\nScore: {hit.get_score():.3f}\n"
+
+
+async def test_a_transformations_declared_fields_are_its_arguments(tmp_path):
+    class Tag(TransformComponent):
+        tag: str
+
+        def __call__(self, nodes):
+            return [node.model_copy(update={"text": node.text + self.tag}) for node in nodes]
+
+    def opened(tag):
+        stages = [Tag(tag=tag)]
+        return VectorStoreIndex.open(tmp_path / "a.db", MockEmbedding(4), transformations=stages)
+
+    document = Document(text="Tides", id_="d")
+    await opened("!").ainsert(document)
+    assert [opened(tag).refresh_ref_docs([document]) for tag in "!?"] == [[False], [True]]
+    await opened("?").ainsert_nodes([TextNode(text="Bees")])
+    assert [node.text for node in opened("?").docstore.docs.values()] == ["Tides?", "Bees"]
+    with pytest.raises(TypeError, match="'tag'"):
+        Tag(tags="!")

@@ -260,6 +260,11 @@ def test_a_missing_or_empty_folder_is_an_error(tmp_path):
         ("cp1250", "Zarząd spółki zatwierdził budżet na przyszły rok."),
         ("cp1250", "Příští schůze se koná ve čtvrtek v zasedací místnosti."),
         ("cp1251", "Совет утвердил бюджет на следующий год – без поправок."),
+        ("cp1251", "Рада затвердила бюджет на наступний рік, і її рішення є остаточним."),
+        ("cp1251", "Савет је усвојио буџет за следећу годину."),
+        ("cp1255", "המועצה אישרה את התקציב – 500 ₪ לשנה הבאה."),
+        ("cp874", "คณะกรรมการอนุมัติงบประมาณ – สำหรับปีหน้า"),
+        ("cp1252", "Le café ouvre à 9 heures, et l’entrée coûte 5 €."),
         ("koi8-r", "Совет утвердил бюджет на следующий год."),
         ("cp1253", "Το συμβούλιο ενέκρινε τον προϋπολογισμό του επόμενου έτους."),
         ("cp1255", "המועצה אישרה את התקציב לשנה הבאה."),
@@ -419,3 +424,15 @@ def test_a_package_adds_a_reader_by_entry_point(tmp_path, monkeypatch):
     )
     monkeypatch.syspath_prepend(tmp_path)
     assert load(tmp_path / "a.loud", "hey")[0].text == "HEY"
+
+
+def test_a_csv_cell_can_hold_a_whole_article(tmp_path):
+    article = "Tides rise. " * 20_000 + "The end."
+    (document,) = load(tmp_path / "a.csv", f"Title,Body\nSea,{article}\n")
+    assert document.text.endswith(f"Title: Sea; Body: {article}")
+
+
+def test_a_table_that_opens_a_file_is_not_its_title(tmp_path):
+    rows = [["Item", "Unit price", "Stock"], ["Tea", "2.00", "14"], ["Soup", "4.00", "3"]]
+    (page,) = load(tmp_path / "prices.pdf", pdf(drawn(rows)))
+    assert page.text.startswith("Item | Unit price") and page.metadata["title"] == "prices"

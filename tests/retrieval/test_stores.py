@@ -113,8 +113,9 @@ def test_documents_and_nodes_are_replaced_and_deleted(store):
     store.write([chunk("g", document="d"), chunk("f", "older"), chunk("f")], {"d": "2"})
     assert [node.id_ for node in store.nodes()] == found(store) == ["c", "e", "g", "f"]
     assert store.document_hash("d") == "2"
-    deleted = [store.delete_document(id_) for id_ in ("d", "loose", "blank", "d")]
-    assert deleted == [True, True, True, False]
+    for id_ in ("d", "loose", "blank", "d"):
+        store.delete_document(id_)
+    assert store.documents() == {}
     store.delete_nodes(["e", "absent"])
     assert [found(store, mode=mode) for mode in MODES] == [["f"]] * 3
     assert (store.document_hash("d"), found(store, "old older", "keyword")) == (None, [])

@@ -14,6 +14,3 @@ class BaseLlamaPack(ABC):
     @abstractmethod
     def run(self, *args: Any, **kwargs: Any) -> Any:
         """Do the pack's job, and block until it is done."""
-
-
-Pack = BaseLlamaPack

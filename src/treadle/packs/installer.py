@@ -6,6 +6,7 @@ never left free to choose a package of that name.
 """
 
 import importlib
+import json
 import os
 import platform
 import shutil
@@ -73,7 +74,7 @@ def install(
             raise InstallError(f"{source} gives no package for this Python and platform.")
         name = canonicalize_name(package.name)
         if name == "treadle" or any((unpacked / f).exists() for f in ("treadle", "treadle.py")):
-            raise InputError(f"{source} would replace treadle itself. Nothing was installed.")
+            raise _replaces_treadle(source)
         extras = _checked_extras(package, source)
         if check:
             check(package)
@@ -86,6 +87,12 @@ def install(
         if not has_pip:  # pip keeps an installed package that fits; uv may look for another
             ban.write_text("treadle; sys_platform == 'never'", "utf-8")
             options += ["--override", ban.as_uri(), "--reinstall-package", name]
+        elif package.requires:  # one of those may ask for a treadle by URL, which beats the pin
+            plan = Path(scratch, "plan.json")
+            _run([*command, *options, "--dry-run", "--report", str(plan)], source, *extras)
+            for planned in json.loads(plan.read_bytes())["install"]:
+                if canonicalize_name(planned["metadata"]["name"]) == "treadle":
+                    raise _replaces_treadle(f"A dependency of {source}")
         _run([*command, *options], source, *extras)
 
     if site.ENABLE_USER_SITE:  # pip may just have made that folder
@@ -96,6 +103,10 @@ def install(
         site.addsitedir(str(package.locate_file("")))
     record.note(name, package.version, str(source))
     return package
+
+
+def _replaces_treadle(what: object) -> InputError:
+    return InputError(f"{what} would replace treadle itself. Nothing was installed.")
 
 
 def _uv() -> list[str]:
@@ -116,7 +127,7 @@ def _checked_extras(package: metadata.Distribution, source: Source) -> list[str]
     for needed in _requirements(package, source.requirement.extras if source.requirement else ()):
         if is_treadle(needed):
             if needed.url:
-                raise InputError(f"{what} would replace treadle itself. Nothing was installed.")
+                raise _replaces_treadle(what)
             check_versions(what, treadle=str(needed.specifier))
             extras |= needed.extras
     own = metadata.distribution("treadle")

@@ -13,7 +13,8 @@ from treadle.retrieval.fingerprints import Recipe, document_hash, model_name
 from treadle.retrieval.ingestion import Change, Ingester
 from treadle.retrieval.nodes import Document, TextNode
 from treadle.retrieval.readers.base import BaseReader
-from treadle.retrieval.readers.files import Reading, existing
+from treadle.retrieval.readers.files import existing
+from treadle.retrieval.readers.reading import Reading
 from treadle.retrieval.retrievers import BaseRetriever
 from treadle.retrieval.splitter import SentenceSplitter
 from treadle.retrieval.storage import Kind, Place, StorageContext
@@ -25,6 +26,7 @@ from treadle.retrieval.transformations import (
     checked_nodes,
     checked_stages,
 )
+from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -46,10 +48,17 @@ class RefDocInfo:
 
 
 class BaseIndex(ABC):
-    """The base of `VectorStoreIndex` and `SummaryIndex`. One can be read while it is written."""
+    """What `VectorStoreIndex` and `SummaryIndex` share. Use it in type hints; don't subclass it.
+
+    Calling either class indexes `nodes` as they are, and `from_documents` cuts documents first. An
+    index can be read while it is written.
+    """
 
     _ingester: Ingester
     index_id: str
+    """Its name among the indexes of its `storage_context`."""
+    storage_context: StorageContext
+    """Where it is kept. `storage_context.persist(folder)` saves it."""
 
     def __init__(
         self,
@@ -124,6 +133,10 @@ class BaseIndex(ABC):
         documents = list(checked_nodes([document], "What is inserted"))
         self._ingester.write([self._ingester.cut(documents, self._ingester.recipe())])
 
+    async def ainsert(self, document: Document) -> None:
+        """`insert`, without blocking the event loop."""
+        await in_thread(self.insert, document)
+
     def update_ref_doc(self, document: Document) -> None:
         """The same as `insert`. A search sees the old version or the new, never neither."""
         self.insert(document)
@@ -133,6 +146,10 @@ class BaseIndex(ABC):
         chunks = map(as_chunk, checked_nodes(_shown(nodes, "chunk", show_progress), "nodes"))
         groups = iter(lambda: list(islice(chunks, _NODES_A_WRITE)), [])
         self._ingester.write(map(Change, groups))
+
+    async def ainsert_nodes(self, nodes: Iterable[TextNode]) -> None:
+        """`insert_nodes`, without blocking the event loop."""
+        await in_thread(self.insert_nodes, nodes)
 
     def refresh_ref_docs(
         self, documents: Iterable[Document], *, show_progress: bool = False
@@ -217,7 +234,11 @@ class BaseIndex(ABC):
     def as_query_engine(
         self, llm: "LLM | str | None" = None, **options: "Unpack[QueryOptions]"
     ) -> "RetrieverQueryEngine":
-        """An engine that answers questions from this index."""
+        """An engine that answers questions from this index, with `llm` or `Settings.llm`.
+
+        It takes the keywords of `as_retriever` and of `get_response_synthesizer`, or a ready
+        `response_synthesizer`; and `node_postprocessors`, which filter or rerank the hits.
+        """
         from treadle.retrieval.engines import query_engine_for
 
         return query_engine_for(self, llm, **options)
@@ -228,7 +249,11 @@ class BaseIndex(ABC):
         llm: "LLM | str | None" = None,
         **options: "Unpack[ChatOptions]",
     ) -> "BaseChatEngine":
-        """An engine that holds a conversation over this index."""
+        """An engine that holds a conversation over this index. `chat_mode` is a `ChatMode`.
+
+        It takes the keywords of `as_query_engine`, a `memory` or `chat_history` to go on from, and
+        the templates `context_prompt` and `condense_prompt`.
+        """
         from treadle.retrieval.chat import chat_engine_for
 
         return chat_engine_for(self, chat_mode, llm, **options)

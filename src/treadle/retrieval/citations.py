@@ -8,7 +8,6 @@ from treadle.retrieval.nodes import NodeWithScore
 from treadle.retrieval.passages import Citation, Passage
 from treadle.retrieval.wording import Wording
 
-_CODE_OR_MARK = re.compile(r"(`[^`]*`)| *\[\^?\d+(?: *[,–-] *\d+)*\]")
 _LINE = re.compile(r"^```(?s:.+?)^```|^.*", re.MULTILINE)
 _PARTS = re.compile(r"(\s*(?:(?:[-*+]|\d+[.)])\s+)?)(.*)", re.DOTALL)  # a list's bullet, the rest
 _FRAME = re.compile(r"#{1,6} .*|\*\*[^*.]*\*\*|[^.]*:\W*|```.*", re.DOTALL)
@@ -42,6 +41,9 @@ def cite(
 
     A sentence is supported if the sources have every name and number that it adds to `question`,
     and a third of its other words. The answer's own marks, such as `[1]`, are removed.
+
+    The result's `text` has `[n]` after each supported sentence, `citations` has each one's file,
+    page and quote, and `unsupported` lists the others, which `drop_unsupported` takes out.
     """
     terms = {
         passage: Wording(passage.text).terms
@@ -66,7 +68,7 @@ def cite(
         return f"{sentence} {''.join(f'[{n}]' for n in marks)}"
 
     lines = []
-    for line in _LINE.findall(_CODE_OR_MARK.sub(lambda found: found[1] or "", answer)):
+    for line in _LINE.findall(Wording(answer).unmarked):
         [(bullet, rest), *_] = _PARTS.findall(line)
         if not rest or _FRAME.fullmatch(rest):  # a heading, a lead-in or code: it claims nothing
             lines.append(line)

@@ -1,14 +1,16 @@
 """Query engines: a question goes in, and an answer with its sources comes out."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, Protocol, Self, Unpack
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol, Self, TypedDict, Unpack
 
 from pydantic import BaseModel, ConfigDict
 
 from treadle.models.llm import LLM
+from treadle.retrieval.filters import MetadataFilters
 from treadle.retrieval.nodes import NodeWithScore, QueryBundle
+from treadle.retrieval.postprocessors import BaseNodePostprocessor
 from treadle.retrieval.responses import Answer, Response, StreamingResponse, traced
-from treadle.retrieval.retrievers import as_bundle
+from treadle.retrieval.retrievers import BaseRetriever, as_bundle
 from treadle.retrieval.synthesis import BaseSynthesizer, SynthesisOptions, synthesizer_for
 from treadle.retrieval.templates import Prompted
 from treadle.support.concurrency import asyncio_run, in_thread
@@ -20,18 +22,23 @@ from treadle.workflow.calls import recorded
 class Index(Protocol):
     """An index, or a graph of them."""
 
-    def as_retriever(self) -> Any: ...
+    def as_retriever(self, *args: Any, **options: Any) -> BaseRetriever: ...
 
 
-class QueryOptions(SynthesisOptions, total=False):
+class SearchOptions(TypedDict, total=False):
+    """The keywords of `VectorStoreIndex.as_retriever`, but for `verbose`."""
+
+    similarity_top_k: int
+    filters: MetadataFilters | None
+    vector_store_query_mode: str
+    alpha: float | None
+
+
+class QueryOptions(SynthesisOptions, SearchOptions, total=False):
     """The keywords of `as_query_engine`. Those that are not an engine's go to `as_retriever`."""
 
-    node_postprocessors: Iterable[Any] | None
+    node_postprocessors: Iterable[BaseNodePostprocessor] | None
     response_synthesizer: BaseSynthesizer | None
-    similarity_top_k: int
-    filters: Any
-    vector_store_query_mode: str
-    alpha: float
 
 
 class BaseQueryEngine(Prompted):
@@ -64,11 +71,11 @@ class CustomQueryEngine(BaseModel, BaseQueryEngine):
     model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
 
     def custom_query(self, query_str: str) -> Answer | str:
-        """The answer. It runs in a thread."""
+        """Write this to answer `query_str`, with a `Response` or a string. It runs in a thread."""
         raise NotImplementedError(f"{type(self).__name__} needs custom_query or acustom_query.")
 
     async def acustom_query(self, query_str: str) -> Answer | str:
-        """The answer."""
+        """Write this in place of `custom_query` for an engine that awaits."""
         answer: Answer | str = await in_thread(self.custom_query, query_str)
         return answer
 
@@ -79,7 +86,9 @@ class CustomQueryEngine(BaseModel, BaseQueryEngine):
 class Search:
     """A retriever, and the postprocessors that its hits pass through."""
 
-    def __init__(self, retriever: Any, postprocessors: Iterable[Any] | None) -> None:
+    def __init__(
+        self, retriever: BaseRetriever, postprocessors: Iterable[BaseNodePostprocessor] | None
+    ) -> None:
         self.retriever, self._postprocessors = retriever, list(postprocessors or ())
         require(retriever, "retrieve", "index.as_retriever()")
         for postprocessor in self._postprocessors:
@@ -101,9 +110,9 @@ class RetrieverQueryEngine(BaseQueryEngine):
 
     def __init__(
         self,
-        retriever: Any,
+        retriever: BaseRetriever,
         response_synthesizer: BaseSynthesizer | None = None,
-        node_postprocessors: Iterable[Any] | None = None,
+        node_postprocessors: Iterable[BaseNodePostprocessor] | None = None,
     ) -> None:
         self._search = Search(retriever, node_postprocessors)
         self._synthesizer = response_synthesizer or BaseSynthesizer()
@@ -111,10 +120,10 @@ class RetrieverQueryEngine(BaseQueryEngine):
     @classmethod
     def from_args(
         cls,
-        retriever: Any,
+        retriever: BaseRetriever,
         llm: LLM | str | None = None,
         response_synthesizer: BaseSynthesizer | None = None,
-        node_postprocessors: Iterable[Any] | None = None,
+        node_postprocessors: Iterable[BaseNodePostprocessor] | None = None,
         **options: Unpack[SynthesisOptions],
     ) -> Self:
         """An engine whose synthesizer is `get_response_synthesizer(llm, **options)`."""
@@ -122,7 +131,7 @@ class RetrieverQueryEngine(BaseQueryEngine):
         return cls(retriever, synthesizer, node_postprocessors)
 
     @property
-    def retriever(self) -> Any:
+    def retriever(self) -> BaseRetriever:
         """The retriever that it was given."""
         return self._search.retriever
 
@@ -134,11 +143,19 @@ class RetrieverQueryEngine(BaseQueryEngine):
         """`aretrieve`, blocking."""
         return asyncio_run(self.aretrieve(query))
 
+    async def asynthesize(self, query: str | QueryBundle, nodes: Sequence[NodeWithScore]) -> Answer:
+        """The answer from these hits, with no search."""
+        return await self._synthesizer.asynthesize(query, nodes)
+
+    def synthesize(self, query: str | QueryBundle, nodes: Sequence[NodeWithScore]) -> Answer:
+        """`asynthesize`, blocking."""
+        return asyncio_run(self.asynthesize(query, nodes))
+
     def _parts(self) -> Mapping[str, Prompted]:
         return {"response_synthesizer": self._synthesizer}
 
     async def _aquery(self, query_bundle: QueryBundle) -> Answer:
-        return await self._synthesizer.asynthesize(query_bundle, await self.aretrieve(query_bundle))
+        return await self.asynthesize(query_bundle, await self.aretrieve(query_bundle))
 
 
 def query_engine_for(
@@ -151,7 +168,7 @@ def query_engine_for(
 
 def retriever_for(
     index: Index, options: Mapping[str, Any], *names: str
-) -> tuple[Any, dict[str, Any]]:
+) -> tuple[BaseRetriever, dict[str, Any]]:
     """The index's retriever, made with the options that are not an engine's, and those that are."""
     names = (*names, "node_postprocessors", *SynthesisOptions.__annotations__)
     rest = {name: value for name, value in options.items() if name not in names}

@@ -1,9 +1,9 @@
 """Conditions on a chunk's metadata, which narrow a search before its best hits are chosen."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 from pydantic_core import to_jsonable_python
@@ -51,6 +51,12 @@ class MetadataFilter(BaseModel):
     value: Any
     operator: FilterOperator = FilterOperator.EQ
 
+    if TYPE_CHECKING:
+
+        def __init__(
+            self, *, key: str, value: object, operator: FilterOperator | str = ...
+        ) -> None: ...
+
     @field_validator("value")
     @classmethod
     def _as_stored(cls, value: Any) -> Any:
@@ -88,6 +94,15 @@ class MetadataFilters(BaseModel):
 
     filters: "list[MetadataFilter | MetadataFilters]" = Field(default_factory=list)
     condition: FilterCondition = FilterCondition.AND
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            filters: "Sequence[MetadataFilter | MetadataFilters]" = ...,
+            condition: FilterCondition | str = ...,
+        ) -> None: ...
 
     def matches(self, metadata: Mapping[str, Any]) -> bool:
         """Whether a chunk with this metadata is kept."""

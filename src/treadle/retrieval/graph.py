@@ -1,19 +1,20 @@
 """An index of indexes, each chosen by its summary."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Self, Unpack
+from typing import Self, Unpack
 
 from treadle.models.embeddings import BaseEmbedding
 from treadle.models.llm import LLM
+from treadle.retrieval.base import BaseIndex
 from treadle.retrieval.chat import BaseChatEngine, ChatOptions, chat_engine_for
 from treadle.retrieval.engines import (
     Index,
     QueryOptions,
     RetrieverQueryEngine,
+    SearchOptions,
     ask,
     query_engine_for,
 )
-from treadle.retrieval.index import VectorStoreIndex
 from treadle.retrieval.nodes import NodeWithScore, QueryBundle, TextNode
 from treadle.retrieval.retrievers import BaseRetriever
 from treadle.support.errors import InputError
@@ -25,13 +26,15 @@ _CLOSE = 0.75  # of the best summary's cosine: a runner-up as near as this is se
 class ComposableGraph:
     """An index whose entries are other indexes, or graphs. `from_indices` makes one."""
 
-    def __init__(self, root_index: Any, children: Sequence[Index], child_top_k: int | None) -> None:
-        self.root_index, self._children, self._child_top_k = root_index, children, child_top_k
+    root_index: BaseIndex
+    """The index of the children's summaries."""
+    _children: Sequence[Index]
+    _child_top_k: int | None
 
     @classmethod
     def from_indices(
         cls,
-        root_index_cls: type[Any],
+        root_index_cls: type[BaseIndex],
         children_indices: Iterable[Index],
         index_summaries: Iterable[str],
         *,
@@ -44,7 +47,7 @@ class ComposableGraph:
         else the `child_top_k` best. A `SummaryIndex` chooses them all.
         """
         children, summaries = list(children_indices), list(index_summaries)
-        if not (isinstance(root_index_cls, type) and hasattr(root_index_cls, "as_retriever")):
+        if not (isinstance(root_index_cls, type) and issubclass(root_index_cls, BaseIndex)):
             raise InputError("root_index_cls is the class VectorStoreIndex or SummaryIndex.")
         if not children or not all(hasattr(child, "as_retriever") for child in children):
             raise InputError("children_indices is a list of one or more indexes or graphs.")
@@ -57,21 +60,23 @@ class ComposableGraph:
         if child_top_k is not None and child_top_k < 1:
             raise InputError(f"child_top_k must be at least 1, not {child_top_k}.")
         nodes = [TextNode(text=summary, id_=str(at)) for at, summary in enumerate(summaries)]
-        model = {"embed_model": embed_model} if issubclass(root_index_cls, VectorStoreIndex) else {}
-        return cls(root_index_cls(nodes, **model), children, child_top_k)
+        graph = cls()
+        graph.root_index = root_index_cls(nodes, embed_model=embed_model)
+        graph._children, graph._child_top_k = children, child_top_k
+        return graph
 
-    def as_retriever(self, **options: Any) -> BaseRetriever:
+    def as_retriever(self, **options: Unpack[SearchOptions]) -> BaseRetriever:
         """The hits of the chosen children. The keywords go to each child's `as_retriever`."""
         top = _GraphRetriever(self)
-        made: dict[int, Any] = {}  # by identity, since one child can be under many graphs
+        made: dict[int, BaseRetriever] = {}  # by identity, since one child can be under many graphs
         unfilled = [(self, top)]  # a stack, since graphs nest deeper than Python can recurse
         while unfilled:
             graph, retriever = unfilled.pop()
             for child in graph._children:
                 if id(child) not in made:
                     if isinstance(child, ComposableGraph):
-                        made[id(child)] = _GraphRetriever(child)
-                        unfilled.append((child, made[id(child)]))
+                        made[id(child)] = inner = _GraphRetriever(child)
+                        unfilled.append((child, inner))
                     else:
                         made[id(child)] = child.as_retriever(**options)
                 retriever.children.append(made[id(child)])
@@ -97,7 +102,7 @@ class _GraphRetriever(BaseRetriever):
     def __init__(self, graph: ComposableGraph) -> None:
         self._root = graph.root_index.as_retriever(similarity_top_k=graph._child_top_k or 2)
         self._only_close = graph._child_top_k is None
-        self.children: list[Any] = []
+        self.children: list[BaseRetriever] = []
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         summaries = await ask(self._root, "retrieve", query_bundle)

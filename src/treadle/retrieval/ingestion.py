@@ -17,9 +17,9 @@ from treadle.retrieval.nodes import MetadataMode, TextNode
 from treadle.retrieval.ranking import Floats, unit
 from treadle.retrieval.splitter import SentenceSplitter
 from treadle.retrieval.stores.base import Chunk, FileState, IndexStore
+from treadle.retrieval.stores.rows import check_finite
 from treadle.retrieval.transformations import Transformation, transformed
 from treadle.retrieval.vector_store import VectorStore, replace_in
-from treadle.support.errors import InputError
 from treadle.support.parallel import in_order
 from treadle.support.settings import Settings
 
@@ -186,7 +186,7 @@ def _windows(node: TextNode, model: BaseEmbedding) -> list[str]:
     if len(model.tokenize(whole)) <= model.max_tokens:
         return [whole]
     with Settings.override(embed_model=model):
-        return [node.lead + part.text for part in SentenceSplitter()([node])] or [""]
+        return [node._lead + part.text for part in SentenceSplitter()([node])] or [""]
 
 
 def _with_one_vector(node: TextNode, vectors: Floats | None) -> TextNode:
@@ -199,8 +199,7 @@ def _with_one_vector(node: TextNode, vectors: Floats | None) -> TextNode:
 
 def _rows(vectors: list[list[float]]) -> Floats:
     rows = np.array(vectors, np.float32)
-    if not rows.size or not np.isfinite(rows).all():
-        raise InputError("An embedding is empty, or holds NaN or infinity. Check its model.")
+    check_finite(rows)
     return rows
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from textwrap import shorten
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
@@ -17,7 +17,7 @@ _REPEATS_OF_FILE = ("file_name", "file_path", "page_label")
 
 
 class MetadataMode(StrEnum):
-    """Which metadata `get_content` puts before the text."""
+    """The metadata that `get_content` adds: none, what is embedded, what an LLM sees, or all."""
 
     NONE = "none"
     EMBED = "embed"
@@ -42,7 +42,9 @@ class RelatedNodeInfo:
 class TextNode(BaseModel):
     """A chunk: the span `start_char_idx:end_char_idx` of the document `ref_doc_id`.
 
-    An LLM is shown its metadata, but for `excluded_llm_metadata_keys`.
+    `id_` is random unless you give one. An index embeds the text unless it has an `embedding`, led
+    by the `title` and `table_header` of its `metadata` unless `excluded_embed_metadata_keys` has
+    them. An LLM is shown its metadata, but for `excluded_llm_metadata_keys`.
     """
 
     model_config = ConfigDict(extra="forbid")
@@ -94,7 +96,7 @@ class TextNode(BaseModel):
         return MappingProxyType({NodeRelationship.SOURCE: source} if source else {})
 
     @property
-    def lead(self) -> str:
+    def _lead(self) -> str:
         """The title and the table header, if any: the lines that are embedded ahead of the text."""
         keys = (key for key in _LEAD_KEYS if key not in self.excluded_embed_metadata_keys)
         return "".join(f"{self.metadata[key]}\n" for key in keys if self.metadata.get(key))
@@ -108,7 +110,7 @@ class TextNode(BaseModel):
         if metadata_mode == MetadataMode.NONE:
             return self.text
         if metadata_mode == MetadataMode.EMBED:
-            return self.lead + self.text
+            return self._lead + self.text
         lines = self.get_metadata_str(metadata_mode)
         return f"{lines}\n\n{self.text}" if lines else self.text
 
@@ -125,7 +127,7 @@ class TextNode(BaseModel):
     def get_metadata_str(self, mode: MetadataMode = MetadataMode.ALL) -> str:
         """The lines that `get_content` puts before the text."""
         if mode in (MetadataMode.NONE, MetadataMode.EMBED):
-            return self.lead.rstrip("\n") if mode == MetadataMode.EMBED else ""
+            return self._lead.rstrip("\n") if mode == MetadataMode.EMBED else ""
         hidden = self._hidden_from_llm() if mode == MetadataMode.LLM else ()
         shown = (pair for pair in self.metadata.items() if pair[0] not in hidden)
         return "\n".join(f"{key}: {value}" for key, value in shown if value is not None)
@@ -148,7 +150,26 @@ class TextNode(BaseModel):
 
 
 class Document(TextNode):
-    """A text to index: a whole file, one page of it, or any text of your own."""
+    """A text to index: a whole file, one page of it, or any text of your own.
+
+    Give it an `id_` (or `doc_id`), so that a later version takes its place. Its chunks get its
+    `metadata` (or `extra_info`), which must fit JSON.
+    """
+
+    if TYPE_CHECKING:  # which can't see the fields' other names
+
+        def __init__(
+            self,
+            *,
+            text: str = ...,
+            metadata: dict[str, Any] = ...,
+            extra_info: dict[str, Any] = ...,
+            id_: str = ...,
+            doc_id: str = ...,
+            embedding: list[float] | None = ...,
+            excluded_embed_metadata_keys: list[str] = ...,
+            excluded_llm_metadata_keys: list[str] = ...,
+        ) -> None: ...
 
     @property
     def doc_id(self) -> str:
@@ -222,5 +243,5 @@ class QueryBundle(BaseModel):
     query_str: str
     embedding: list[float] | None = None
 
-    def __init__(self, query_str: str, **fields: Any) -> None:
-        super().__init__(query_str=query_str, **fields)
+    def __init__(self, query_str: str, *, embedding: list[float] | None = None) -> None:
+        super().__init__(query_str=query_str, embedding=embedding)

@@ -15,7 +15,10 @@ _LINES_A_SENTENCE = 4  # a block with more is a table or a list, whose lines sta
 
 
 class Citation(BaseModel):
-    """A span of a file's extracted text. `page` counts from 1, and is None if there are none."""
+    """What `[n]` in an answer rests on: `quote`, an exact span of the extracted text of `file`.
+
+    `page` counts from 1, and is None for a file with no pages.
+    """
 
     n: int
     file: str
@@ -29,7 +32,10 @@ class Citation(BaseModel):
 
 
 class Passage(BaseModel, frozen=True):
-    """What can be cited. `topic` is the heading over the `quote`; `columns` its table's header."""
+    """A sentence, list item or table row that `cite` can cite. `all_in` cuts them from a hit.
+
+    `quote` is its exact text, `topic` the heading over it, and `columns` its table's header.
+    """
 
     file: str
     page: int | None

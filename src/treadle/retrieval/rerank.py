@@ -6,8 +6,8 @@ from typing import Annotated
 from pydantic import Field, create_model
 
 from treadle.models.llm import LLM
-from treadle.models.prompt_helper import Window
 from treadle.models.prompts import BasePromptTemplate
+from treadle.models.window import Window
 from treadle.retrieval import templates
 from treadle.retrieval.nodes import MetadataMode, NodeWithScore, QueryBundle
 from treadle.retrieval.postprocessors import BaseNodePostprocessor

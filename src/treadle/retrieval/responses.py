@@ -178,7 +178,7 @@ async def _generated(deltas: Iterable[str] | AsyncIterable[str]) -> AsyncGenerat
 
 async def traced(engine: object, query: str, answer: Callable[[], Awaitable[Answer]]) -> Answer:
     """`await answer()`, in a span that lasts until a streamed answer has been read."""
-    if not (tracing.audience and tracing.audience()):
+    if not (tracing.audience and tracing.audience(engine)):
         return await answer()
 
     async def stages() -> AsyncGenerator[Any, None]:

@@ -1,7 +1,7 @@
 """Retrievers: a query goes in, and the best chunks come out."""
 
 from enum import StrEnum
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -9,11 +9,14 @@ from treadle.models.embeddings import BaseEmbedding, resolve_embed_model
 from treadle.retrieval.filters import MetadataFilters
 from treadle.retrieval.nodes import NodeWithScore, QueryBundle
 from treadle.retrieval.ranking import unit
-from treadle.retrieval.stores.base import Search, Searchable
+from treadle.retrieval.stores.base import Search
 from treadle.support import tracing
 from treadle.support.concurrency import asyncio_run, in_thread
 from treadle.support.errors import InputError
 from treadle.support.unwrapped import refuse_unwrapped
+
+if TYPE_CHECKING:
+    from treadle.retrieval.index import VectorStoreIndex
 
 MAX_QUERY = 10_000
 
@@ -109,14 +112,6 @@ _MODES: dict[str, Literal["hybrid", "vector", "keyword"]] = {
 }
 
 
-class _Index(Protocol):
-    @property
-    def _store(self) -> Searchable: ...
-
-    @property
-    def _embed_model(self) -> BaseEmbedding: ...
-
-
 class VectorIndexRetriever(BaseRetriever):
     """Finds the `similarity_top_k` best chunks of a `VectorStoreIndex` that pass `filters`.
 
@@ -127,7 +122,7 @@ class VectorIndexRetriever(BaseRetriever):
 
     def __init__(
         self,
-        index: _Index,
+        index: "VectorStoreIndex",
         similarity_top_k: int = 2,
         filters: MetadataFilters | None = None,
         vector_store_query_mode: VectorStoreQueryMode | str = "hybrid",

@@ -1,106 +1,29 @@
 """Cuts documents into chunks at the largest natural boundary that fits."""
 
 import re
-from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence, Sized
 from functools import partial
 from itertools import pairwise
-from typing import Any, Self
 
+from treadle.models.cutting import LONGEST_TOKEN, Cutter, Span
+from treadle.retrieval.constructors import FromDefaults
+from treadle.retrieval.node_parser import NodeParser, TransformComponent
 from treadle.retrieval.nodes import TextNode
 from treadle.retrieval.readers import kinds
-from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
 from treadle.support.settings import Settings
 from treadle.support.tokens import estimate_tokens
-from treadle.support.unwrapped import refuse_unwrapped
 
 _HEADING = re.compile(r"^(?:#{1,6} .*\n+)+", re.MULTILINE)
 _WRAPPED_LINE = re.compile(r"(?<=[^\n])\n(?=[a-zß-ÿа-я])")
 _MARKDOWN_TABLE = re.compile(r"^(?=.*\|)(.+)\n(?=.*-)[-:| ]+\n((?:(?=.*\|).+\n?)+)", re.MULTILINE)
 _CODE_BREAK = re.compile(r"\n[ \t]*\n(?=([ \t]*)[^\s)\]}])")
 _DEEPEST_INDENT = 24
-_LONGEST_GAP = 20  # characters that a parser may drop between two chunks
-_CHUNKS_A_WINDOW = 10
 _SHORTEST_SECTION = 200  # characters; a shorter one joins the next
-_LONGEST_TOKEN = 50  # characters
-
-_Span = tuple[int, int]
 
 
-class TransformComponent(ABC):
-    """A stage of ingestion: called with nodes, it returns nodes."""
-
-    @abstractmethod
-    def __call__(self, nodes: Sequence[TextNode]) -> Sequence[TextNode]: ...
-
-    async def acall(self, nodes: Sequence[TextNode]) -> Sequence[TextNode]:
-        """The same as calling it, without blocking the event loop."""
-        transformed: Sequence[TextNode] = await in_thread(self, nodes)
-        return transformed
-
-
-class NodeParser(TransformComponent):
-    """Cuts documents into chunks. Define `split_text`, or `_parse_nodes` to make whole nodes.
-
-    Each chunk is given its document's id and metadata, and its offsets if it is a span of it.
-    """
-
-    include_metadata = True
-
-    def split_text(self, text: str) -> list[str]:
-        """The chunks of `text`."""
-        if type(self)._parse_nodes is NodeParser._parse_nodes:
-            raise NotImplementedError(
-                f"Define split_text or _parse_nodes on {type(self).__name__}."
-            )
-        return [node.text for node in self._parse_nodes([TextNode(text=text)])]
-
-    def _parse_nodes(self, nodes: Sequence[TextNode]) -> Sequence[TextNode]:
-        return [TextNode(text=text) for node in nodes for text in self.split_text(node.text)]
-
-    def get_nodes_from_documents(
-        self, documents: Sequence[TextNode], show_progress: bool = False
-    ) -> list[TextNode]:
-        """The chunks of `documents`, each with its offsets and its document's metadata."""
-        if show_progress:
-            from tqdm.auto import tqdm
-
-            return [node for one in tqdm(documents, "Splitting") for node in self._chunks(one)]
-        return [node for document in documents for node in self._chunks(document)]
-
-    async def aget_nodes_from_documents(
-        self, documents: Sequence[TextNode], show_progress: bool = False
-    ) -> list[TextNode]:
-        """`get_nodes_from_documents`, without blocking the event loop."""
-        nodes: list[TextNode] = await in_thread(
-            self.get_nodes_from_documents, documents, show_progress
-        )
-        return nodes
-
-    def __call__(self, nodes: Sequence[TextNode], show_progress: bool = False) -> list[TextNode]:
-        return self.get_nodes_from_documents(nodes, show_progress)
-
-    def _chunks(self, source: TextNode) -> Iterator[TextNode]:
-        refuse_unwrapped(source)
-        base, start, end = source.start_char_idx or 0, -1, 0
-        for node in self._parse_nodes([source]):
-            if node.start_char_idx is None:
-                # Just past the last chunk, or else overlapping it, or anywhere later.
-                found = source.text.find(node.text, end, end + len(node.text) + _LONGEST_GAP)
-                if found >= 0 or (found := source.text.find(node.text, start + 1)) >= 0:
-                    start, end = found, found + len(node.text)
-                    node.start_char_idx, node.end_char_idx = base + start, base + end
-            node.ref_doc_id = node.ref_doc_id or source.ref_doc_id or source.id_
-            if self.include_metadata:
-                node.metadata = source.metadata | node.metadata
-            for name in ("excluded_embed_metadata_keys", "excluded_llm_metadata_keys"):
-                setattr(node, name, getattr(node, name) or list(getattr(source, name)))
-            yield node
-
-
-class SentenceSplitter(NodeParser):
+class SentenceSplitter(NodeParser, FromDefaults):
     """Cuts at headings, then paragraphs, lines, sentences and words, as far as needed to fit.
 
     Source code is cut between definitions. Sizes are in tokens, counted by `tokenizer`, by
@@ -128,11 +51,6 @@ class SentenceSplitter(NodeParser):
         if chunk_size is not None:
             self._check(chunk_size)
 
-    @classmethod
-    def from_defaults(cls, **options: Any) -> Self:
-        """The same as calling the class."""
-        return cls(**options)
-
     def _parse_nodes(self, nodes: Sequence[TextNode]) -> list[TextNode]:
         return [node for source in nodes for node in self._split(source)]
 
@@ -146,7 +64,7 @@ class SentenceSplitter(NodeParser):
     def _count(self, text: str) -> int:
         # A tokenizer makes one "unknown" token of a blob, however long.
         tokens = (self._tokenizer or self._default_tokenizer())(text)
-        return max(len(tokens), len(text) // _LONGEST_TOKEN)
+        return max(len(tokens), len(text) // LONGEST_TOKEN)
 
     def _default_tokenizer(self) -> Callable[[str], Sized]:
         if self.chunk_size is None or Settings.tokenizer is estimate_tokens:
@@ -167,11 +85,11 @@ class SentenceSplitter(NodeParser):
                 node.id_ = self._id_func(number, source)
             yield node
 
-    def _spans(self, source: TextNode) -> Iterator[_Span]:
+    def _spans(self, source: TextNode) -> Iterator[Span]:
         text, size = source.text, self.chunk_size
         if size is None:
             window = Settings.embed_model.max_tokens
-            size = max(window - self._count(source.lead), window // 2)
+            size = max(window - self._count(source._lead), window // 2)
         self._check(size)
         cutter = _Cutter(self._count, size, self.chunk_overlap)
         reader = kinds.builtin_reader(str(source.metadata.get("file_name", ""))) or kinds.PROSE
@@ -195,49 +113,17 @@ class SentenceSplitter(NodeParser):
         return [mark for mark in (self.paragraph_separator, self.separator) if mark.strip()]
 
 
-class _Cutter:
-    """Cuts stretches of a text into spans of at most `size` tokens, in linear time."""
+class _Cutter(Cutter):
+    """Also cuts code, and at separators of the user's own."""
 
-    def __init__(self, count: Callable[[str], int], size: int, overlap: int) -> None:
-        from semantic_text_splitter import TextSplitter
-
-        self._size, self._reach = size, (size + 1) * _LONGEST_TOKEN  # no chunk is this long
-        self._tokens = count
-        self._splitter = TextSplitter.from_callback(self._count, size, overlap)
-
-    def _count(self, text: str) -> int:
-        return self._tokens(text) if len(text) < self._reach else len(text)
-
-    def prose(self, text: str, start: int, end: int) -> Iterator[_Span]:
-        """The library scans all that is left for each chunk, so it is shown a window at a time."""
-        window, covered = 32 * self._size, start
-        while start < end:
-            stop = min(start + window, end)
-            chunks = self._splitter.chunk_indices(text[start:stop])
-            spans = [(start + offset, start + offset + len(chunk)) for offset, chunk in chunks]
-            resume = stop
-            if spans and stop < end:  # the window's edge may have cut the last chunk short
-                if spans[-1][0] > start:
-                    resume = spans.pop()[0]
-                elif window < self._reach:
-                    window *= 2
-                    continue
-            if spans:
-                window = min(_CHUNKS_A_WINDOW * (resume - start) // len(spans), 4 * self._reach)
-            for span in spans:
-                if span[1] > covered:  # or it only repeats an overlap
-                    covered = span[1]
-                    yield span
-            start = resume
-
-    def separated(self, text: str, start: int, end: int, marks: list[str]) -> Iterator[_Span]:
+    def separated(self, text: str, start: int, end: int, marks: list[str]) -> Iterator[Span]:
         """Cut after the first of `marks`, then after the next, and last as prose."""
         if not marks:
             return self.prose(text, start, end)
         cuts = [mark.end() for mark in re.compile(re.escape(marks[0])).finditer(text, start, end)]
         return self._packed(text, [start, *cuts, end], partial(self.separated, marks=marks[1:]))
 
-    def code(self, text: str, start: int, end: int, indent: int = 0) -> Iterator[_Span]:
+    def code(self, text: str, start: int, end: int, indent: int = 0) -> Iterator[Span]:
         """Cut at the blank lines that come before the least indented code."""
         breaks = [(len(found[1]), found.end()) for found in _CODE_BREAK.finditer(text, start, end)]
         least = min((depth for depth, _ in breaks if indent <= depth), default=_DEEPEST_INDENT)
@@ -247,17 +133,17 @@ class _Cutter:
         return self._packed(text, [start, *cuts, end], partial(self.code, indent=least + 1))
 
     def _packed(
-        self, text: str, cuts: list[int], finer: Callable[[str, int, int], Iterator[_Span]]
-    ) -> Iterator[_Span]:
+        self, text: str, cuts: list[int], finer: Callable[[str, int, int], Iterator[Span]]
+    ) -> Iterator[Span]:
         """As many whole pieces as fit in each span. A piece that is too large goes to `finer`."""
         at = 0
         while at < len(cuts) - 1:
             start = cuts[at]
-            within = range(at + 1, bisect_right(cuts, start + self._reach))
+            within = range(at + 1, bisect_right(cuts, start + self.reach))
             fitting = bisect_right(
                 within,
-                self._size,
-                key=lambda n: self._count(text[start : cuts[n]].strip()),
+                self.size,
+                key=lambda n: self.count(text[start : cuts[n]].strip()),
             )
             at += max(fitting, 1)
             piece = text[start : cuts[at]]

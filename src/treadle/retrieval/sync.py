@@ -12,8 +12,9 @@ from pathlib import Path
 from treadle.retrieval.fingerprints import Recipe
 from treadle.retrieval.ingestion import Change, Ingester
 from treadle.retrieval.nodes import Document
-from treadle.retrieval.readers.files import File, Reading, find_files, unopened
+from treadle.retrieval.readers.files import find_files
 from treadle.retrieval.readers.parts import Skipped, UnreadableFile
+from treadle.retrieval.readers.reading import File, Reading, unopened
 from treadle.retrieval.stores.base import FileState
 from treadle.support.parallel import in_order
 
@@ -84,9 +85,8 @@ class _Sync:
     def _find_loaded(self, root: Path) -> None:
         """Note the documents that a reader gave of these files: a first sync takes them over."""
         for id_, (_, metadata) in self._ingester.documents().items():
-            if "file" in metadata and (path := Path(str(metadata.get("file_path")))).is_relative_to(
-                root
-            ):
+            path = Path(str(metadata.get("file_path")))
+            if "file" in metadata and path.is_relative_to(root):
                 name = root.name if path == root else path.relative_to(root).as_posix()
                 self._loaded.setdefault(name, []).append(id_)
 

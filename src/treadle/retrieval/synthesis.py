@@ -6,9 +6,10 @@ from typing import Any, TypedDict, TypeVar
 
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage
-from treadle.models.prompt_helper import PromptHelper, Window, checked_chunks
+from treadle.models.prompt_helper import PromptHelper, checked_chunks
 from treadle.models.prompts import BasePromptTemplate
 from treadle.models.registry import resolve_llm
+from treadle.models.window import Window
 from treadle.retrieval import templates
 from treadle.retrieval.nodes import MetadataMode, NodeWithScore, QueryBundle
 from treadle.retrieval.responses import NOTHING_FOUND, Answer, Response, StreamingResponse

@@ -10,7 +10,7 @@ from treadle.support.errors import InputError
 from treadle.support.settings import Settings
 from treadle.support.unwrapped import refuse_unwrapped
 
-Transformation = Callable[[Sequence[TextNode]], Sequence[TextNode]]
+Transformation = Callable[[list[TextNode]], Sequence[TextNode]]
 
 
 def checked_stages(given: Sequence[Transformation] | None) -> list[Transformation]:

@@ -22,12 +22,16 @@ _REFUSAL = re.compile(
     re.IGNORECASE,
 )
 _SENTENCE_END = re.compile(r"""[.!?]["'”’)\]*]*(?:\s+(?=[^\sa-z])|$)|[。！？]""")
+_CODE_OR_MARK = re.compile(r"(`[^`]*`)| *\[\^?\d+(?: *[,–-] *\d+)*\]")
 _ABBREVIATION = re.compile(r"(?:\b(?:[A-Za-z]|Mrs?|Ms|Dr|St|No|Fig|Prof|Gen|Mt|vs|al)|^\W*\d+)$")
 
 
 @dataclass(frozen=True)
 class Wording:
-    """A text as `cite` compares it, for checks of your own on what a model wrote."""
+    """A text as `cite` compares it, for checks of your own on what a model wrote.
+
+    `Wording(answer).specifics - Wording(source).terms` are the names and numbers that it made up.
+    """
 
     text: str
 
@@ -46,13 +50,18 @@ class Wording:
 
     @property
     def sentences(self) -> list[str]:
-        """Pieces that add up to the text."""
+        """Its sentences, each with the space after it, so that they add up to the text."""
         text, start, pieces = self.text, 0, []
         for end in _SENTENCE_END.finditer(text):
             if not (end[0][0] == "." and _ABBREVIATION.search(text[start : end.start()])):
                 pieces.append(text[start : end.end()])
                 start = end.end()
         return [*pieces, text[start:]] if text[start:] else pieces
+
+    @property
+    def unmarked(self) -> str:
+        """The text without citation marks such as `[1]`, except inside backticks."""
+        return _CODE_OR_MARK.sub(lambda found: found[1] or "", self.text)
 
     @property
     def is_refusal(self) -> bool:

@@ -15,9 +15,9 @@ from pydantic import BaseModel
 
 from treadle.models.messages import ChatMessage, ChatRequest
 from treadle.models.parsers import PydanticOutputParser
-from treadle.models.prompt_helper import Window
 from treadle.models.prompts import BasePromptTemplate
 from treadle.models.structured import structured
+from treadle.models.window import Window
 from treadle.retrieval.templates import Prompted
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import ContextOverflowError
@@ -77,7 +77,7 @@ class Writer:
         lead = next((at for at, message in enumerate(own) if message.role != "system"), len(own))
         messages = (*self.system, *own[:lead], *self.history, *own[lead:])
         request = ChatRequest(messages, max_tokens=self.window.max_tokens)
-        async with aclosing(self.window.llm.respond(request)) as replies:
+        async with aclosing(self.window.llm._respond(request)) as replies:
             async for reply in replies:
                 if reply.delta:
                     yield reply.delta

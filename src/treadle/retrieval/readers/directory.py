@@ -9,8 +9,9 @@ from typing import Any
 
 from treadle.retrieval.nodes import Document
 from treadle.retrieval.readers.base import BaseReader, dotted
-from treadle.retrieval.readers.files import File, Reading, existing, find_files
+from treadle.retrieval.readers.files import existing, find_files
 from treadle.retrieval.readers.parts import Skipped, UnreadableFile
+from treadle.retrieval.readers.reading import File, Reading
 from treadle.support.errors import InputError
 from treadle.support.parallel import in_order
 
@@ -87,6 +88,12 @@ class SimpleDirectoryReader(BaseReader):
     ) -> list[Document]:
         """A document for each file, or for each of its pages, slides or sheets."""
         return list(self.lazy_load_data(show_progress, num_workers))
+
+    async def aload_data(
+        self, show_progress: bool = False, num_workers: int | None = None
+    ) -> list[Document]:
+        """`load_data`, without blocking the event loop."""
+        return await super().aload_data(show_progress, num_workers)
 
     def lazy_load_data(
         self, show_progress: bool = False, num_workers: int | None = None

@@ -49,5 +49,6 @@ def opening_title(text: str) -> str | None:
     """The first line of `text`, if it is a heading or looks like one."""
     line, _, rest = text.lstrip().partition("\n")
     title = line.strip("# \t")
-    is_heading = line.startswith("# ") or (title[:1].isalnum() and title[-1] not in ".,;:。")
+    is_bare = title[:1].isalnum() and title[-1] not in ".,;:。"
+    is_heading = line.startswith("# ") or (is_bare and " | " not in title)  # or a table's header
     return title if is_heading and rest.strip() and len(title) <= MAX_TITLE else None

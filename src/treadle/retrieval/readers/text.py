@@ -8,16 +8,20 @@ from itertools import islice
 
 import chardet
 
-from treadle.retrieval.readers.parts import MAX_TITLE, Part, UnreadableFile, opening_title
+from treadle.retrieval.readers.parts import (
+    MAX_CHARACTERS,
+    MAX_TITLE,
+    Part,
+    UnreadableFile,
+    opening_title,
+)
 from treadle.retrieval.readers.tables import table_text
 
-# With Windows-1251, -1253, -1255 or -874 allowed, a few Western words are taken for one of them.
-# The last line has their nearest relatives, which do no such harm and share most of their letters.
+# With Windows-1253 allowed, "Café – 5 €" is taken for Greek. ISO 8859-7 has its letters but for Ά.
 _ENCODINGS = [
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1250", "cp1252", "cp1254", "cp1256", "cp1257", "koi8-r", "koi8-u"),
-    *("cp932", "euc_jp", "cp949", "gb18030", "big5"),
-    *("kz1048", "iso8859-7", "iso8859-8", "tis-620"),
+    *("cp1250", "cp1251", "cp1252", "iso8859-7", "cp1254", "cp1255", "cp1256", "cp1257"),
+    *("koi8-r", "koi8-u", "cp874", "cp932", "euc_jp", "cp949", "gb18030", "big5"),
 ]
 _FRONT_MATTER = re.compile(r"---\n(.*?\n)---\n", re.DOTALL)
 _DECLARED_TITLE = re.compile(r"^title: *[\"']?(.+?)[\"']?$", re.MULTILINE)
@@ -53,6 +57,7 @@ def read_text(text: str) -> list[Part]:
 
 def read_csv(text: str) -> list[Part]:
     """Values separated by commas, semicolons, tabs or bars."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))  # by default, 128 KiB a cell
     if declared := _DECLARED_DELIMITER.match(text):
         text, delimiter = text[declared.end() :], declared[1]
     else:

@@ -101,8 +101,8 @@ class IndexStore(Searchable, Protocol):
     def delete_file(self, name: str) -> None:
         """Remove a file, with its documents and chunks."""
 
-    def delete_document(self, id_: str) -> bool:
-        """Remove a document and every chunk that names it. False if there was nothing.
+    def delete_document(self, id_: str) -> None:
+        """Remove a document and every chunk that names it.
 
         Its file, if any, loses its stamp and hash, as it does when `write` replaces the document.
         """

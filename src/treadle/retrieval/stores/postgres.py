@@ -224,8 +224,8 @@ class PostgresStore:
     def delete_file(self, name: str) -> None:
         self._write(lambda query: _delete_file(query, name))
 
-    def delete_document(self, id_: str) -> bool:
-        return self._write(lambda query: _delete_documents(query, [id_]))
+    def delete_document(self, id_: str) -> None:
+        self._write(lambda query: _delete_documents(query, [id_]))
 
     def delete_nodes(self, ids: Sequence[str]) -> None:
         self._write(lambda query: _delete_chunks(query, "node_id", list(ids)))
@@ -363,19 +363,18 @@ def _columns(chunks: Sequence[Chunk]) -> dict[str, list[Any]]:
     return dict(zip(names.split(), map(list, columns), strict=True))
 
 
-def _delete_chunks(query: Query, column: str, ids: list[str]) -> bool:
+def _delete_chunks(query: Query, column: str, ids: list[str]) -> None:
     sql = f"DELETE FROM chunks WHERE {column} = ANY(%(ids)s) RETURNING id"
     gone = [id_ for (id_,) in query(sql, ids=ids)]
     for table in ("keywords", "vectors") if gone else ():
         query(f"DELETE FROM {table} WHERE chunk = ANY(%(gone)s)", gone=gone)
-    return bool(gone)
 
 
-def _delete_documents(query: Query, ids: list[str]) -> bool:
+def _delete_documents(query: Query, ids: list[str]) -> None:
     rows = query("DELETE FROM documents WHERE id = ANY(%(ids)s) RETURNING file", ids=ids)
     if names := [name for (name,) in rows if name is not None]:  # so that a sync restores them
         query("UPDATE files SET stamp = '', hash = '' WHERE name = ANY(%(names)s)", names=names)
-    return _delete_chunks(query, "document", ids) or bool(rows)
+    _delete_chunks(query, "document", ids)
 
 
 def _delete_file(query: Query, name: str) -> None:

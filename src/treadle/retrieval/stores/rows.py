@@ -38,7 +38,7 @@ def node_of(row: Sequence[Any]) -> TextNode:
 
 def keywords_of(node: TextNode) -> tuple[str, str]:
     """What keyword search reads: the chunk's lead with its file's name, and its body."""
-    return searchable(f"{node.lead}{node.metadata.get('file', '')}"), searchable(node.text)
+    return searchable(f"{node._lead}{node.metadata.get('file', '')}"), searchable(node.text)
 
 
 def check_format(index: str, found: int, known: int) -> None:
@@ -59,10 +59,15 @@ def check_model(index: str, stored: str | None, given: str | None) -> None:
         )
 
 
-def check_vectors(index: str, dimensions: int, vectors: Floats) -> None:
-    """Refuse vectors that can't be compared with the stored ones, if there are any."""
+def check_finite(vectors: Floats) -> None:
+    """Refuse vectors that have no cosine with any other."""
     if not (vectors.size and np.isfinite(vectors).all()):
         raise InputError("An embedding is empty, or holds NaN or infinity. Check its model.")
+
+
+def check_vectors(index: str, dimensions: int, vectors: Floats) -> None:
+    """Refuse vectors that can't be compared with the stored ones, if there are any."""
+    check_finite(vectors)
     if dimensions and vectors.shape[-1] != dimensions:
         raise InputError(
             f"{index} holds vectors of {dimensions} numbers, but was given one of "

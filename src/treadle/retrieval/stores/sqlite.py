@@ -188,9 +188,9 @@ class SQLiteStore:
         with self._writing() as db:
             db.execute("DELETE FROM files WHERE name = ?", [name])
 
-    def delete_document(self, id_: str) -> bool:
+    def delete_document(self, id_: str) -> None:
         with self._writing() as db:
-            return _delete_document(db, id_)
+            _delete_document(db, id_)
 
     def delete_nodes(self, ids: Sequence[str]) -> None:
         with self._writing() as db:
@@ -315,14 +315,14 @@ def _bm25(db: sqlite3.Connection, mirror: Mirror, match: str, kept: Mask, count:
     return scores
 
 
-def _delete_document(db: sqlite3.Connection, id_: str) -> bool:
+def _delete_document(db: sqlite3.Connection, id_: str) -> None:
     db.execute(  # so that the next sync restores it
         "UPDATE files SET stamp = '', hash = '' "
         "WHERE name = (SELECT file FROM documents WHERE id = ?)",
         [id_],
     )
-    chunks = db.execute("DELETE FROM chunks WHERE document = ?", [id_]).rowcount
-    return bool(db.execute("DELETE FROM documents WHERE id = ?", [id_]).rowcount or chunks)
+    db.execute("DELETE FROM chunks WHERE document = ?", [id_])
+    db.execute("DELETE FROM documents WHERE id = ?", [id_])
 
 
 def _delete_nodes(db: sqlite3.Connection, ids: Sequence[str]) -> None:

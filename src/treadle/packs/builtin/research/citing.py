@@ -11,8 +11,6 @@ from .overview import Overview
 from .passages import ResearchNote
 from .report import DECLINED, NOT_FOUND, NOT_FOUND_ANYWHERE, ResearchReport
 
-_CODE_OR_MARK = re.compile(r"(`[^`]*`)| *\[\^?\d+(?: *[,–-] *\d+)*\]")
-
 
 async def report(ctx: Context[Any], output: AgentOutput) -> ResearchReport:
     """The run's result."""
@@ -28,7 +26,7 @@ async def report(ctx: Context[Any], output: AgentOutput) -> ResearchReport:
         gists = await ctx.store.get("gists", None)
         return ResearchReport(status="answered", **_overview(overview, text, gists), **about)
     answer, cited, omitted = _cite(text, notes, question)
-    if not cited or is_echo(_unmarked(answer), question):
+    if not cited or is_echo(Wording(answer).unmarked, question):
         answer = NOT_FOUND_ANYWHERE if "web" in ctx.store else NOT_FOUND
         return ResearchReport(status="not_found", answer=answer, omitted=omitted, **about)
     finding = await ctx.store.get("finding", "")
@@ -55,12 +53,12 @@ def _overview(overview: Overview, text: str, gists: list[str] | None) -> dict[st
                 gist = f'"{sources[0].text}"'
             label = f"{excerpt[0].file}: " if overview.files > 1 else ""
             marks = "".join(f"[{n}]" for n, _ in enumerate(sources, len(cited) + 1))
-            lines.append(f"- {_unmarked(label + gist)} {marks}")
+            lines.append(f"- {Wording(label + gist).unmarked} {marks}")
             cited += sources
             omitted += unsupported
         answer = "\n".join(lines)
     return {
-        "answer": f"{answer}\n\n{_unmarked(overview.coverage)}",
+        "answer": f"{answer}\n\n{Wording(overview.coverage).unmarked}",
         "citations": [passage.cited_as(n) for n, passage in enumerate(cited, 1)],
         "omitted": omitted,
     }
@@ -87,8 +85,3 @@ def _lost_wording(
         if found and len(found[0]) < len(note.text) - 1 and not is_echo(phrase, question):
             return found[0].strip(), note
     return None
-
-
-def _unmarked(text: str) -> str:
-    """The text without citation marks: a model's own are not to be trusted."""
-    return _CODE_OR_MARK.sub(lambda found: found[1] or "", text)

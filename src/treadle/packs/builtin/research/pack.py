@@ -66,7 +66,7 @@ class ResearchPack(BaseLlamaPack):
         online = web_search(self.llm, retriever, library if guided else None) if web else None
         self._researcher = research_agent(library, self.llm, guided, online)
         self._writer = write_agent(self.llm, guided, review)
-        self.workflow = AgentWorkflow(
+        self.workflow = AgentWorkflow[ResearchReport](
             [self._researcher, self._writer],
             root_agent=self._researcher.name,
             finish=report,
@@ -94,7 +94,7 @@ class ResearchPack(BaseLlamaPack):
             )
         return question
 
-    def start(self, question: str, run_id: str | None = None) -> WorkflowHandler:
+    def start(self, question: str, run_id: str | None = None) -> WorkflowHandler[ResearchReport]:
         """Start a run, or continue the one with this id. Stream it, or await its report.
 
         An id belongs to its question, folder, `review` and `web`: with others, it is an error.
@@ -107,11 +107,10 @@ class ResearchPack(BaseLlamaPack):
         return self.workflow.run(message, run_id=run_id)
 
     async def arun(self, question: str, run_id: str | None = None) -> ResearchReport:
-        """Answer a question."""
+        """The report, with its `status`, `answer` and `citations`; `markdown()` makes it a page."""
         if self._review:
             raise InputError("A review needs its reply: use start(), and answer the ReviewRequest.")
-        result: ResearchReport = await self.start(question, run_id)
-        return result
+        return await self.start(question, run_id)
 
     def run(self, question: str, run_id: str | None = None) -> ResearchReport:
         """`arun`, blocking."""
