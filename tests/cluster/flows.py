@@ -137,6 +137,20 @@ class Family(Workflow):
         return StopEvent(result=[repr(r) if isinstance(r, Exception) else r for r in results])
 
 
+gated = Gated()
+
+
+class Brittle(Workflow):
+    """Fails once its child has begun, until the test makes the file TOPIC.mended."""
+
+    @step
+    async def spread(self, ev: StartEvent) -> StopEvent:
+        child = gated.run(topic=ev.topic)
+        await opened(f"{ev.topic}.at")
+        Path(os.environ["NOTES"], f"{ev.topic}.mended").read_text()
+        return StopEvent(result=await child)
+
+
 class Tree(Workflow):
     """Its children are new objects of its own class, and no worker serves its leaves."""
 

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -23,7 +24,8 @@ from .commands import Command
 
 FLOWS = Path(__file__).with_name("flows.py")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "ingest_cluster.py"
-TARGETS = [f"{FLOWS}:{name}" for name in ("Gated", "Chat", "job", "Family", "Tree", "echo")]
+NAMES = ("Gated", "Chat", "job", "Family", "Brittle", "Tree", "echo")
+TARGETS = [f"{FLOWS}:{name}" for name in NAMES]
 TARGETS += [f"{EXAMPLE}:{name}" for name in ("ingest", "ingest_file")]
 SLOTS = 2
 
@@ -214,6 +216,20 @@ def test_a_childs_failure_is_raised_in_its_parent_and_a_retry_reopens_only_that_
     assert "no such part" in cluster.ended(failed)["error"]
     tries = [len(cluster.notes(topic)) for topic in ("caught", "sound", "flaky", "broken")]
     assert tries == [1, 1, 2, 2]
+
+
+def test_a_failed_parents_child_halts_until_the_parent_is_resumed(cluster):
+    run_id = cluster.run("Brittle", topic="orphan")
+    assert cluster.ended(run_id)["status"] == "failed"
+    [child] = cluster.children(run_id)
+    time.sleep(3)  # its worker looks each second, and then lets the running step finish
+    cluster.touch("orphan.open", "orphan.end")
+    assert run_id in until(lambda: cluster.get(child.run_id)["problem"])
+    assert [text for _, text in cluster.notes("orphan")] == ["before"]
+    cluster.touch("orphan.mended")
+    cluster.post(f"/runs/{run_id}/resume")
+    assert cluster.result(run_id) == cluster.result(child.run_id)
+    assert [text for _, text in cluster.notes("orphan")] == ["before", "after"]
 
 
 def test_childrens_questions_are_the_parents(cluster):

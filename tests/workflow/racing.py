@@ -55,7 +55,8 @@ async def race(journal, wake, *, seed=0, runs=12, rounds=4, spread=0.03):
             [question] = await until(lambda: unanswered(journal, run_id), pause=0.005)
             await asyncio.sleep(chance.uniform(0, spread))
             data = {"response": n} | ({"question_id": question.id} if chance.random() < 0.5 else {})
-            if woken := await hosting.send(journal, flow, run_id, "HumanResponseEvent", data):
+            questions = await asyncio.to_thread(history.open_questions, journal, run_id)
+            if woken := await hosting.send(journal, run_id, HumanResponseEvent, data, questions):
                 await wake(woken)
             await until(lambda asked=question: asked not in unanswered(journal, run_id))
         await until(lambda: journal.info(run_id).status == "completed")

@@ -20,7 +20,6 @@ from treadle import (
     FunctionAgent,
     FunctionTool,
     HumanResponseEvent,
-    InputError,
     InputRequiredEvent,
     JournalError,
     StartEvent,
@@ -89,9 +88,10 @@ async def driven(journal, flow, **fields):
     return await asyncio.wait_for(hosting.drive(journal, flow, "r"), 60)
 
 
-async def answer(journal, flow, response="yes", run_id="r", caller=None, **data):
+async def answer(journal, response="yes", run_id="r", caller=None, **data):
     data = {"response": response, **data}
-    return await hosting.send(journal, flow, run_id, "HumanResponseEvent", data, caller=caller)
+    questions = history.open_questions(journal, run_id)
+    return await hosting.send(journal, run_id, HumanResponseEvent, data, questions, caller=caller)
 
 
 async def ending(journal, run_id="r"):
@@ -136,7 +136,7 @@ async def test_a_family_that_waits_leaves_memory_and_wakes_on_its_answer(journal
         for each in gc.get_objects()
         if type(each) is Run and each.journal is journal and each.run_id in ids
     ]
-    assert await answer(journal, flow, caller="ann@example.com") == "r"
+    assert await answer(journal, caller="ann@example.com") == "r"
     assert (await hosting.drive(journal, flow, "r")).kind == "ended"
     assert await ending(journal) == ["yes"]
     texts = [entry.text for entry in Timeline(journal, "r").entries]
@@ -164,7 +164,7 @@ async def test_an_agent_parks_on_its_approvals_and_calls_nothing_twice(journal, 
         agent = FunctionAgent(llm=ScriptedLLM([call("delegate", task="x"), "Ok"]), tools=[delegate])
     for _ in "ab":
         assert (await driven(journal, agent, user_msg="Tidy up.")).kind == "parked"
-        await answer(journal, agent, question_id=unanswered(journal, "r")[0].id)
+        await answer(journal, question_id=unanswered(journal, "r")[0].id)
     assert (await hosting.drive(journal, agent, "r")).kind == "ended"
     assert (sorted(deleted), len(llm.requests)) == (["a", "b"], 2)
     assert journal.info("r").status == "completed"
@@ -258,7 +258,7 @@ async def test_the_timeout_runs_on_while_a_run_is_parked_unless_for_a_person(jou
     flow = doing(ask, timeout=1)
     assert await driven(journal, flow) == hosting.Outcome("parked")
     await asyncio.sleep(1.1)
-    await answer(journal, flow)
+    await answer(journal)
     await driven(journal, flow)
     assert await ending(journal) == "yes"
 
@@ -336,11 +336,9 @@ async def test_only_events_that_the_run_takes_are_sent(journal):
     await driven(journal, flow)
     [wait] = unanswered(journal, "r")
 
-    def send(kind="Paid", **data):
-        return hosting.send(journal, flow, "r", kind, data)
+    def send(**data):
+        return hosting.send(journal, "r", Paid, data, history.open_questions(journal, "r"))
 
-    with pytest.raises(InputError, match="takes HumanResponseEvent or Paid from outside"):
-        await send("StopEvent")
     with pytest.raises(ValidationError, match="amount"):
         await send(order=str(order), amount="much")
     with pytest.raises(hosting.ConflictError, match="no open question"):
@@ -402,7 +400,7 @@ async def test_a_bounded_number_of_runs_work_at_once_and_waiting_takes_no_place(
         await until(lambda: len(journal.list(status="waiting")) == 7)
         assert working["most"] == 3
         for run in runs:
-            await answer(journal, flow, run_id=run)
+            await answer(journal, run_id=run)
         assert [await ending(journal, run) for run in runs] == ["yes"] * 7
 
 
@@ -480,7 +478,7 @@ async def test_a_run_that_no_longer_fits_its_code_says_why_and_goes_on_after_a_f
         return doing(body)
 
     await driven(journal, version(1))
-    await answer(journal, version(1))
+    await answer(journal)
     async with serving(journal, version(2)):
         await until(lambda: journal.info("r").problem)
         await asyncio.sleep(0.5)
@@ -565,7 +563,7 @@ async def test_a_stream_is_followed_in_order_across_parks_and_from_any_number(jo
                 late = hosting.follow(journal, "r", after=2)
                 assert await anext(late) == event
                 await late.aclose()
-                await answer(journal, flow, question_id=event.data["question_id"])
+                await answer(journal, question_id=event.data["question_id"])
     assert [(event.number, event.type, event.is_stored) for event in seen] == [
         (1, "Next", True),
         (1, "Token", False),

@@ -14,7 +14,7 @@ from typing import Any
 from treadle.journal import codec
 from treadle.journal.records import ENDED, Journal, RunEndedError, RunInfo
 from treadle.support.errors import WorkflowRuntimeError
-from treadle.workflow import history, launch, messages
+from treadle.workflow import history, launch, letters, messages
 from treadle.workflow.driver import Run
 from treadle.workflow.events import Event, StartEvent
 from treadle.workflow.handler import WorkflowHandler
@@ -59,7 +59,7 @@ def tell_parent(journal: Journal, run_id: str) -> None:
     """Say that this run has parked or ended."""
     if parent := journal.info(run_id).parent:
         with suppress(RunEndedError):
-            journal.deliver(parent, messages.child_letter(run_id))
+            journal.deliver(parent, letters.child_letter(run_id))
 
 
 def _is_same(served: Workflow, workflow: Workflow) -> bool:
@@ -143,7 +143,7 @@ class _StandIn(Run):
 
     def cancel(self) -> None:
         with suppress(RunEndedError):
-            self._journal.deliver(self.run_id, messages.letter(None))
+            self._journal.deliver(self.run_id, letters.letter(None))
         self._hurry()
 
     def suspend(self, error: BaseException | None = None) -> None:

@@ -17,10 +17,10 @@ from temporalio import activity
 from temporalio.worker import PollerBehaviorSimpleMaximum
 from temporalio.worker import Worker as Poller
 
-from treadle.cluster import children, turns
+from treadle.cluster import children, orphans, turns
 from treadle.cluster.dispatcher import TemporalDispatcher
 from treadle.cluster.turns import Rest
-from treadle.journal.records import Journal, UnknownRunError
+from treadle.journal.records import Journal, RunInfo, UnknownRunError
 from treadle.support.concurrency import in_thread, on_loop
 from treadle.support.errors import JournalError
 from treadle.workflow import hosting, launch
@@ -29,6 +29,9 @@ from treadle.workflow.workflow import Workflow
 _BEAT = timedelta(seconds=1)
 _SLOT_SECONDS = 5.0
 """How long a run waits for a slot here before it is offered to the other workers again."""
+_LINGER_SECONDS = 0.05
+"""How long a waiting parent stays in memory, for each child that it has. A wake replays all its
+children, so one that parked at once would take quadratic time."""
 
 _log = logging.getLogger("treadle")
 
@@ -138,10 +141,28 @@ class Worker:
     async def _drive(self, name: str, run_id: str, on_idle: Callable[[bool], None]) -> Rest:
         launch.placing.set(children.Placer(self._workflows, self._hurry))
         journal, workflow = self._journal, self._workflows[name]
-        await in_thread(journal.info, run_id)  # one that was erased would be postponed for ever
-        outcome = await hosting.drive(
-            journal, workflow, run_id, stop=self._stopping, take_over=True, on_idle=on_idle
-        )
+        run = await in_thread(journal.info, run_id)  # raises if it was erased
+        if run.parent and await in_thread(orphans.hold, journal, run):
+            return Rest(orphans.HOLD_SECONDS)
+        below = len(await in_thread(journal.list, parent=run_id))
+        if below and run.status == "running":  # it did not park, so it may have been reopened
+            await in_thread(orphans.release, journal, run_id)
+            self._hurry()
+        stop = asyncio.Event()
+        watching = asyncio.create_task(self._until_unwanted(run))
+        watching.add_done_callback(lambda _: stop.set())
+        try:
+            outcome = await hosting.drive(
+                journal,
+                workflow,
+                run_id,
+                stop=stop,
+                take_over=True,
+                linger=below * _LINGER_SECONDS,
+                on_idle=on_idle,
+            )
+        finally:
+            watching.cancel()
         if outcome.kind in ("ended", "parked"):
             await asyncio.wrap_future(journal.sync())  # before Temporal lets the run go
             await in_thread(children.tell_parent, journal, run_id)
@@ -150,3 +171,15 @@ class Worker:
             return Rest(0)
         seconds = None if outcome.until is None else max(outcome.until - time.time(), 0)
         return Rest(seconds, is_over=outcome.kind == "ended")
+
+    async def _until_unwanted(self, run: RunInfo) -> None:
+        """Until this worker stops, or a run above this one fails."""
+        pause = _BEAT.total_seconds() if run.parent else None
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._stopping.wait()
+                return
+            with suppress(JournalError):
+                if await in_thread(orphans.failed_above, self._journal, run):
+                    return

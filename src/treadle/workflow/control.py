@@ -178,7 +178,7 @@ def fork(
     """
     run, timeline = journal.info(run_id), Timeline(journal, run_id)
     check_same_workflow(graph, run, timeline.state.plan["steps"])
-    commits = timeline.commits[: _cut(timeline, run_id, number, before)]
+    commits = timeline.commits[: cut(timeline, run_id, number, before)]
     ledger = Ledger(graph.classes, graph.state)
     ledger.run_id, ledger.journal, ledger.schemas = run_id, journal, schemas
     ledger.recover(History(None, commits))
@@ -204,7 +204,7 @@ def fork(
     return new_id
 
 
-def _cut(timeline: Timeline, run_id: str, number: int, before: bool) -> int:
+def cut(timeline: Timeline, run_id: str, number: int, before: bool) -> int:
     """How many commits the fork keeps. A crash could leave the same, so they can be resumed."""
     if not 1 <= number <= len(timeline.visits):
         raise InputError(f"Run {run_id!r} has steps 1 to {len(timeline.visits)}, not {number}.")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from treadle.journal.records import FINAL, Journal, RunInfo
+from treadle.journal.records import FINAL, History, Journal, RunInfo
 from treadle.workflow import letters, plain
 from treadle.workflow.cells import OWN
 from treadle.workflow.jobs import Ask
@@ -48,11 +48,11 @@ class Question:
         return data
 
 
-def state_of(journal: Journal, run_id: str) -> State:
-    """The run's state now, with plain data in its store."""
+def state_of(journal: Journal, run_id: str, commits: list[bytes] | None = None) -> State:
+    """The run's state now, or after just these commits, with plain data in its store."""
     ledger = Ledger({}, None)
     ledger.run_id, ledger.journal, ledger.unpack = run_id, journal, plain.PlainUnpacker()
-    ledger.recover(journal.read(run_id))
+    ledger.recover(journal.read(run_id) if commits is None else History(None, commits))
     return ledger.state
 
 
@@ -115,17 +115,29 @@ def facts(run: RunInfo) -> dict[str, Any]:
 def summary(journal: Journal, run_id: str) -> dict[str, Any]:
     """A run's facts, its `result` or `error`, its `questions` and its `state`, as JSON data."""
     run, state = journal.info(run_id), state_of(journal, run_id)
-    ending, result = plain.read(state.ending), None
-    if state.status == "completed":
-        result = result_of(ending)
     store = {key: value for key, value in state.cells.values.items() if not key.startswith(OWN)}
     return {
         **facts(run),
-        "result": plain.jsonable(result),
-        "error": failure_text(ending) if state.status == "failed" else None,
+        **outcome(state),
         "questions": [question.to_json() for question in open_questions(journal, run_id)],
         "state": plain.jsonable(store),
     }
+
+
+def outcome(state: State) -> dict[str, Any]:
+    """A run's `result`, `result_type` and `error`, as JSON data. An agent's result has `text`."""
+    ending = plain.read(state.ending)
+    result: Any = None
+    if state.status == "completed":
+        result = ending["result"] if ending.name == "StopEvent" else ending
+    name = getattr(result, "name", None)
+    if name == "AgentOutput" and getattr(result.get("response"), "name", "") == "ChatMessage":
+        texts = [block["text"] for block in result["response"]["blocks"] if "text" in block]
+        result = {"text": "\n".join(texts), **result}
+    elif name and result is ending:
+        result = result_of(ending)
+    error = failure_text(ending) if state.status == "failed" else None
+    return {"result": plain.jsonable(result), "result_type": name, "error": error}
 
 
 def result_of(ending: plain.Fields) -> Any:

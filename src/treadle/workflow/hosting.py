@@ -7,24 +7,23 @@ only waits, it *parks*: it leaves memory, and the journal keeps the time at whic
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from math import inf
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from treadle.journal import codec
-from treadle.journal.classes import find_class
-from treadle.journal.records import ENDED, Journal, RunInfo, already_ended
+from treadle.journal.records import ENDED, Journal, RunInfo
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import (
     InputError,
     JournalError,
     RunOwnedError,
     TreadleError,
-    did_you_mean,
 )
 from treadle.workflow import control, history, launch, letters, matching, parking
 from treadle.workflow.driver import Host, Run
-from treadle.workflow.events import Event, HumanResponseEvent, StartEvent, StopEvent
+from treadle.workflow.events import Event, StartEvent
 from treadle.workflow.following import LOOK_NOW, relay
 from treadle.workflow.following import Streamed as Streamed
 from treadle.workflow.following import follow as follow
@@ -96,67 +95,41 @@ def _enqueue(journal: Journal, run: RunInfo, first_commit: bytes) -> None:
             raise ConflictError(f"Run {run.run_id!r} was started {other}. Choose another run id.")
 
 
-def outside_events(workflow: "Workflow") -> dict[str, type[Event]]:
-    """The event types that any run of it takes from outside. A run's open waits may add more."""
-    graph = workflow._graph()
-    may_wait = any(spec.context for spec in graph.steps.values())
-    kinds: list[type[Event]] = [HumanResponseEvent, *graph.outside] if may_wait else graph.outside
-    return {kind.__name__: kind for kind in kinds if not issubclass(kind, StartEvent | StopEvent)}
-
-
 async def send(
     journal: Journal,
-    workflow: "Workflow",
     run_id: str,
-    event_type: str,
+    kind: type[Event],
     data: Mapping[str, Any],
+    questions: Iterable[history.Question],
     *,
     caller: str | None = None,
-    known: Mapping[str, type[Event]] | None = None,
 ) -> str | None:
     """Store an event for a run on disk, and give the id of the run that is due because of it.
 
-    Its type is one that the run waits for, or one of `known`, by default `outside_events`. Data
-    that doesn't fit raises pydantic's `ValidationError`.
+    One that names a question must answer one of the run's open `questions`, and goes to the run
+    that asked it. Data that doesn't fit `kind` raises pydantic's `ValidationError`.
     """
-    kinds = dict(outside_events(workflow) if known is None else known)
-    to, event = await in_thread(_addressed, journal, workflow, run_id, kinds, event_type, data)
+    if asked := question_named(run_id, data, questions):
+        if kind.__name__ not in asked.answers:
+            raise InputError(f"{asked.id} takes {' or '.join(asked.answers)}, not {kind.__name__}.")
+        run_id, data = asked.run_id, control.as_required(asked, data)
+    event = await in_thread(kind.model_validate, data)
     letter = letters.letter(event, caller=caller, takes_requirements=True)
-    woken: str | None = await in_thread(journal.deliver, to, letter, sync=False)
+    woken: str | None = await in_thread(journal.deliver, run_id, letter, sync=False)
     await asyncio.wrap_future(journal.sync())
     return woken
 
 
-def _addressed(
-    journal: Journal,
-    workflow: "Workflow",
-    run_id: str,
-    kinds: dict[str, type[Event]],
-    event_type: str,
-    data: Mapping[str, Any],
-) -> tuple[str, Event]:
-    """The event, and the run of the family that it is for."""
-    if (status := journal.info(run_id).status) in ENDED:
-        raise already_ended(run_id, status)
-    questions = history.open_questions(journal, run_id)
-    for question in questions:
-        for stored in question.classes:
-            if (kind := find_class(stored, workflow._graph().classes)) and issubclass(kind, Event):
-                kinds[kind.__name__] = kind
-    if event_type not in kinds:
-        raise InputError(
-            f"Run {run_id!r} takes {' or '.join(kinds) or 'no event'} from outside now, "
-            f"not {event_type!r:.100}.{did_you_mean(event_type, kinds)}"
-        )
-    named = data.get("question_id")
-    if not matching.is_question_id(named):
-        return run_id, kinds[event_type].model_validate(data)
+def question_named(
+    run_id: str, data: Mapping[str, Any], questions: Iterable[history.Question]
+) -> history.Question | None:
+    """The question that an event's data names, if any; `ConflictError` unless it is open."""
+    if not matching.is_question_id(named := data.get("question_id")):
+        return None
     asked = next((question for question in questions if question.id == named), None)
-    if asked is None or asked.is_answered or (asked.deadline or float("inf")) < time.time():
+    if asked is None or asked.is_answered or (asked.deadline or inf) < time.time():
         raise ConflictError(f"Run {run_id!r} has no open question {named!r}, or no longer.")
-    if event_type not in asked.answers:
-        raise InputError(f"{asked.id} takes {' or '.join(asked.answers)}, not {event_type}.")
-    return asked.run_id, kinds[event_type].model_validate(control.as_required(asked, data))
+    return asked
 
 
 async def reopen(journal: Journal, run_id: str) -> None:
