@@ -121,6 +121,12 @@ async def run(http, name, run_id=None, **given):
     return reply.json()
 
 
+def views(run_id):
+    """Each path that reads a run."""
+    own = [f"/inspector/runs/{run_id}/{view}" for view in ("state", "timeline", "steps", "graph")]
+    return [f"/runs/{run_id}", f"/runs/{run_id}/events", *own]
+
+
 async def ended(http, run_id):
     return (await http.get(f"/runs/{run_id}?wait=50")).json()
 

@@ -5,7 +5,7 @@ from fastapi import HTTPException
 from treadle import InputError
 from treadle.journal import open_journal
 
-from .shop import calling, ended, run, shop
+from .shop import calling, ended, run, shop, views
 
 
 async def test_runs_need_the_token(monkeypatch):
@@ -81,8 +81,8 @@ async def test_authorize_keeps_callers_apart_and_names_who_answered(authorize, t
         await run(http, "echo", "legal/1")
         assert [r["run_id"] for r in (await http.get("/runs")).json()["runs"]] == ["legal/1"]
         for run_id in ("sales/1", "sales/none", question["run_id"]):
-            for part in ("", "/events", "/state", "/timeline", "/steps", "/graph"):
-                assert (await http.get(f"/runs/{run_id}{part}")).status_code == 403
+            for path in views(run_id):
+                assert (await http.get(path)).status_code == 403
             for action in ("events", "cancel", "resume", "fork"):
                 assert (await http.post(f"/runs/{run_id}/{action}")).status_code == 403
         assert (await http.get("/runs?parent=sales/1")).status_code == 403

@@ -19,7 +19,7 @@ def serve(flow):
 
 
 async def view(http, name, run_id="r"):
-    reply = await http.get(f"/runs/{run_id}/{name}")
+    reply = await http.get(f"/inspector/runs/{run_id}/{name}")
     assert reply.status_code == 200, reply.text
     return reply.json()
 

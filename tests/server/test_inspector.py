@@ -225,15 +225,17 @@ def test_a_team_is_started_watched_and_approved(page, url):
     press(question, "Approve")
     expect(page.get_by_role("region", name="Result")).to_contain_text("Published: The moon")
     expect(question).to_have_count(0)
+    expect(page.locator("[data-kind=answer] ~ [data-kind=tool]")).to_contain_text("Published")
     expect(page.locator(".node[data-look=waiting]")).to_have_count(0)
     expect(page.locator("[data-kind=finished]")).to_have_count(0)
     box(page, "Every record").check()
     expect(page.locator("[data-kind=finished]").last).to_contain_text("conclude returned")
 
     start(page, url, "team", "refused", user_msg="Again.")
-    page.get_by_role("link", name="refused").click()
+    page.get_by_role("link", name=re.compile("^refused.*Allow publish")).click()
+    box(page, "reason").fill("Too short.")
     press(page, "Refuse")
-    expect(page.get_by_role("region", name="Result")).to_contain_text("did not approve")
+    expect(page.get_by_role("region", name="Result")).to_contain_text("no: Too short.")
 
 
 def test_a_running_step_is_lit_and_its_reply_streams(page, url):

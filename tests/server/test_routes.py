@@ -25,9 +25,11 @@ from treadle import (
     WorkflowServer,
     step,
 )
+from treadle.journal import open_journal
 from treadle.testing import ScriptedLLM, call
+from treadle.workflow import hosting
 
-from .shop import Echo, Orders, Priced, calling, ended, run, shop, streamed
+from .shop import Echo, Orders, Priced, Review, calling, ended, run, shop, streamed, views
 
 PNG = b"\x89PNG\r\n\x1a\n and so on"
 YES = {"type": "Verdict", "data": {"is_approved": True}}
@@ -128,6 +130,46 @@ async def test_a_question_is_shown_and_answered(http, name):
     assert (await http.post("/runs/r/cancel")).status_code == 409
 
 
+async def test_of_simultaneous_answers_to_a_question_one_is_taken(http):
+    [question] = (await run(http, "outer", "r"))["questions"]
+    bodies = [
+        {"type": "Verdict", "data": {"is_approved": bool(n % 2)}, "question_id": question["id"]}
+        for n in range(12)
+    ]
+    replies = await asyncio.gather(*(http.post("/runs/r/events", json=body) for body in bodies))
+    codes = [reply.status_code for reply in replies]
+    assert sorted(codes) == [202] + [409] * 11
+    assert (await ended(http, "r"))["result"] == ("shipped" if codes.index(202) % 2 else "held")
+
+
+async def test_a_caller_does_not_wait_for_a_run_that_the_code_cannot_drive(tmp_path):
+    journal = open_journal(tmp_path / "runs.db")
+    await hosting.accept(journal, Review(), "echo", StartEvent(), "old")
+    async with calling(shop(journal)) as http:
+        stuck = await run(http, "echo", "old")
+    assert stuck["status"] == "running" and "'ask', which is missing" in stuck["problem"]
+
+
+async def test_runs_beyond_the_concurrency_queue():
+    async with calling(shop(concurrency=1)) as http:
+        await http.post("/workflows/echo/runs", json={"input": {"seconds": 40}, "run_id": "slow"})
+        await http.post("/workflows/echo/runs", json={"run_id": "next"})
+        assert (await http.get("/runs/next?wait=0.5")).json()["status"] == "running"
+        await http.post("/runs/slow/cancel")
+        assert (await ended(http, "next"))["status"] == "completed"
+
+
+def test_an_override_of_run_is_warned_of(caplog):
+    class Greeting(Echo):
+        def run(self, name):
+            return super().run(text=f"Hello, {name}")
+
+    server = shop()
+    assert not caplog.records
+    server.add_workflow("greeting", Greeting())
+    assert "Greeting overrides run()" in caplog.text
+
+
 async def test_a_childs_step_can_be_answered_at_the_top():
     class Colour(HumanResponseEvent):
         message: ChatMessage
@@ -163,7 +205,7 @@ async def test_steps_that_fill_asyncios_threads_hold_no_route_up(http):
     try:
         assert (await http.get("/health")).status_code == 200
         assert (await run(http, "echo", "e"))["status"] == "completed"
-        assert (await http.get("/runs/e/timeline")).status_code == 200
+        assert (await http.get("/inspector/runs/e/timeline")).status_code == 200
     finally:
         release.set()
         await held
@@ -343,8 +385,8 @@ async def test_other_runs_in_the_journal_are_out_of_reach(tmp_path):
     async with calling(shop(path)) as http:
         assert (await http.get("/runs")).json()["runs"] == []
         for run_id, name, given in (("script", "orders", {"sku": 1}), ("other", "echo", {})):
-            for part in ("", "/events", "/state", "/timeline", "/steps", "/graph"):
-                assert (await http.get(f"/runs/{run_id}{part}")).status_code == 404
+            for path in views(run_id):
+                assert (await http.get(path)).status_code == 404
             reply = await http.post(
                 f"/workflows/{name}/run", json={"input": given, "run_id": run_id}
             )

@@ -1,6 +1,8 @@
 """`treadle serve`, as a process."""
 
 import signal
+import subprocess
+import sys
 
 import httpx2
 import pytest
@@ -82,3 +84,13 @@ def test_ctrl_c_waits_no_longer_than_the_grace_and_closes_streams(treadle, tmp_p
         assert stream.read() == b""
     assert process.wait() == 130
     assert process.stderr.read().splitlines()[1].startswith("Stopped.")
+
+
+def test_the_extra_is_asked_for_only_when_a_server_is_made():
+    program = (
+        "import sys; sys.modules['fastapi'] = sys.modules['uvicorn'] = None\n"
+        "from treadle import RemoteHandler, ServedRun, WorkflowClient, WorkflowServer\n"
+        "print('imported'); WorkflowServer()"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "imported\n" and "treadle[serve]" in done.stderr

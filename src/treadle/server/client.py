@@ -25,18 +25,14 @@ from treadle.journal.codec import fingerprint
 from treadle.journal.records import ENDED
 from treadle.models.clients import LoopClients
 from treadle.models.messages import from_afar
-from treadle.support.errors import (
-    InputError,
-    RemoteError,
-    WorkflowCancelledByUser,
-)
+from treadle.support.errors import InputError, RemoteError, WorkflowCancelledByUser
 from treadle.workflow import events
 from treadle.workflow.calls import Pending, record_call, recording_frame
 from treadle.workflow.events import Event, InputRequiredEvent, StartEvent, StopEvent
 from treadle.workflow.frames import current
 from treadle.workflow.jobs import OPEN, RAISED, RETURNED
 from treadle.workflow.launch import check_run_id
-from treadle.workflow.messages import is_question_id
+from treadle.workflow.matching import is_question_id
 
 _OWN_TYPES: list[type[BaseModel]] = [
     *(ApprovalRequiredEvent, InputRequiredEvent, StopEvent, events.HumanResponseEvent),
@@ -55,8 +51,9 @@ _log = logging.getLogger("treadle")
 class WorkflowClient:
     """Calls the workflows of the server at `url`: `await client.run("orders", sku=4)`.
 
-    `types` are the event and result classes to rebuild, by name; a result of another class is a
-    dict. While the server is away or busy, a request is tried again for `patience` seconds.
+    `token` is sent as a bearer token. `types` are the event and result classes to rebuild, by name;
+    a result of another class is a dict. While the server is away or busy, a request is tried again
+    for `patience` seconds.
     """
 
     def __init__(
@@ -71,7 +68,9 @@ class WorkflowClient:
             raise InputError("url is like http://localhost:8000, with no password. Use token=.")
         if token and not (token.isascii() and token.strip().isprintable()):
             raise InputError("A token is one line of ASCII text, and this one is not.")
-        self.url, self.patience = url.rstrip("/"), patience
+        self.url = url.rstrip("/")
+        """The server's address."""
+        self._patience = patience
         self._types = {kind.__name__: kind for kind in (*_OWN_TYPES, *types)}
         headers = {"authorization": f"Bearer {token.strip()}"} if token else {}
         self._clients = LoopClients(
@@ -95,7 +94,11 @@ class WorkflowClient:
         run_id: str | None = None,
         **fields: Any,
     ) -> "RemoteHandler":
-        """Start a run of the workflow so named, as `Workflow.run` does."""
+        """Start a run of the workflow served under that name, with `fields` as its input.
+
+        Await the handler for the result. The same `run_id` and input again give the same run. In a
+        step the start is recorded, so a resumed step finds its run and starts no second one.
+        """
         loop, frame, pending = asyncio.get_running_loop(), recording_frame(current.get()), None
         given = _json_of(fields if start_event is None else start_event)
         run_id = None if run_id is None else check_run_id(run_id)
@@ -111,7 +114,7 @@ class WorkflowClient:
         return handler
 
     def handler(self, run_id: str) -> "RemoteHandler":
-        """The handler of a run that the server already has."""
+        """The handler of a run that the server already has. A wrong id raises once it is used."""
         return RemoteHandler(self, check_run_id(run_id))
 
     async def _ask(self, method: str, path: str, body: Any = None, *, once: bool = False) -> Any:
@@ -150,11 +153,13 @@ class WorkflowClient:
 class RemoteHandler:
     """A run on a server. Await it for the result, stream it, send it events or cancel it.
 
-    A failed run raises `RemoteError`, as does a request that the server refuses.
+    `WorkflowClient.run` and `WorkflowClient.handler` make one. A failed run raises `RemoteError`,
+    as does a request that the server refuses; a cancelled run raises `WorkflowCancelledByUser`.
     """
 
     def __init__(self, client: WorkflowClient, run_id: str) -> None:
         self.run_id = run_id
+        """The id to find the run by, with `WorkflowClient.handler`."""
         self._client, self._path = client, f"runs/{quote(run_id, safe='')}"
         self._start: asyncio.Task[None] | None = None
         self._watch: asyncio.Task[dict[str, Any]] | None = None
@@ -194,7 +199,7 @@ class RemoteHandler:
                 raise
 
     async def accepted(self) -> None:
-        """Wait until the server has stored the run."""
+        """Wait until the server has stored the run, which then goes on without this process."""
         if self._start:
             await asyncio.shield(self._start)
 
@@ -316,7 +321,7 @@ class _Retry:
                 f"The server at {self._client.url} can't be reached ({type(problem).__name__}). "
                 "Check the address, and that it runs."
             )
-        self._until = self._until or time.monotonic() + self._client.patience
+        self._until = self._until or time.monotonic() + self._client._patience
         if not may or time.monotonic() + pause > self._until:
             raise error
         await asyncio.sleep(pause)

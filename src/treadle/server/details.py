@@ -11,14 +11,13 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, TypeVar
 
-from treadle.journal.records import History, Journal
+from treadle.journal.records import Journal
 from treadle.server.story import Row, Story
 from treadle.support.errors import InputError
-from treadle.workflow import plain
+from treadle.workflow import history, plain
 from treadle.workflow.cells import OWN
 from treadle.workflow.drawing import Diagram, Edge, Node, diagram_of, mark_path
 from treadle.workflow.graph import Graph
-from treadle.workflow.ledger import Ledger
 from treadle.workflow.picture import place
 from treadle.workflow.timeline import Visit
 
@@ -49,20 +48,11 @@ class Details:
         self._lock = threading.Lock()
 
     def timeline(
-        self,
-        run_id: str,
-        start: int | None = None,
-        limit: int = 100,
-        everything: bool = False,
-        step: int | None = None,
+        self, run_id: str, start: int | None, limit: int, everything: bool
     ) -> dict[str, Any]:
-        """A page of what the run did: the main rows, `everything`, or those of one `step`."""
+        """A page of what the run did: the main rows, or `everything`."""
         with self._story(run_id) as story:
-            rows = list(enumerate(story.rows))
-            if step is not None:
-                rows = [(number, row) for number, row in rows if row.entry.number == step]
-            elif not everything:
-                rows = [(number, row) for number, row in rows if not row.is_minor]
+            rows = [(n, row) for n, row in enumerate(story.rows) if everything or not row.is_minor]
             start, page = _page(rows, start, limit)
             return {
                 "start": start,
@@ -72,14 +62,14 @@ class Details:
                 "tokens": story.tokens(),
             }
 
-    def steps(self, run_id: str, start: int | None = None, limit: int = 100) -> dict[str, Any]:
+    def steps(self, run_id: str, start: int | None, limit: int) -> dict[str, Any]:
         """A page of the calls of the run's steps."""
         with self._story(run_id) as story:
             start, page = _page(story.visits, start, limit)
             rows = [_step(visit) for visit in page]
             return {"start": start, "total": len(story.visits), "rows": rows}
 
-    def state(self, run_id: str, step: int | None = None) -> dict[str, Any]:
+    def state(self, run_id: str, step: int | None) -> dict[str, Any]:
         """The store as a step, by default the newest, left it; and that step's events."""
         with self._story(run_id) as story:
             total = len(story.visits)
@@ -88,11 +78,7 @@ class Details:
                 raise InputError(f"Run {run_id!r} has steps 1 to {total}, not {number}.")
             visit, state = story.visits[number - 1], story.state
             if visit.after is not None and visit.after < len(story.commits):
-                ledger = Ledger({}, None)
-                ledger.run_id, ledger.journal = run_id, self._journal
-                ledger.unpack = plain.PlainUnpacker()
-                ledger.recover(History(None, story.commits[: visit.after]))
-                state = ledger.state
+                state = history.state_of(self._journal, run_id, story.commits[: visit.after])
             rows = [row for row in story.rows if row.entry.number == number]
             sent = [p for row in rows if row.kind in ("sent", "finished") for p in row.payloads]
             store = {k: v for k, v in state.cells.values.items() if not k.startswith(OWN)}

@@ -6,11 +6,10 @@ reach a class and change the server, or give a stored image an address to be fet
 
 from typing import Any
 
-from treadle.journal.records import History, Journal
+from treadle.journal.records import Journal
 from treadle.server import shapes
 from treadle.server.guard import MAX_NESTING, invalid
-from treadle.workflow import control, plain
-from treadle.workflow.ledger import Ledger
+from treadle.workflow import control, history, plain
 from treadle.workflow.timeline import Timeline
 
 _SEALED = ("ChatMessage", "ImageBlock")
@@ -19,13 +18,12 @@ _SEALED = ("ChatMessage", "ImageBlock")
 def check_values(journal: Journal, run_id: str, how: shapes.Fork) -> None:
     if not how.values:
         return
-    timeline, ledger = Timeline(journal, run_id), Ledger({}, None)
-    kept = timeline.commits[: control._cut(timeline, run_id, how.step, how.before)]
-    ledger.unpack = plain.PlainUnpacker()
-    ledger.recover(History(None, kept))
+    timeline = Timeline(journal, run_id)
+    kept = timeline.commits[: control.cut(timeline, run_id, how.step, how.before)]
+    store = history.state_of(journal, run_id, kept).cells.values
     for path in how.values:
         parts = path.split(".")
-        if len(parts) > MAX_NESTING or not _is_data(ledger.state.cells.values, parts):
+        if len(parts) > MAX_NESTING or not _is_data(store, parts):
             raise invalid("This is no path into the store's data.", "body", "values", path)
         if any(".".join(parts[:n]) in how.values for n in range(1, len(parts))):
             raise invalid("This is inside another of the values.", "body", "values", path)

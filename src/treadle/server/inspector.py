@@ -1,8 +1,17 @@
-"""The inspector's page and assets. They hold nothing of any run, so they need no token."""
+"""The inspector's routes. Only the page's own scripts call them, so they are not public.
+
+The page and its assets hold nothing of any run, and need no token.
+"""
 
 from importlib.resources import files
+from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Response
+from fastapi import APIRouter, HTTPException, Query, Response
+
+from treadle.server.calls import MAX_NUMBER, Call, Json, Limit
+from treadle.server.guard import invalid
+from treadle.support.concurrency import in_thread
+from treadle.support.errors import InputError
 
 _ASSETS = {asset.name: asset for asset in (files("treadle.server") / "static").iterdir()}
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -18,6 +27,9 @@ _HEADERS = {
     "Cache-Control": "no-cache",
 }
 
+Step = Annotated[int | None, Query(ge=1, le=MAX_NUMBER)]
+Position = Annotated[int | None, Query(ge=0, le=MAX_NUMBER)]
+
 router = APIRouter(include_in_schema=False)
 
 
@@ -32,3 +44,37 @@ def asset(name: str) -> Response:
         raise HTTPException(404, f"The inspector has no file {name!r}.")
     kind = _TYPES.get(name.rpartition(".")[2])
     return Response(_ASSETS[name].read_bytes(), media_type=kind, headers=_HEADERS)
+
+
+@router.get("/inspector/runs/{run_id:path}/timeline")
+async def timeline(
+    run_id: str, call: Call, start: Position = None, limit: Limit = 100, everything: bool = False
+) -> Json:
+    run, *_ = await call.reach(run_id, "read")
+    return Json(
+        await in_thread(call.service.details.timeline, run.run_id, start, limit, everything)
+    )
+
+
+@router.get("/inspector/runs/{run_id:path}/steps")
+async def steps(run_id: str, call: Call, start: Position = None, limit: Limit = 100) -> Json:
+    run, *_ = await call.reach(run_id, "read")
+    return Json(await in_thread(call.service.details.steps, run.run_id, start, limit))
+
+
+@router.get("/inspector/runs/{run_id:path}/state")
+async def state(run_id: str, call: Call, step: Step = None) -> Json:
+    run, *_ = await call.reach(run_id, "read")
+    try:
+        return Json(await in_thread(call.service.details.state, run.run_id, step))
+    except InputError as error:
+        raise invalid(str(error), "query", "step") from None
+
+
+@router.get("/inspector/runs/{run_id:path}/graph")
+async def graph(run_id: str, call: Call) -> Json:
+    run, *_ = await call.reach(run_id, "read")
+    contract = call.service.contracts.get(run.served or "")
+    return Json(
+        await in_thread(call.service.details.graph, run.run_id, contract and contract.graph)
+    )

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 import anyio
 from fastapi import HTTPException
@@ -18,7 +19,7 @@ from treadle.server.forking import check_values
 from treadle.server.guard import invalid
 from treadle.support.concurrency import in_thread, on_loop
 from treadle.support.errors import RunOwnedError, did_you_mean
-from treadle.workflow import control, history, hosting, messages, plain
+from treadle.workflow import control, history, hosting, matching
 from treadle.workflow.events import Event
 
 RETRY_AFTER = {"Retry-After": "1"}
@@ -39,6 +40,7 @@ class Service:
         self.max_runs, self.details = max_runs, Details(journal)
         self.loop = asyncio.get_running_loop()
         self.is_stopping, self._entering = False, 0
+        self._answering: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.stopped: asyncio.Future[None] = self.loop.create_future()
 
     async def stop(self, grace: float) -> None:
@@ -72,31 +74,19 @@ class Service:
         return described
 
     def _describe(self, run_id: str, top: RunInfo) -> dict[str, Any]:
-        run, error, questions = self.journal.info(run_id), None, []
-        result: Any = None
+        run = self.journal.info(run_id)
+        outcome, questions = dict.fromkeys(("result", "result_type", "error")), []
         if run.status in ENDED:
-            state = history.state_of(self.journal, run_id)
-            ending = plain.read(state.ending)
-            if state.status == "completed":
-                result = ending["result"] if ending.name == "StopEvent" else ending
-            error = history.failure_text(ending) if state.status == "failed" else None
+            outcome = history.outcome(history.state_of(self.journal, run_id))
         elif questions := history.open_questions(self.journal, run_id):
             kinds = self._kinds(top, questions)
-        name = getattr(result, "name", None)
-        if name == "AgentOutput" and getattr(result.get("response"), "name", "") == "ChatMessage":
-            texts = [block["text"] for block in result["response"]["blocks"] if "text" in block]
-            result = {"text": "\n".join(texts), **result}
-        elif name and result is ending:
-            result = history.result_of(ending)
         asked = [
             {**q.to_json(), "schemas": {n: schema_of(kinds[n]) for n in q.answers if n in kinds}}
             for q in questions
         ]
         return {
             **listed(run).model_dump(),
-            "result": plain.jsonable(result),
-            "result_type": name,
-            "error": error,
+            **outcome,
             "problem": run.problem,
             "questions": asked,
         }
@@ -139,26 +129,29 @@ class Service:
         return run
 
     async def send(self, run: RunInfo, top: RunInfo, sent: shapes.Send, caller: str | None) -> None:
+        """Answers to one question take turns, so that the second finds it answered."""
+        named = sent.question_id or sent.data.get("question_id")
+        turn = asyncio.Lock()
+        async with self._answering.setdefault(str(named), turn) if named else turn:
+            await self._send(run, top, sent, caller)
+
+    async def _send(
+        self, run: RunInfo, top: RunInfo, sent: shapes.Send, caller: str | None
+    ) -> None:
         if run.status in ENDED:
             raise already_ended(run.run_id, run.status)
-        contract = self.contract(top.served or "")
         questions = await in_thread(history.open_questions, self.journal, run.run_id)
         kinds = await in_thread(self._kinds, top, questions)
+        data = sent.data | ({"question_id": sent.question_id} if sent.question_id else {})
+        if sent.question_id and not matching.is_question_id(sent.question_id):
+            raise invalid("This is not the id of a question.", "body", "question_id")
         if sent.type not in kinds:
+            hosting.question_named(run.run_id, data, questions)  # its type may have gone with it
             takes = " or ".join(kinds) or "no event"
             raise invalid(f"This run takes {takes} from outside now.", "body", "type")
-        data = sent.data | ({"question_id": sent.question_id} if sent.question_id else {})
-        if sent.question_id and not messages.is_question_id(sent.question_id):
-            raise invalid("This is not the id of a question.", "body", "question_id")
         with checking(kinds[sent.type], data, "body", "data"):
             due = await hosting.send(
-                self.journal,
-                contract.workflow,
-                run.run_id,
-                sent.type,
-                data,
-                caller=caller,
-                known=kinds,
+                self.journal, run.run_id, kinds[sent.type], data, questions, caller=caller
             )
         if due:
             await self.dispatcher.wake(due)
@@ -203,17 +196,19 @@ class Service:
             )
 
     async def settled(
-        self, run_id: str, top: RunInfo, seconds: float | None, *, or_asking: bool = False
+        self, run_id: str, top: RunInfo, seconds: float | None, *, or_stuck: bool = False
     ) -> dict[str, Any]:
-        """The run once it has ended or, with `or_asking`, can do nothing without a person.
+        """The run once it has ended or, with `or_stuck`, can't go on unless a person acts.
 
         When `seconds` have passed or the server stops, it is given as it stands.
         """
 
         def is_settled() -> bool:
-            status = self.journal.info(run_id).status
-            if status != "waiting" or not or_asking:
-                return status in ENDED
+            run = self.journal.info(run_id)
+            if or_stuck and run.problem:
+                return True
+            if run.status != "waiting" or not or_stuck:
+                return run.status in ENDED
             asks = history.open_questions(self.journal, run_id)
             return any(a.is_for_a_person for a in asks) and not any(a.is_answered for a in asks)
 

@@ -1,4 +1,4 @@
-"""A run's timeline as the inspector tells it: with its data, and one row for a call and its result.
+"""A run's timeline for a person: with its data, and one row for a call and its result.
 
 An agent's messages and tool calls are known by the events that it streams, and a model's reply by
 its fields, so the journal is all that is needed.
@@ -44,6 +44,7 @@ class Story(Timeline):
         self.replies: list[Row] = []
         self._begun: dict[tuple[int, Scope, int], Row] = {}
         self._tool_of: dict[int, Row] = {}
+        self._asked_by: set[int] = set()
         self._reply_of: dict[int, Row] = {}
         self._uncounted: list[str] = []
         self._spent_below: dict[str, Spent] = {}
@@ -132,6 +133,8 @@ class Story(Timeline):
     def _tell_stream(self, row: Row, job: int, _: Scope, payload: Payload, *__: object) -> None:
         row.payloads, event = [payload], plain.read(payload)
         agent = event.get("current_agent_name")
+        if row.kind == "asked" and job in self._tool_of:
+            self._asked_by.add(job)
         if row.kind == "asked" and isinstance(event.get("prefix"), str):
             row.facts["content"] = event["prefix"]
         elif event.name == "AgentOutput" and job in self._reply_of:
@@ -141,8 +144,11 @@ class Story(Timeline):
             row.facts = {"name": event["tool_name"], "arguments": event["tool_kwargs"]}
             row.facts |= {"agent": agent, "is_open": True}
         elif event.name == "ToolCallResult" and "tool_output" in event and job in self._tool_of:
-            row.is_minor = True
-            self._settle(self._tool_of.pop(job), event["tool_output"])
+            called, row.is_minor = self._tool_of.pop(job), job not in self._asked_by
+            if not row.is_minor:  # above the answer, its result would seem to have come without it
+                self._settle(called, None)
+                row.kind, row.facts["name"], row.payloads = "tool", called.facts["name"], []
+            self._settle(called if row.is_minor else row, event["tool_output"])
 
     def _tell_call(
         self, row: Row, job: int, scope: Scope, kind: str, target: str, *_: object
@@ -185,11 +191,12 @@ class Story(Timeline):
             self.replies.append(begun)
             self._reply_of[job] = begun
         else:
-            is_output = getattr(value, "name", None) == "ToolOutput"
+            is_output = value is None or getattr(value, "name", None) == "ToolOutput"
             self._settle(begun, value if is_output else {"content": plain.brief(value)})
 
     def _settle(self, row: Row, output: dict[str, Any] | None) -> None:
-        row.facts |= {"is_open": False, "seconds": round(self._time - row.entry.time, 3)}
+        if row.facts.get("is_open"):
+            row.facts |= {"is_open": False, "seconds": round(self._time - row.entry.time, 3)}
         if output:
             row.facts |= {"content": output["content"], "is_error": output.get("is_error", False)}
 

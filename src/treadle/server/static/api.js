@@ -67,6 +67,8 @@ async function request(path, options) {
 
 export const runPath = (id, tail = "") => `runs/${encodeURIComponent(id)}${tail}`;
 
+export const viewPath = (id, view) => `inspector/${runPath(id)}/${view}`;
+
 export async function get(path, query = {}, signal = null) {
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null));
   return parse(await (await request(`${path}?${given}`, { signal })).text());

@@ -13,8 +13,12 @@ const RESPONSE = { properties: { response: { type: "string" } }, required: ["res
 function approval(answer) {
   const verdict = (label, value, look) => h(`button.${look}`, { value }, label);
   const buttons = [verdict("Approve", "yes", "primary"), verdict("Refuse", "no", "danger")];
-  return form({}, buttons, async (pressed) => {
-    if (pressed) await answer("HumanResponseEvent", { response: pressed.value });
+  const description = "If you refuse, the agent is told this.";
+  const why = fields({ properties: { reason: { type: "string", description } } });
+  return form({ why }, buttons, async (pressed) => {
+    if (!pressed) return;
+    const reason = pressed.value === "no" && why.read().reason;
+    await answer("HumanResponseEvent", { response: reason ? `no: ${reason}` : pressed.value });
   });
 }
 

@@ -1,7 +1,7 @@
 // One run's page: its facts, questions and outcome, its graph, and three tabs.
 
 import { cancel, fork } from "./actions.js";
-import { get, post, runPath } from "./api.js";
+import { get, post, runPath, viewPath } from "./api.js";
 import { badge, button, fill, h, reconcile, redraw } from "./dom.js";
 import { form } from "./form.js";
 import { count, duration, moment, plural } from "./format.js";
@@ -117,7 +117,7 @@ export function runPage({ id, signal, refreshList }) {
     const looking = tabs[name].look(run);
     await Promise.all([
       looking,
-      (name === "timeline" ? looking : get(runPath(id, "/timeline"), { limit: 1 }, signal)).then(
+      (name === "timeline" ? looking : get(viewPath(id, "timeline"), { limit: 1 }, signal)).then(
         (totals) => {
           steps = totals.steps;
           redraw(about, [run.status, run.questions.length, steps, totals.tokens], () =>
@@ -126,7 +126,7 @@ export function runPage({ id, signal, refreshList }) {
           redraw(actions, run.status, () => buttons(run));
         },
       ),
-      get(runPath(id, "/graph"), {}, signal).then((drawn) => redraw(picture, drawn, graph)),
+      get(viewPath(id, "graph"), {}, signal).then((drawn) => redraw(picture, drawn, graph)),
       get("runs", { parent: id, limit: CHILDREN }, signal).then((page) =>
         redraw(children, page, () => family(page, id)),
       ),

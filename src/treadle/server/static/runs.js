@@ -1,6 +1,6 @@
 // The list of runs: filtered, paged and live.
 
-import { get } from "./api.js";
+import { get, runPath } from "./api.js";
 import { badge, button, fill, h, reconcile, redraw } from "./dom.js";
 import { moment } from "./format.js";
 import { poll, reportIn } from "./poll.js";
@@ -21,6 +21,14 @@ function offer(select, all, choices, chosen) {
   if (select.value !== (chosen ?? "")) select.value = chosen ?? "";
 }
 
+/** What a waiting run asks, which tells it from the others. */
+function asking(run) {
+  const node = h("span.note.asking");
+  const show = ({ questions }) => (node.textContent = questions[0]?.text.slice(0, 200) ?? "");
+  get(runPath(run.run_id)).then(show, () => {}); // the list's next look reports a lost server
+  return node;
+}
+
 function item(run) {
   const onclick = (event) => (event.currentTarget.href = runLink(run.run_id));
   return h(
@@ -33,6 +41,7 @@ function item(run) {
       badge(run.status),
       h("span.note", null, run.workflow),
       h("span.note", null, moment(run.created)),
+      run.status === "waiting" && asking(run),
     ),
   );
 }
@@ -65,7 +74,7 @@ export function runList(nav) {
       button("All runs", () => go(link({ parent: null, cursor: null }))),
     ]);
     const page = await get("runs", { status, workflow, parent, cursor, limit: PAGE });
-    reconcile(list, page.runs, item, (each) => `${each.status} ${each.run_id}`);
+    reconcile(list, page.runs, item, (each) => `${each.updated} ${each.run_id}`);
     for (const anchor of list.querySelectorAll("a")) {
       anchor.ariaCurrent = anchor.dataset.run === run ? "page" : null;
     }

@@ -1,7 +1,7 @@
 // The state tab: the store as each step left it, with that step's events.
 
 import { fork } from "./actions.js";
-import { get, runPath } from "./api.js";
+import { get, viewPath } from "./api.js";
 import { badge, button, h, redraw } from "./dom.js";
 import { count, duration } from "./format.js";
 import { adjust, route } from "./route.js";
@@ -56,7 +56,7 @@ export function stateTab(id, signal) {
     async look(run) {
       const { step } = route();
       forking.hidden = Boolean(run.parent);
-      shown = await get(runPath(id, "/state"), { step }, signal);
+      shown = await get(viewPath(id, "state"), { step }, signal);
       total.textContent = `of ${count(shown.total)}`;
       for (const input of [number, slider]) {
         input.max = shown.total;

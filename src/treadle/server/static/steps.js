@@ -1,6 +1,6 @@
 // The steps tab: each call of a step, with a bar for when it ran.
 
-import { get, runPath } from "./api.js";
+import { get, viewPath } from "./api.js";
 import { badge, h, reconcile } from "./dom.js";
 import { duration, plural } from "./format.js";
 import { PAGE, pager } from "./pager.js";
@@ -28,7 +28,7 @@ export function stepsTab(id, signal) {
   return {
     node: h("div.tab", null, paging.node, h("div.scroller", null, table)),
     async look() {
-      const page = await get(runPath(id, "/steps"), { start: route().start, limit: PAGE }, signal);
+      const page = await get(viewPath(id, "steps"), { start: route().start, limit: PAGE }, signal);
       reconcile(body, page.rows, (step) => row(step, id));
       paging.show(page);
       const first = page.rows[0]?.due;

@@ -1,6 +1,6 @@
 // The timeline tab: what a run did, in order, and the text that its model is writing now.
 
-import { events, get, runPath } from "./api.js";
+import { events, get, viewPath } from "./api.js";
 import { badge, fill, h, reconcile } from "./dom.js";
 import { count, duration } from "./format.js";
 import { PAGE, pager } from "./pager.js";
@@ -132,7 +132,7 @@ export function timelineTab(id, signal) {
     async look(run) {
       const { start, all: everything } = route();
       all.checked = Boolean(everything);
-      const page = await get(runPath(id, "/timeline"), { start, everything, limit: PAGE }, signal);
+      const page = await get(viewPath(id, "timeline"), { start, everything, limit: PAGE }, signal);
       reconcile(list, page.rows, (row) => entry(row, id, run.created));
       paging.show(page);
       if (start !== shownStart) scroller.scrollTop = start ? 0 : scroller.scrollHeight;
