@@ -8,7 +8,7 @@ ORDERS = f"{Path(__file__).parents[2] / 'examples/orders.py'}:Orders"
 ORDER = ("run", ORDERS, "--input", '{"item": "loom", "price": 120}', "--run-id", "o1")
 
 FLOWS = """
-import asyncio, pathlib, threading
+import asyncio, pathlib, pydantic, threading
 from treadle import *
 
 class Echo(Workflow):
@@ -26,6 +26,13 @@ def agent():
         "Add."
         return a + b
     return FunctionAgent(tools=[add], llm=ScriptedLLM([call("add", a=1, b=2), "It is 3."]))
+
+class Tally(pydantic.BaseModel):
+    count: int = 0
+
+def counting():
+    from treadle.testing import ScriptedLLM
+    return FunctionAgent(llm=ScriptedLLM(["Hello."]), state_schema=Tally)
 
 def needy(llm): ...
 
@@ -136,6 +143,18 @@ def test_an_agent_from_a_factory(treadle):
     done = treadle("run", "flows.py:agent", "--input", '{"user_msg": "1 + 2?"}')
     assert done.stdout == "It is 3.\n"
     assert "calls add(a=1, b=2)" in done.stderr
+    run_id = done.stderr.split()[1]
+    shown = treadle("runs", "show", run_id).stdout
+    assert "add(a=1, b=2) gave '3'" in shown and "AgentProgress" not in shown
+    stored = json.loads(treadle("runs", "show", run_id, "--json").stdout)
+    assert (stored["result_type"], stored["result"]["text"]) == ("AgentOutput", "It is 3.")
+
+
+def test_a_fork_of_an_agent_keeps_to_its_state_schema(treadle):
+    treadle("run", "flows.py:counting", "--input", '{"user_msg": "Hi"}', "--run-id", "c")
+    fork = ("runs", "fork", "c", "flows.py:counting", "--after", "1", "--set")
+    assert "can't be 'many'" in treadle(*fork, "state.count=many", code=1).stderr
+    assert "is not JSON" in treadle(*fork, "state={count:2}", code=1).stderr
 
 
 def test_a_failed_step_shows_the_users_line_and_can_be_resumed(treadle, tmp_path):
@@ -172,7 +191,7 @@ def test_fork_show_draw_and_prune(treadle, tmp_path):
         ("run flows.py:pathlib", "Name a workflow"),
         ("run broken.py:Echo", "broken.py, line 2: ModuleNotFoundError"),
         ("run flows.py:Echo --input {a:1}", "--input is not JSON"),
-        ('run flows.py:agent --input {"message":1}', "doesn't fit run(user_msg"),
+        ('run flows.py:agent --input {"message":1}', "unexpected keyword argument 'message'"),
         ("runs show x", "There is no journal"),
         ("runs list --journal none.db", "There is no journal"),
         ("runs prune --older-than soon", "such as 30d"),

@@ -1,23 +1,20 @@
 """Attending a run in the terminal: its events, its questions, and how it ended."""
 
 import asyncio
-import json
 import os
 import sys
 import time
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
-from typing import Any
 
 import typer
-from pydantic import BaseModel
 
 from treadle.agents.events import AgentInput, AgentOutput, AgentStream, ToolCall, ToolCallResult
 from treadle.cli.foreground import ask, run_in_foreground
 from treadle.cli.options import command, parsed_object
-from treadle.cli.report import how_to_answer, needed_fields
-from treadle.cli.target import users_traceback
-from treadle.cli.terminal import show, show_json, tell
+from treadle.cli.report import call_text, how_to_answer, needed_fields, result_text
+from treadle.cli.terminal import leave, show, show_json, tell
+from treadle.cli.tracebacks import users_traceback
 from treadle.journal.records import Journal
 from treadle.support.errors import (
     InputError,
@@ -25,7 +22,7 @@ from treadle.support.errors import (
     WorkflowCancelledByUser,
     WorkflowTimeoutError,
 )
-from treadle.workflow import control, history, plain
+from treadle.workflow import control, history
 from treadle.workflow.events import Event, InputRequiredEvent, StopEvent, WorkflowFailedEvent
 from treadle.workflow.handler import WorkflowHandler
 
@@ -50,7 +47,7 @@ def attend(
         if attendance.run_id:
             resume = command(journal, "resume", attendance.run_id, target)
             tell(f"\nInterrupted. To continue: {resume}")
-        os._exit(130)  # a plain exit would wait for a sync step's thread
+        leave(130)
     run_id, error = handler.run_id, handler.exception()
     resume = command(journal, "resume", run_id, target)
     if as_json:
@@ -71,24 +68,13 @@ def attend(
         tell(f"Error: run {run_id} failed{where}.\n{users_traceback(error)}")
         tell(f"To try again from there: {resume}")
     if isinstance(error, WorkflowCancelledByUser | WorkflowTimeoutError):
-        os._exit(1)  # here too, a sync step may never return
+        leave(1)
     raise typer.Exit(1)
-
-
-def result_text(result: Any) -> str:
-    """Text, and an object with a `__str__` of its own, as `print` gives it; data as JSON."""
-    printer = next(kind for kind in type(result).__mro__ if "__str__" in vars(kind))
-    if printer in (object, BaseModel, StopEvent):
-        data = plain.of(result)
-        data = history.result_of(data) if isinstance(result, StopEvent) else data
-        return json.dumps(plain.jsonable(data), indent=2, ensure_ascii=False)
-    return str(result)
 
 
 def _event_text(event: Event) -> str:
     if isinstance(event, ToolCall):
-        arguments = ", ".join(f"{name}={value!r}" for name, value in event.tool_kwargs.items())
-        return f"{event.current_agent_name} calls {event.tool_name}({arguments})"
+        return f"{event.current_agent_name} calls {call_text(event.tool_name, event.tool_kwargs)}"
     if isinstance(event, ToolCallResult):
         return f"{event.tool_name} gave {event.tool_output.content!r}"
     return repr(event)

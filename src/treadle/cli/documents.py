@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from treadle.cli.terminal import JsonFlag, place, show, show_json, tell
+from treadle.cli.terminal import JsonFlag, show, show_json, tell
 from treadle.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -53,7 +53,8 @@ def search(
         show_json(rows)
         return
     for number, row in enumerate(rows, 1):
-        heading = f"{number}. {place(row['file'], row['page'])} (score {row['score']:.2f})"
+        page = "" if row["page"] is None else f", page {row['page']}"
+        heading = f"{number}. {row['file']}{page} (score {row['score']:.2f})"
         show(f"{heading}\n{indent(row['text'], '   ')}\n")
 
 

@@ -1,12 +1,14 @@
-"""The arguments that the commands about runs share."""
+"""The arguments that commands share, and how their values are read."""
 
+import inspect
 import json
 import shlex
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from treadle.support.errors import InputError
+from treadle.support.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
     from treadle.journal.records import Journal
@@ -24,15 +26,19 @@ JournalOption = Annotated[
         "--journal",
         metavar="FILE_OR_URL",
         help="A file or a postgresql:// URL. "
-        "Default: a named workflow's own journal, or else runs.db in TREADLE_HOME.",
+        "Default: the workflow's own, if one is named, or else runs.db in TREADLE_HOME.",
     ),
+]
+RunIdOption = Annotated[
+    str | None, typer.Option(metavar="ID", help="Name the run, or continue the one so named.")
 ]
 WaitFlag = Annotated[
     bool, typer.Option("--wait", help="When stdin has ended, stay for `treadle runs respond`.")
 ]
 GRACE_SECONDS = 20.0
 GraceOption = Annotated[
-    float, typer.Option(metavar="SECONDS", min=0, help="For running steps, after SIGTERM.")
+    float,
+    typer.Option(metavar="SECONDS", min=0, help="Time for running steps to finish, on a stop."),
 ]
 
 
@@ -53,7 +59,7 @@ def command(journal: "Journal", *words: str) -> str:
     )
 
 
-def parsed(text: str, what: str) -> Any:
+def _parsed(text: str, what: str) -> Any:
     """The JSON value that the person gave as `what`."""
     try:
         return json.loads(text)
@@ -65,6 +71,37 @@ def parsed(text: str, what: str) -> Any:
 
 
 def parsed_object(text: str, what: str) -> dict[str, Any]:
-    if not isinstance(value := parsed(text, what), dict):
+    if not isinstance(value := _parsed(text, what), dict):
         raise InputError(f'{what} must be a JSON object, such as {{"name": "value"}}.')
     return value
+
+
+def parsed_settings(given: list[str] | None) -> dict[str, Any]:
+    """Each `--set KEY=VALUE`. A value is JSON or else text, but broken JSON is refused."""
+    values = {}
+    for each in given or ():
+        key, equals, value = each.partition("=")
+        if not equals:
+            raise InputError(f"--set takes KEY=VALUE, such as count=3, not {each!r}.")
+        try:
+            values[key] = _parsed(value, f"The value for {key}")
+        except InputError:
+            if value.lstrip().startswith(("{", "[", '"')):
+                raise
+            values[key] = value
+    return values
+
+
+def check_fit(
+    function: Callable[..., Any], name: str, values: Sequence[Any], named: dict[str, Any], how: str
+) -> None:
+    """Refuse arguments that `function` doesn't take, and say `how` they are given."""
+    signature = inspect.signature(function)
+    takes = [parameter for parameter in signature.parameters if parameter != "self"]
+    values = [None, *values] if "self" in signature.parameters else values  # an unbound method
+    try:
+        signature.bind_partial(*values, **named)  # a misspelled name before a missing one
+        signature.bind(*values, **named)
+    except TypeError as error:
+        hint = "".join(did_you_mean(key, takes) for key in named if key not in takes)
+        raise InputError(f"{name}({', '.join(takes)}): {error}.{hint} Give it as {how}.") from None

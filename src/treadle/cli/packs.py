@@ -1,11 +1,9 @@
 """`treadle packs`: find, install, copy, write and run packs."""
 
 import inspect
-import json
 import os
 import shlex
 import sys
-from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 from textwrap import shorten
@@ -13,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from treadle.cli.options import parsed_object
-from treadle.cli.terminal import JsonFlag, show, show_json, tell
-from treadle.support.errors import InputError, did_you_mean
+from treadle.cli.options import check_fit, parsed_object, parsed_settings
+from treadle.cli.terminal import JsonFlag, leave, show, show_json, table, tell
+from treadle.support.errors import InputError
 
 if TYPE_CHECKING:
     from treadle.packs.entry import Entry
@@ -43,7 +41,6 @@ YesFlag = Annotated[bool, typer.Option("--yes", "-y", help="Install without aski
 @app.command("list")
 def list_packs(catalogues: CatalogueOption = None, as_json: JsonFlag = False) -> None:
     """List the packs that are built in, installed or in a catalogue, and the downloads."""
-    from treadle.cli.report import table
     from treadle.packs import catalogue, record
 
     entries, downloads = catalogue.everything(catalogues or ()), record.downloads()
@@ -87,7 +84,6 @@ def show_pack(
     pack: PackArgument, catalogues: CatalogueOption = None, as_json: JsonFlag = False
 ) -> None:
     """Show a pack's facts, README and example, without importing it."""
-    from treadle.cli.report import table
     from treadle.packs.sources import Source
 
     entry = _find(pack, catalogues)
@@ -132,7 +128,7 @@ def copy(
     as_json: JsonFlag = False,
 ) -> None:
     """Copy a pack as a package of your own, to edit and run."""
-    from treadle.cli.target import users_code
+    from treadle.cli.tracebacks import users_code
     from treadle.packs import download, loading, template
 
     template.check_empty(folder)
@@ -170,7 +166,7 @@ def _written(folder: Path, did: str, as_json: bool) -> None:
 def run(
     pack: PackArgument,
     arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[ARG]...", help="Text arguments of run().")
+        list[str] | None, typer.Argument(metavar="ARG", help="Text arguments of run().")
     ] = None,
     settings: Annotated[
         list[str] | None,
@@ -185,13 +181,13 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Run a pack that is built in, installed or in a folder."""
-    from treadle.cli.attend import result_text
-    from treadle.cli.target import users_code, users_traceback
+    from treadle.cli.report import result_text
+    from treadle.cli.tracebacks import users_code, users_traceback
     from treadle.packs import download, loading
     from treadle.support.concurrency import asyncio_run
     from treadle.workflow import plain
 
-    keywords, options = parsed_object(given, "--input"), dict(map(_setting, settings or ()))
+    keywords, options = parsed_object(given, "--input"), parsed_settings(settings)
     found = _find(pack, catalogues)
     if download.is_missing(found):
         raise _not_installed(pack)
@@ -200,15 +196,15 @@ def run(
         tell(f"Running the {entry.status} pack. For the one in the folder, give ./{pack}")
     with users_code(f"Importing {entry.name}"):
         kind = loading.load(entry)
-    _check_fit(kind, entry.class_name, [], options, "--set KEY=VALUE")
-    _check_fit(kind.run, "run", [kind, *(arguments or ())], keywords, "ARG or --input JSON")
+    check_fit(kind, entry.class_name, [], options, "--set KEY=VALUE")
+    check_fit(kind.run, "run", arguments or (), keywords, "ARG or --input JSON")
     try:
         with redirect_stdout(sys.stderr):  # what the pack prints is not its result
             result = kind(**options).run(*(arguments or ()), **keywords)
             result = asyncio_run(_awaited(result)) if inspect.isawaitable(result) else result
     except KeyboardInterrupt:
         tell("\nInterrupted.")
-        os._exit(130)  # a plain exit would wait for the pack's threads
+        leave(130)
     except Exception as error:
         tell(f"Error: {entry.name} failed.\n{users_traceback(error)}")
         raise typer.Exit(1) from error
@@ -220,31 +216,6 @@ def run(
 
 async def _awaited(result: Any) -> Any:
     return await result
-
-
-def _setting(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise InputError("--set takes KEY=VALUE, such as similarity_top_k=3.")
-    try:
-        return key, json.loads(value)
-    except (ValueError, RecursionError):
-        return key, value
-
-
-def _check_fit(
-    function: Callable[..., Any], name: str, values: list[Any], named: dict[str, Any], how: str
-) -> None:
-    signature = inspect.signature(function)
-    if name == "run" and "self" not in signature.parameters:
-        values = values[1:]
-    takes = [parameter for parameter in signature.parameters if parameter != "self"]
-    try:
-        signature.bind_partial(*values, **named)  # a misspelled name before a missing one
-        signature.bind(*values, **named)
-    except TypeError as error:
-        hint = "".join(did_you_mean(key, takes) for key in named if key not in takes)
-        raise InputError(f"{name}({', '.join(takes)}): {error}.{hint} Give it as {how}.") from None
 
 
 def _find(pack: str, catalogues: list[str] | None) -> "Entry | Source":

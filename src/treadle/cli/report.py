@@ -1,4 +1,4 @@
-"""Stored runs, written for a person."""
+"""Stored runs and results, written for a person."""
 
 import json
 import time
@@ -7,25 +7,23 @@ from datetime import datetime
 from textwrap import indent
 from typing import Any
 
+from pydantic import BaseModel
+
 from treadle.cli.options import command
+from treadle.cli.terminal import table
 from treadle.journal.records import ENDED, Journal, RunInfo
-from treadle.workflow import history
+from treadle.server.story import Row, Story
+from treadle.workflow import history, plain
+from treadle.workflow.events import StopEvent
 from treadle.workflow.history import Form, Question
-from treadle.workflow.timeline import Entry, Timeline
 
 _VALUE = 500
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """Rows in aligned columns, one a line."""
-    cells = [[cell.replace("\n", "\\n") for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-
-
 def run_table(runs: Sequence[RunInfo]) -> str:
     rows = [
-        [r.run_id, r.workflow, _status(r), _moment(r.created), _moment(r.updated)] for r in runs
+        [r.run_id, r.served or r.workflow, _status(r), _moment(r.created), _moment(r.updated)]
+        for r in runs
     ]
     return table([["RUN", "WORKFLOW", "STATUS", "STARTED", "CHANGED"], *rows])
 
@@ -51,6 +49,16 @@ def _duration(seconds: float) -> str:
     return f"{seconds * 1000:.0f} ms"
 
 
+def result_text(result: Any) -> str:
+    """Text, and an object with a `__str__` of its own, as `print` gives it; data as JSON."""
+    printer = next(kind for kind in type(result).__mro__ if "__str__" in vars(kind))
+    if printer in (object, BaseModel, StopEvent):
+        data = plain.of(result)
+        data = history.result_of(data) if isinstance(result, StopEvent) else data
+        return json.dumps(plain.jsonable(data), indent=2, ensure_ascii=False)
+    return str(result)
+
+
 def needed_fields(question: Question) -> Form:
     """What an answer must give, unless that is only text, or depends on the answer's type."""
     form = next(iter(question.answers.values())) if len(question.answers) == 1 else {}
@@ -69,14 +77,14 @@ def how_to_answer(journal: Journal, run_id: str, question: Question) -> str:
 def run_report(journal: Journal, run_id: str, last: int) -> str:
     """All about one run, with the `last` entries of its timeline; all of them for 0."""
     run, summary = journal.info(run_id), history.summary(journal, run_id)
-    timeline = Timeline(journal, run_id)
+    timeline = Story(journal, run_id)
     facts = [["Run", run_id], ["Workflow", run.workflow], ["Status", _status(run)]]
     facts += [[name, text] for name, text in (("Owner", run.owner), ("Parent", run.parent)) if text]
     unfinished = [v for v in timeline.visits if v.after is None and v.status != "stopped"]
     children = history.family(journal, run_id)[1:]
     questions = history.open_questions(journal, run_id)
     sections = {
-        "Timeline": _timeline(timeline.entries, run.created, last),
+        "Timeline": _timeline(timeline, last),
         "Unfinished steps": _some([[f"#{v.number}", v.step, v.status] for v in unfinished], last),
         "State": table([[key, _value(value)] for key, value in summary["state"].items()]),
         "Children": _some([[c.run_id, c.workflow, _status(c)] for c in children], last),
@@ -99,16 +107,43 @@ def _some(rows: list[list[str]], last: int) -> str:
     return note + table(rows[hidden:])
 
 
-def _timeline(entries: list[Entry], start: float, last: int) -> str:
-    rows = [
-        [
-            f"{max(entry.time - start, 0):9.3f}s",
-            f"#{entry.number} {entry.step}" if entry.step else "",
-            entry.text + ("" if entry.seconds is None else f" [{_duration(entry.seconds)}]"),
-        ]
-        for entry in entries
-    ]
-    return _some(rows, last)
+def _timeline(story: Story, last: int) -> str:
+    """An agent's is its messages and tool calls, as in the inspector."""
+    rows = [row for row in story.rows if not (story.is_agent and row.is_minor)]
+    lines = []
+    for row in rows:
+        entry = row.entry
+        text, seconds = entry.text, entry.seconds
+        if story.is_agent:
+            text, seconds = _said(row) or text, row.facts.get("seconds", seconds)
+        lines.append(
+            [
+                f"{max(entry.time - story.run.created, 0):9.3f}s",
+                f"#{entry.number} {entry.step}" if entry.step else "",
+                text + ("" if seconds is None else f" [{_duration(seconds)}]"),
+            ]
+        )
+    return _some(lines, last)
+
+
+def _said(row: Row) -> str | None:
+    facts = row.facts
+    content = plain.brief(facts["content"]) if facts.get("content") else None
+    if row.kind == "model":
+        calls = [f"calls {name}" for name in facts.get("calls", ())]
+        said = [f"says {content}", *calls] if content else calls or ["is asked"]
+        return f"{facts.get('agent') or facts['name']} {', '.join(said)}"
+    if row.kind == "tool":
+        call = (
+            call_text(facts["name"], facts["arguments"]) if "arguments" in facts else facts["name"]
+        )
+        return f"{call:.{_VALUE}}" + (f" gave {content}" if content else "")
+    verb = {"user": "received", "asked": "asked", "answer": "was answered"}.get(row.kind)
+    return verb and content and f"{verb} {content}"
+
+
+def call_text(tool: str, arguments: dict[str, Any]) -> str:
+    return f"{tool}({', '.join(f'{name}={value!r}' for name, value in arguments.items())})"
 
 
 def _waiting(journal: Journal, run_id: str, question: Question) -> Iterator[str]:
@@ -118,6 +153,7 @@ def _waiting(journal: Journal, run_id: str, question: Question) -> Iterator[str]
             f"{field}: {kind}" for field, kind in form.items() if field not in question.requirements
         ]
         fields += [f"{field}={value!r}" for field, value in question.requirements.items()]
+        fields = fields or (["response: str"] if name == "HumanResponseEvent" else [])
         yield f"  takes {name}({', '.join(fields)})"
     if question.run_id != run_id:
         yield f"  asked by the child run {question.run_id}"

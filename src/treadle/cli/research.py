@@ -12,7 +12,8 @@ from uuid import uuid4
 import typer
 
 from treadle.cli.documents import PathArgument, synced_index
-from treadle.cli.terminal import JsonFlag, show, show_json, tell
+from treadle.cli.options import RunIdOption
+from treadle.cli.terminal import JsonFlag, leave, show, show_json, tell
 from treadle.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,7 +23,10 @@ if TYPE_CHECKING:
 
 def research(
     path: PathArgument,
-    question: Annotated[str, typer.Argument(metavar="QUESTION", help="What to find out.")],
+    question: Annotated[
+        str,
+        typer.Argument(metavar="QUESTION", help="What to find out, or a request for a summary."),
+    ],
     model: Annotated[
         str | None,
         typer.Option(
@@ -45,15 +49,13 @@ def research(
             help="tavily, brave or searxng:URL. Implies --web. Default: TREADLE_SEARCH.",
         ),
     ] = None,
-    run_id: Annotated[
-        str | None, typer.Option(metavar="ID", help="Name the run, or continue the one so named.")
-    ] = None,
+    run_id: RunIdOption = None,
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also save the report as Markdown.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Answer a question from the documents in a folder, or summarize them, with citations."""
+    """Answer a question about a folder's documents, with citations."""
     from treadle.cli.foreground import run_in_foreground
     from treadle.models.registry import resolve_llm
     from treadle.packs.builtin.research import ResearchPack
@@ -86,7 +88,7 @@ def research(
         report = run_in_foreground(_follow(pack, question, run_id))
     except KeyboardInterrupt:
         tell(f"\nInterrupted. {how_to_continue}")
-        os._exit(130)  # a plain exit would wait for threads that download or load a model
+        leave(130)
     except EOFError:
         tell(f"\nThe run is waiting for your review, but the input has ended. {how_to_continue}")
         raise typer.Exit(1) from None

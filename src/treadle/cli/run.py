@@ -7,8 +7,10 @@ import typer
 
 from treadle.cli.options import (
     JournalOption,
+    RunIdOption,
     TargetArgument,
     WaitFlag,
+    check_fit,
     chosen_journal,
     parsed_object,
 )
@@ -23,11 +25,9 @@ if TYPE_CHECKING:
 def run(
     target: TargetArgument,
     given: Annotated[
-        str, typer.Option("--input", metavar="JSON", help="The start event's fields.")
+        str, typer.Option("--input", metavar="JSON", help="The keywords of run(), as an object.")
     ] = "{}",
-    run_id: Annotated[
-        str | None, typer.Option(metavar="ID", help="Name the run, or continue the one so named.")
-    ] = None,
+    run_id: RunIdOption = None,
     wait: WaitFlag = False,
     journal_path: JournalOption = None,
     as_json: JsonFlag = False,
@@ -45,15 +45,15 @@ def run(
 def _start(workflow: "Workflow", run_id: str | None, fields: dict[str, Any]) -> "WorkflowHandler":
     from pydantic import ValidationError
 
-    signature = inspect.signature(workflow.run)
-    objects = signature.parameters.keys() & {"ctx", "start_event", "run_id", "memory"}
+    objects = inspect.signature(workflow.run).parameters.keys() & {
+        "ctx",
+        "start_event",
+        "run_id",
+        "memory",
+    }
     if reserved := objects & fields.keys():
         raise InputError(f"--input can't have a field {min(reserved)!r}: run() uses that name.")
-    try:
-        signature.bind(run_id=run_id, **fields)
-    except TypeError as error:
-        takes = ", ".join(signature.parameters)
-        raise InputError(f"--input doesn't fit run({takes}): {error}.") from None
+    check_fit(workflow.run, "run", [], {"run_id": run_id, **fields}, "--input JSON")
     try:
         return workflow.run(run_id=run_id, **fields)
     except ValidationError as error:

@@ -13,8 +13,8 @@ from treadle.cli.options import (
     WaitFlag,
     chosen_journal,
     command,
-    parsed,
     parsed_object,
+    parsed_settings,
 )
 from treadle.cli.terminal import JsonFlag, show, show_json, tell
 from treadle.support.errors import InputError, ReplayError
@@ -53,14 +53,14 @@ def list_runs(
 
     journal = chosen_journal(journal_path)
     is_unused = journal_path is None and not default_journal().exists()
-    runs = [] if is_unused else journal.list(status=status)
-    runs = [run for run in runs if children or not run.parent]
+    runs = [] if is_unused else journal.list(status=status, top=not children)
     if as_json:
         show_json([facts(run) for run in runs])
     elif runs:
         show(run_table(runs))
     else:
-        tell(f"There are no {f'{status} ' if status else ''}runs in {journal}.")
+        hint = "" if journal_path else " For a workflow with a journal of its own, give --journal."
+        tell(f"There are no {f'{status} ' if status else ''}runs in {journal}.{hint}")
 
 
 @app.command("show")
@@ -154,7 +154,7 @@ def respond(
         journal, run_id, text, fields, event_type=event_type, question_id=question
     )
     if as_json:
-        show_json({"run_id": asked.run_id, "question": asked.id, "owner": root.owner})
+        show_json({"run_id": asked.run_id, "question_id": asked.id, "owner": root.owner})
     else:
         show(f"Answered {asked.id}.")
     if root.served and not root.owner:
@@ -191,7 +191,8 @@ def fork(
         int | None, typer.Option(metavar="N", help="Start before step N, so that it runs again.")
     ] = None,
     changes: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=JSON", help="Change the state.")
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change the state: JSON, or text."),
     ] = None,
     new_id: Annotated[
         str | None, typer.Option("--run-id", metavar="ID", help="Name the new run.")
@@ -208,12 +209,7 @@ def fork(
     number = after if before is None else before
     if number is None or None not in (after, before):
         raise typer.BadParameter("give either --after N or --before N.")
-    values = {}
-    for change in changes or ():
-        key, equals, value = change.partition("=")
-        if not equals:
-            raise InputError(f"--set takes KEY=JSON, such as count=3, not {change!r}.")
-        values[key] = parsed(value, f"The value for {key}")
+    values = parsed_settings(changes)
     target, workflow, journal = _code_for(run_id, target, journal_path)
 
     def begin() -> WorkflowHandler:
@@ -225,6 +221,7 @@ def fork(
             before=after is None,
             values=values,
             new_id=new_id,
+            schemas=workflow._schemas,
         )
         try:
             return workflow.resume(copy)
@@ -238,7 +235,7 @@ def fork(
 @app.command()
 def prune(
     run_ids: Annotated[
-        list[str] | None, typer.Argument(metavar="[RUN]...", help="The runs to erase.")
+        list[str] | None, typer.Argument(metavar="RUN", help="The runs to erase.")
     ] = None,
     older_than: Annotated[
         str | None,
@@ -251,7 +248,7 @@ def prune(
     journal_path: JournalOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Erase runs and their children from the journal's file."""
+    """Erase runs and their children from the journal."""
     from treadle.workflow import control
 
     if bool(run_ids) == (older_than is not None):

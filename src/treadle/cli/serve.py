@@ -2,19 +2,19 @@
 
 import asyncio
 import logging
-import os
-import sys
 from typing import Annotated
 
 import typer
 
 from treadle.cli.options import GRACE_SECONDS, TARGET, GraceOption, JournalOption, chosen_journal
-from treadle.cli.terminal import show, tell
+from treadle.cli.terminal import leave, show, tell
+
+_AT_ONCE = 100
 
 
 def serve(
     targets: Annotated[
-        list[str], typer.Argument(metavar=f"{TARGET}...", help="Each is served as its NAME.")
+        list[str], typer.Argument(metavar=TARGET, help="Each is served as its NAME.")
     ],
     host: Annotated[
         str, typer.Option("--host", metavar="HOST", help="Beyond loopback, set TREADLE_TOKEN.")
@@ -24,11 +24,20 @@ def serve(
     ] = 8000,
     journal_path: JournalOption = None,
     temporal: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Leave the runs to `treadle worker`.")
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT", help="Temporal's address: leave the runs to `treadle worker`."
+        ),
     ] = None,
     allow_host: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="A name that browsers know the server by. Repeatable."),
+    ] = None,
+    concurrency: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, help=f"Drive at most N runs at once. Default: {_AT_ONCE}."
+        ),
     ] = None,
     max_runs: Annotated[
         int, typer.Option(metavar="N", min=1, help="Refuse starts while N are running or queued.")
@@ -36,12 +45,19 @@ def serve(
     grace: GraceOption = GRACE_SECONDS,
 ) -> None:
     """Serve workflows and agents over HTTP, with an inspector."""
-    from treadle.cli.target import load_workflow
+    from treadle.cli.target import load_named
     from treadle.server.server import WorkflowServer
 
-    server = WorkflowServer(allowed_hosts=allow_host or (), max_runs=max_runs, grace=grace)
-    for target in targets:
-        server.add_workflow(target.rpartition(":")[2], load_workflow(target))
+    if concurrency and temporal:
+        raise typer.BadParameter("with --temporal, give --concurrency to `treadle worker`.")
+    server = WorkflowServer(
+        allowed_hosts=allow_host or (),
+        concurrency=concurrency or _AT_ONCE,
+        max_runs=max_runs,
+        grace=grace,
+    )
+    for name, workflow in load_named(targets).items():
+        server.add_workflow(name, workflow)
     own = server._own_journal() if journal_path is None else None
     server._journal = journal = own or chosen_journal(journal_path)
     if temporal is not None:
@@ -60,5 +76,4 @@ def serve(
     except KeyboardInterrupt:
         code = 130
     tell("Stopped. Unfinished runs go on when the server is started again.")
-    sys.stdout.flush()
-    os._exit(code)  # a plain exit would wait for the thread of a sync step that outlasted the grace
+    leave(code)

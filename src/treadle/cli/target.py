@@ -1,24 +1,20 @@
-"""Finding the workflow that `FILE_OR_MODULE:NAME` names, and where its code went wrong."""
+"""Finding the workflow that `FILE_OR_MODULE:NAME` names."""
 
 import inspect
 import sys
-import sysconfig
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 
+from treadle.cli.tracebacks import users_code
 from treadle.packs.base import BaseLlamaPack
 from treadle.support.concurrency import asyncio_run
-from treadle.support.errors import InputError, TreadleError, did_you_mean
+from treadle.support.errors import InputError, did_you_mean
 from treadle.workflow.graph import Graph
 from treadle.workflow.workflow import Workflow
 
-_TREADLE = Path(__file__).parents[1]
-_PYTHON = Path(sysconfig.get_path("stdlib"))
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
@@ -27,6 +23,14 @@ def load_workflow(target: str) -> Workflow:
     workflow = _made(target, _find(target))
     workflow._prepare()
     return workflow
+
+
+def load_named(targets: list[str]) -> dict[str, Workflow]:
+    """The workflows by their NAMEs, which is how servers and workers know them."""
+    named = {target.rpartition(":")[2]: target for target in targets}
+    if len(named) < len(targets):
+        raise InputError("Two targets have the same NAME. Rename one, or leave it out.")
+    return {name: load_workflow(target) for name, target in named.items()}
 
 
 def load_graph(target: str) -> tuple[Graph, Workflow | None]:
@@ -121,36 +125,3 @@ def _import_module(name: str) -> ModuleType:
             if not f"{name}.".startswith(f"{error.name}."):
                 raise
     raise InputError(f"There is no module {name!r}. A file's name must end in .py.")
-
-
-@contextmanager
-def users_code(doing: str) -> Iterator[None]:
-    """What the code prints is not the command's result, and its failure is one line."""
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    except (Exception, SystemExit) as error:
-        frames = _users_frames(traceback.extract_tb(error.__traceback__))
-        where = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
-        what = "" if isinstance(error, TreadleError) else f"{type(error).__name__}: "
-        raise InputError(f"{doing} failed{where}: {what}{error}") from error
-
-
-def users_traceback(error: BaseException) -> str:
-    """The traceback without the frames of treadle and Python; only the message if none is left."""
-    report = traceback.TracebackException.from_exception(error)
-    if isinstance(error, TreadleError) and not _users_frames(report.stack):
-        return "\n".join([str(error), *getattr(error, "__notes__", ())])
-    parts = [report]
-    for part in parts:
-        part.stack = traceback.StackSummary.from_list(_users_frames(part.stack))
-        parts += filter(None, (part.__cause__, part.__context__, *(part.exceptions or ())))
-    return "".join(report.format()).rstrip()
-
-
-def _users_frames(frames: traceback.StackSummary) -> list[traceback.FrameSummary]:
-    def is_users(file: Path) -> bool:
-        is_pythons = file.is_relative_to(_PYTHON) and "site-packages" not in file.parts
-        return not (is_pythons or file.is_relative_to(_TREADLE) or file.name.startswith("<frozen"))
-
-    return [frame for frame in frames if is_users(Path(frame.filename))]

@@ -1,9 +1,11 @@
 """All that the commands print. Text from files and models can't steer the terminal."""
 
 import json
+import os
 import re
 import sys
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -27,9 +29,17 @@ def tell(text: str, end: str = "\n") -> None:
     print(_inert(text), end=end, file=sys.stderr, flush=True)
 
 
-def place(file: str, page: int | None) -> str:
-    """Where a passage is, for a person."""
-    return file if page is None else f"{file}, page {page}"
+def leave(code: int) -> NoReturn:
+    """Exit now. A plain exit would wait for threads, such as a sync step's, that may never end."""
+    sys.stdout.flush()
+    os._exit(code)
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Rows in aligned columns, one a line."""
+    cells = [[cell.replace("\n", "\\n") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def _inert(text: str) -> str:

@@ -2,38 +2,36 @@
 
 import asyncio
 import logging
-import os
 import signal
-import sys
 from typing import Annotated
 
 import typer
 
 from treadle.cli.options import GRACE_SECONDS, TARGET, GraceOption, chosen_journal
-from treadle.cli.terminal import tell
-from treadle.support.errors import InputError
+from treadle.cli.terminal import leave, tell
 
 
 def worker(
     targets: Annotated[
-        list[str], typer.Argument(metavar=f"{TARGET}...", help="As given to `treadle serve`.")
+        list[str], typer.Argument(metavar=TARGET, help="As given to `treadle serve`.")
     ],
     journal_url: Annotated[
         str, typer.Option("--journal", metavar="URL", help="The cluster's postgresql:// URL.")
     ],
-    temporal: Annotated[str, typer.Option(metavar="HOST:PORT", help="Temporal's address.")],
+    temporal: Annotated[
+        str,
+        typer.Option(metavar="HOST:PORT", help="Temporal's address. Add /NAMESPACE for another."),
+    ],
     concurrency: Annotated[
         int, typer.Option(metavar="N", min=1, help="Drive at most N runs at once.")
     ] = 20,
     grace: GraceOption = GRACE_SECONDS,
 ) -> None:
     """Drive the runs of a cluster, on Temporal and Postgres."""
-    from treadle.cli.target import load_workflow
+    from treadle.cli.target import load_named
     from treadle.cluster.worker import Worker
 
-    workflows = {target.rpartition(":")[2]: load_workflow(target) for target in targets}
-    if len(workflows) < len(targets):
-        raise InputError("Two targets have the same NAME. Rename one, or leave it out.")
+    workflows = load_named(targets)
     journal = chosen_journal(journal_url)
     ready = f"Working on {', '.join(workflows)}, for {journal} and Temporal at {temporal}."
 
@@ -55,5 +53,4 @@ def worker(
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     code = asyncio.Runner().run(work())
     tell("Stopped. Unfinished runs go on with other workers.")
-    sys.stdout.flush()
-    os._exit(code)  # a plain exit would wait for the thread of a sync step that outlasted the grace
+    leave(code)

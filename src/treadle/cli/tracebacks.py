@@ -1,0 +1,46 @@
+"""Failures of the user's code, told without the frames of treadle and Python."""
+
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+
+from treadle.support.errors import InputError, TreadleError
+
+_TREADLE = Path(__file__).parents[1]
+_PYTHON = Path(sysconfig.get_path("stdlib"))
+
+
+@contextmanager
+def users_code(doing: str) -> Iterator[None]:
+    """What the code prints is not the command's result, and its failure is one line."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except (Exception, SystemExit) as error:
+        frames = _users_frames(traceback.extract_tb(error.__traceback__))
+        where = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
+        what = "" if isinstance(error, TreadleError) else f"{type(error).__name__}: "
+        raise InputError(f"{doing} failed{where}: {what}{error}") from error
+
+
+def users_traceback(error: BaseException) -> str:
+    """The traceback without the frames of treadle and Python; only the message if none is left."""
+    report = traceback.TracebackException.from_exception(error)
+    if isinstance(error, TreadleError) and not _users_frames(report.stack):
+        return "\n".join([str(error), *getattr(error, "__notes__", ())])
+    parts = [report]
+    for part in parts:
+        part.stack = traceback.StackSummary.from_list(_users_frames(part.stack))
+        parts += filter(None, (part.__cause__, part.__context__, *(part.exceptions or ())))
+    return "".join(report.format()).rstrip()
+
+
+def _users_frames(frames: traceback.StackSummary) -> list[traceback.FrameSummary]:
+    def is_users(file: Path) -> bool:
+        is_pythons = file.is_relative_to(_PYTHON) and "site-packages" not in file.parts
+        return not (is_pythons or file.is_relative_to(_TREADLE) or file.name.startswith("<frozen"))
+
+    return [frame for frame in frames if is_users(Path(frame.filename))]
