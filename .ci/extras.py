@@ -7,7 +7,7 @@ from importlib.metadata import metadata
 import treadle
 
 USES = {
-    "anthropic": lambda: treadle.Anthropic(api_key="unused"),
+    "anthropic": lambda: treadle.Anthropic("unused", api_key="unused"),
     "cluster": lambda: (import_module("treadle.cluster.worker"), import_module("psycopg")),
     "gemini": lambda: treadle.GoogleGenAI(api_key="unused"),
     "mcp": lambda: (treadle.BasicMCPClient("unused"), import_module("mcp")),

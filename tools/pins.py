@@ -4,6 +4,7 @@
 
 adds what is new to that file, and refuses if anything in it was broken. A line is a thing, then
 what is promised of it. `1:x` is a first argument, `x=` can be left out, and `x!` must be given.
+`X()` is an object that programs are given, of a class that they can't import.
 """
 
 import ast
@@ -43,10 +44,10 @@ def breaks(old, new):
 
 def _names():
     for entry in surface.entries():
-        yield f"treadle.{entry.name}", [*_promises(entry.item, entry.parameters), *_fields(entry)]
+        name = f"{entry.name}()" if entry.given_by else f"treadle.{entry.name}"
+        yield name, [*_promises(entry.item, entry.parameters), *_fields(entry)]
         for member in surface.members(entry.item) if entry.item.is_class else ():
-            promises = _promises(member, surface.parameters(member))
-            yield f"treadle.{entry.name}.{member.name}", promises
+            yield f"{name}.{member.name}", _promises(member, surface.parameters(member))
 
 
 def _fields(entry):

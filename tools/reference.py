@@ -28,7 +28,7 @@ NOTICE = "<!-- Made from the docstrings by `uv run python -m tools.reference`. -
 INTRODUCTION = """\
 These are treadle's public names, with all their public members. Import them from `treadle`, or from
 `treadle.retry` and `treadle.testing` where the name says so. Every other module path, and every
-member not listed here, is internal. A type that has no entry is one that you never need to import.\
+member not listed here, is internal. A type that has no entry is one that you need not name.\
 """
 WIDTH = 100
 
@@ -56,6 +56,8 @@ def _section(entry):
         return
     if item.is_function or (entry.parameters and not _is_inherited(item)):
         yield _signatures(item, item.name)
+    if entry.given_by:
+        yield f"You get one from `{entry.given_by}`, and don't import it."
     if item.is_class and (bases := surface.public_bases(item)):
         yield f"Derives from `{bases[0]}`."
     yield _text(item)

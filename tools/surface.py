@@ -1,5 +1,6 @@
 """The public Python names, read from the source, for the API reference and the pins."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -9,7 +10,7 @@ import griffe
 import treadle
 
 ROOT = Path(__file__).parent.parent
-HANDED_OUT = {  # classes that users are given but never import, by the way to them
+UNANNOTATED = {  # classes that users are given but no annotation leads to, by the way to them
     "Context.store": "workflow.store.Store",
     "Settings": "support.settings._Settings",
 }
@@ -20,10 +21,12 @@ class Entry:
     name: str
     """What follows `treadle.`, such as `step` or `retry.wait_fixed`."""
     item: griffe.Object
+    given_by: str | None = None
+    """For a class that is not imported: a public name that returns one."""
 
     @property
     def parameters(self):
-        return [] if self.name in HANDED_OUT else parameters(self.item)
+        return [] if self.given_by or self.name in UNANNOTATED else parameters(self.item)
 
 
 @cache
@@ -33,7 +36,32 @@ def package():
 
 @cache
 def entries():
-    names = {name: name for name in treadle.__all__} | HANDED_OUT
+    """The exported names, and every class that one of them returns, at any remove."""
+    found = list(_exported())
+    paths = {entry.item.path for entry in found}
+    for entry in found:  # which grows meanwhile
+        inside = members(entry.item) if entry.item.is_class else []
+        for item in (entry.item, *inside):
+            way = entry.name if item is entry.item else f"{entry.name}.{item.name}"
+            for cls in _classes_given_by(item):
+                if cls.path not in paths:
+                    paths.add(cls.path)
+                    found.append(Entry(cls.name, cls, way))
+    return sorted(found, key=lambda entry: entry.name)
+
+
+def _classes_given_by(item):
+    annotation = None if item.is_class else item.annotation
+    for part in annotation.iterate(flat=True) if isinstance(annotation, griffe.Expr) else ():
+        if isinstance(part, griffe.ExprName) and part.canonical_path.startswith("treadle."):
+            with suppress(KeyError):  # a name for type checkers alone
+                if (named := _defined(package()[part.canonical_path.partition(".")[2]])).is_class:
+                    yield named
+
+
+@cache
+def _exported():
+    names = {name: name for name in treadle.__all__} | UNANNOTATED
     for module in ("retry", "testing"):
         names |= {f"{module}.{name}": f"{module}.{name}" for name in package()[module].exports}
     return [Entry(name, _defined(package()[path])) for name, path in sorted(names.items())]
@@ -45,7 +73,7 @@ def _defined(item):
 
 @cache
 def _names_by_path():
-    return {entry.item.path: entry.name for entry in entries()}
+    return {entry.item.path: entry.name for entry in _exported()}
 
 
 def public_bases(cls):
