@@ -46,6 +46,21 @@ def test_text_is_the_same_in_any_usual_encoding(tmp_path, name, encoding):
     assert load(tmp_path / name, "Café – 5 €".encode(encoding))[0].text == "Café – 5 €"
 
 
+def test_only_a_guessed_encoding_is_mentioned(tmp_path, caplog):
+    (tmp_path / "ascii.txt").write_text("Tea")
+    for encoding in ["utf-8", "utf-8-sig", "utf-16", "cp1252"]:
+        (tmp_path / f"{encoding}.txt").write_bytes("Café – 5 €".encode(encoding))
+    SimpleDirectoryReader(tmp_path).load_data()
+    [warning] = caplog.messages
+    assert "'cp1252.txt' as Windows-125" in warning
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_log_with_colour_codes_is_text(tmp_path, encoding):
+    text = "\x1b[31mERROR\x1b[0m café\n" * 20
+    assert load(tmp_path / "a.log", text.encode(encoding))[0].text == text
+
+
 def test_an_accent_far_into_a_file_decides_its_encoding(tmp_path):
     text = "Plain words.\n" * 30_000 + "Café – 5 €"
     assert load(tmp_path / "a.txt", text.encode("cp1252"))[0].text == text
@@ -80,6 +95,22 @@ def test_the_title_is_the_documents_own_or_else_the_files_name(tmp_path, content
 )
 def test_a_csv_row_names_its_columns_however_the_file_was_saved(tmp_path, content):
     assert load(tmp_path / "a.csv", content)[0].text.endswith("Name: Li, Bo; City: Köln; Due: 1,5")
+
+
+@pytest.mark.parametrize("above", ["", "Marks,Marks,Marks,Marks\n"])
+def test_a_header_may_repeat_a_name(tmp_path, above):
+    (table,) = load(tmp_path / "a.csv", f"{above}Name,Mark,Mark,Mark\nAnn,1,2,3\nBo,4,5,6")
+    assert table.text.endswith("\nName: Bo; Mark: 4; Mark: 5; Mark: 6")
+
+
+def test_a_raised_number_does_not_join_the_one_before_it(tmp_path):
+    document = docx.Document()
+    paragraph = document.add_paragraph()
+    for text, is_raised in [("10", 0), ("1", 1), ("2", 1), (" on the 1", 0), ("st", 1)]:
+        paragraph.add_run(text).font.superscript = bool(is_raised)
+    document.save(tmp_path / "a.docx")
+    (page,) = load(tmp_path / "a.html", "10<sup>12</sup> on the 1<sup>st</sup>")
+    assert load(tmp_path / "a.docx")[0].text == page.text == "10^12 on the 1st"
 
 
 def test_a_table_of_numbers_alone_has_no_header(tmp_path):
@@ -163,6 +194,13 @@ def test_a_workbook_gives_each_sheet_with_values_as_they_are_shown(tmp_path):
     (document,) = load(tmp_path / "a.xlsx")
     assert (document.metadata["title"], document.metadata["page"]) == ("Sales", None)
     assert document.text.endswith("\nDay: 2024-03-01; Sum: 3; Share: 7%; Zip: 00501")
+
+
+def test_a_long_whole_number_in_a_workbook_keeps_its_digits(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append([1234567890123456])
+    book.save(tmp_path / "a.xlsx")
+    assert load(tmp_path / "a.xlsx")[0].text.endswith("\n1234567890123456")
 
 
 def test_each_bad_file_is_named_with_its_reason_and_the_rest_is_read(tmp_path, caplog):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
-from treadle.retrieval.readers.parts import MAX_TITLE, Part, opening_title
+from treadle.retrieval.readers.parts import MAX_TITLE, Part, opening_title, power_mark
 from treadle.retrieval.readers.tables import table_text
 
 _UNSEEN = {"script", "style", "template", "noscript", "svg", "nav", "iframe", "select"}
@@ -57,6 +57,8 @@ def _contents(element: LexborNode) -> list[LexborNode | str]:
         return ["\n\n", element.text(), "\n\n"]
     if tag == "table" and not element.css_first(":is(td, th) :is(table, h1, h2, h3)"):
         return ["\n\n", _table(element), "\n\n"]  # other tables only lay the page out
+    if tag == "sup" and (mark := power_mark(element.text())):
+        return [mark, *children]
     if tag in _HEADINGS:
         return [f"\n\n{_HEADINGS[tag]} ", *children, "\n\n"]
     if tag in _PARAGRAPHS:

@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import datetime, time
+from itertools import groupby
 from typing import Any
 
 from treadle.retrieval.readers.parts import (
@@ -14,6 +15,7 @@ from treadle.retrieval.readers.parts import (
     Part,
     UnreadableFile,
     opening_title,
+    power_mark,
 )
 from treadle.retrieval.readers.tables import table_text
 
@@ -66,9 +68,16 @@ def _word_blocks(parent: Any, levels: dict[str, int]) -> Iterator[str]:
         if block.tag == _W + "tbl":
             yield table_text(_word_rows(block))
             continue
-        if text := "".join(run.text for run in _word_find(block, "r")).strip():
+        if text := "".join(_word_runs(block)).strip():
             yield f"{'#' * levels[block.style]} {text}" if block.style in levels else text
         yield from _word_blocks(block, levels)  # text boxes
+
+
+def _word_runs(paragraph: Any) -> Iterator[str]:
+    runs = _word_find(paragraph, "r")
+    for is_raised, group in groupby(runs, lambda run: run.rPr is not None and run.rPr.superscript):
+        text = "".join(run.text for run in group)
+        yield power_mark(text) + text if is_raised else text
 
 
 def _word_rows(table: Any) -> Iterator[list[str]]:
@@ -134,5 +143,7 @@ def _cell_text(cell: Any) -> str:
         if re.fullmatch("0{2,}", cell.number_format):  # a code with leading zeros
             return f"{value:0{len(cell.number_format)}.0f}"
         is_percent = "%" in re.sub(r'"[^"]*"|\\.', "", cell.number_format)
-        return f"{value * 100:.15g}%" if is_percent else f"{value:.15g}"
+        if is_percent:
+            return f"{value * 100:.15g}%"
+        return f"{value:.15g}" if isinstance(value, float) else str(value)
     return "" if value is None else str(value)

@@ -1,5 +1,6 @@
 """What every reader returns, and how it refuses a file."""
 
+import re
 from dataclasses import dataclass
 
 from treadle.support.errors import InputError
@@ -43,6 +44,11 @@ def check_length(characters: int) -> None:
     """Refuse a file whose text has grown past the limit."""
     if characters > MAX_CHARACTERS:
         raise UnreadableFile(f"holds over {MAX_CHARACTERS:,} characters; split it into parts")
+
+
+def power_mark(raised: str) -> str:
+    """What goes before raised text, so that ten cubed, or a year with a footnote, is no 103."""
+    return "^" if re.match(r"[-+\u2212]?\d", raised) else ""
 
 
 def opening_title(text: str) -> str | None:

@@ -90,11 +90,11 @@ class File:
         )
 
     def _parts(self, reader: str, data: bytes) -> list[Part]:
-        from treadle.retrieval.readers.text import decode
+        from treadle.retrieval.readers.text import decode, encoding_of
 
         if reader.startswith(("pdf:", "office:")):
             return parse_apart(reader, data)
-        text = decode(data, self.encoding, self.errors)
+        text = decode(data, self.encoding or encoding_of(data, self.name), self.errors)
         return parse_apart(reader, text) if reader.startswith("html:") else parse(reader, text)
 
     def _document(self, part: Part, extra: dict[str, Any] | None) -> Document:

@@ -29,7 +29,7 @@ def table_text(rows: Iterable[Iterable[str]], *, has_header: bool = True) -> str
 
 def _find_header(rows: list[list[str]]) -> int | None:
     """The first row that is about as wide as the table, unless it is plainly data."""
-    widths = [len(set(row) - {""}) for row in rows]  # a merged cell repeats its text
+    widths = list(map(_width, rows))
     usual = sorted(widths)[(len(widths) - 1) * 3 // 4] if widths else 0  # one ragged row aside
     for number, (row, width) in enumerate(zip(rows, widths, strict=True)):
         is_corner_blank = not row[0] and len(row) == usual == width + 1
@@ -39,3 +39,9 @@ def _find_header(rows: list[list[str]]) -> int | None:
             is_numbers = row[0] and all(map(_NUMBER.fullmatch, cells))
             return None if is_form or is_numbers else number
     return None
+
+
+def _width(row: list[str]) -> int:
+    """The cells with text. A title that was merged across the table may be repeated in each."""
+    cells = list(filter(None, row))
+    return 1 if len(set(cells)) == 1 else len(cells)

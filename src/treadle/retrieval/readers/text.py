@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import re
 from collections import Counter
 from itertools import islice
@@ -17,9 +18,11 @@ from treadle.retrieval.readers.parts import (
 )
 from treadle.retrieval.readers.tables import table_text
 
+logger = logging.getLogger(__name__)
+
 # With Windows-1253 allowed, "Café – 5 €" is taken for Greek. ISO 8859-7 has its letters but for Ά.
 _ENCODINGS = [
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1250", "cp1251", "cp1252", "iso8859-7", "cp1254", "cp1255", "cp1256", "cp1257"),
     *("koi8-r", "koi8-u", "cp874", "cp932", "euc_jp", "cp949", "gb18030", "big5"),
 ]
@@ -28,14 +31,23 @@ _DECLARED_TITLE = re.compile(r"^title: *[\"']?(.+?)[\"']?$", re.MULTILINE)
 _DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?\n')
 
 
-def decode(data: bytes, encoding: str | None, errors: str) -> str:
-    """The text of a file, with Unix line ends."""
-    encoding = (
-        encoding
-        or chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data))["encoding"]
-    )
-    if encoding is None:
+def encoding_of(data: bytes, name: str) -> str:
+    """The encoding of the file `name`. Only Unicode's can be told for certain."""
+    plain = data.replace(b"\x1b[", b"  ")  # a log's colour codes would pass for binary data
+    found = chardet.detect(plain, include_encodings=_ENCODINGS, max_bytes=len(data))["encoding"]
+    if found is None:
         raise UnreadableFile("is binary data, not text")
+    if not found.lower().startswith(("ascii", "utf")):
+        logger.warning(
+            "Read %r as %s, which is a guess. If its letters come out wrong, save it as UTF-8.",
+            name,
+            found,
+        )
+    return found
+
+
+def decode(data: bytes, encoding: str, errors: str) -> str:
+    """The text of a file, with Unix line ends."""
     try:
         return io.TextIOWrapper(io.BytesIO(data), encoding, errors).read().removeprefix("\ufeff")
     except UnicodeError as error:
