@@ -143,6 +143,13 @@ def test_citations_are_exact_spans_and_invention_gets_none():
     assert checked.text == "The harbour opens at 06:30. [1]"
 
 
+def test_a_wide_row_and_a_long_answer_are_cited():
+    """A pattern that backtracks would take hours over these."""
+    row = "; ".join(f"Week {n}: {n + 5000}" for n in range(1000)) + "."
+    answer = f"Week 7 had 5007.{' ' * 200_000}\n{'A. ' * 50_000}"
+    assert [each.quote for each in cite(answer, hits(row)).citations] == [row]
+
+
 def test_citations_work_in_a_script_with_no_spaces():
     [citation] = cite("港口六点开放。", hits("船在外面等。港口每天六点开放。")).citations
     assert citation.quote == "港口每天六点开放。"

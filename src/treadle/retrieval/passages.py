@@ -10,7 +10,8 @@ from treadle.retrieval.nodes import NodeWithScore
 from treadle.retrieval.wording import Wording
 
 _BLOCK = re.compile(r"^```(?s:.+?)^```|^#{1,6} .*|.*\S.*(?:\n(?!```|#{1,6} ).*\S.*)*", re.MULTILINE)
-_ITEM = re.compile(r"\n(?=\s*(?:[-*+•|]|\d+[.)])\s|.*: .*; .*: )")  # of a list, or a table's row
+_ROW = r"(?>.*?: )(?>.*?; )(?>.*?: )"  # atomic, or a wide row is tried at every three of its cells
+_ITEM = re.compile(rf"\n(?=\s*(?:[-*+•|]|\d+[.)])\s|{_ROW})")  # of a list, or a table's row
 _LINES_A_SENTENCE = 4  # a block with more is a table or a list, whose lines stand alone
 
 
@@ -90,7 +91,7 @@ def _pieces(block: str) -> Iterator[str]:
         yield block
         return
     for item in _ITEM.split(block):
-        if item.lstrip().startswith("|") or re.fullmatch(r".*: .*; .*: .*[^.]", item):
+        if item.lstrip().startswith("|") or re.fullmatch(rf"{_ROW}.*[^.]", item):
             yield from item.splitlines()
             continue
         for sentence in Wording(item).sentences:

@@ -22,8 +22,9 @@ _REFUSAL = re.compile(
     re.IGNORECASE,
 )
 _SENTENCE_END = re.compile(r"""[.!?]["'”’)\]*]*(?:\s+(?=[^\sa-z])|$)|[。！？]""")
-_CODE_OR_MARK = re.compile(r"(`[^`]*`)| *\[\^?\d+(?: *[,–-] *\d+)*\]")
-_ABBREVIATION = re.compile(r"(?:\b(?:[A-Za-z]|Mrs?|Ms|Dr|St|No|Fig|Prof|Gen|Mt|vs|al)|^\W*\d+)$")
+_CODE_OR_MARK = re.compile(r"(`[^`]*`)|(?<! ) *\[\^?\d+(?: *[,–-] *\d+)*\]")
+_ABBREVIATION = re.compile(r"\b(?:[A-Za-z]|Mrs?|Ms|Dr|St|No|Fig|Prof|Gen|Mt|vs|al)$")
+_ITEM_NUMBER = re.compile(r"\W*\d+$")
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,11 @@ class Wording:
         """Its sentences, each with the space after it, so that they add up to the text."""
         text, start, pieces = self.text, 0, []
         for end in _SENTENCE_END.finditer(text):
-            if not (end[0][0] == "." and _ABBREVIATION.search(text[start : end.start()])):
+            at = end.start()
+            if text[at] != "." or not (
+                _ABBREVIATION.search(text, max(start, at - 5), at)
+                or _ITEM_NUMBER.match(text, start, at)
+            ):
                 pieces.append(text[start : end.end()])
                 start = end.end()
         return [*pieces, text[start:]] if text[start:] else pieces
