@@ -233,6 +233,27 @@ def test_a_class_may_gain_a_field_that_has_a_default():
         loads(json.dumps(stored))
 
 
+@dataclass(slots=True)
+class Slotted:
+    x: int
+    y: int = 2
+
+
+class Pair(NamedTuple):
+    x: int
+    y: int = 2
+
+
+@pytest.mark.parametrize(("cls", "places"), [(Slotted, "yx"), (Pair, (1, 0))])
+def test_a_dataclass_or_a_named_tuple_may_gain_one_too(cls, places):
+    stored = json.loads(dumps(cls(1, 5)))
+    del stored["v"][places[0]]
+    assert loads(json.dumps(stored)) == cls(1, 2)
+    del stored["v"][places[1]]
+    with pytest.raises(ContextSerdeError, match="has no 'x'"):
+        loads(json.dumps(stored))
+
+
 def test_fingerprints_ignore_order_and_live_objects_but_not_values():
     assert fingerprint({"a": {1, 9}, "b": object()}) == fingerprint({"b": object(), "a": {9, 1}})
     assert fingerprint({1: "a", 2: "b"}) == fingerprint({2: "b", 1: "a"})

@@ -338,16 +338,35 @@ def _build(cls: type, data: dict[str, Any]) -> Any:
     if issubclass(cls, BaseException):
         return _build_exception(cls, **fields)
     if dataclasses.is_dataclass(cls):
-        instance = object.__new__(cls)
-        for field in dataclasses.fields(cls):
-            if field.name in fields:
-                object.__setattr__(instance, field.name, fields[field.name])
-            elif field.default_factory is not dataclasses.MISSING:
-                object.__setattr__(instance, field.name, field.default_factory())
-        return instance
+        return _build_dataclass(cls, fields)
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
-        return tuple.__new__(cls, fields)
+        return _build_named_tuple(cls, fields)
     raise ContextSerdeError(f"The stored data names {cls.__qualname__}, which is not a data class.")
+
+
+def _lacking(cls: type, name: str) -> ContextSerdeError:
+    return ContextSerdeError(f"A stored {cls.__name__} has no {name!r}. Give it a default.")
+
+
+def _build_dataclass(cls: type, stored: dict[str, Any]) -> object:
+    instance: object = object.__new__(cls)
+    for field in dataclasses.fields(cls):
+        if field.name in stored:
+            object.__setattr__(instance, field.name, stored[field.name])
+        elif field.default is not dataclasses.MISSING:
+            object.__setattr__(instance, field.name, field.default)
+        elif field.default_factory is not dataclasses.MISSING:
+            object.__setattr__(instance, field.name, field.default_factory())
+        elif field.init:
+            raise _lacking(cls, field.name)
+    return instance
+
+
+def _build_named_tuple(cls: Any, stored: list[Any]) -> Any:
+    added = cls._fields[len(stored) :]
+    if added and added[0] not in cls._field_defaults:
+        raise _lacking(cls, added[0])
+    return tuple.__new__(cls, [*stored[: len(cls._fields)], *map(cls._field_defaults.get, added)])
 
 
 def _build_model(cls: type[BaseModel], data: dict[str, Any]) -> BaseModel:
@@ -357,7 +376,7 @@ def _build_model(cls: type[BaseModel], data: dict[str, Any]) -> BaseModel:
         if name in stored:
             fields[name] = stored.pop(name)
         elif spec.is_required():
-            raise ContextSerdeError(f"A stored {cls.__name__} has no {name!r}. Give it a default.")
+            raise _lacking(cls, name)
         else:
             fields[name] = spec.get_default(call_default_factory=True, validated_data=fields)
     extras = stored if cls.model_config.get("extra") == "allow" else None
