@@ -1,10 +1,12 @@
 import asyncio
+import traceback
 from datetime import UTC, datetime
 
 import pytest
 
 from treadle import (
     Context,
+    ContextSerdeError,
     ContextStateError,
     Event,
     HumanResponseEvent,
@@ -15,6 +17,7 @@ from treadle import (
     StopEvent,
     TreadleError,
     Workflow,
+    WorkflowRuntimeError,
     WorkflowTimeoutError,
     WorkflowValidationError,
     catch_error,
@@ -215,3 +218,55 @@ async def test_a_wrong_argument_to_the_context_says_what_is_wanted(misuse, advic
 
     with pytest.raises(TreadleError, match=advice):
         await Careless().run()
+
+
+async def test_a_call_whose_result_cannot_be_stored_is_not_made_again_by_a_retry(tmp_path):
+    charges = []
+
+    def charge():
+        charges.append(1)
+        return object()
+
+    class Order(Workflow):
+        @step(retry_policy=retry_policy(wait=wait_none()))
+        async def pay(self, ctx: Context, ev: StartEvent) -> StopEvent:
+            return StopEvent(await ctx.call(charge))
+
+    with pytest.raises(ContextSerdeError, match="The result of charge can't be stored"):
+        await Order(journal=tmp_path / "runs.db").run()
+    assert len(charges) == 1
+
+
+async def test_a_retry_tells_methods_of_one_name_apart_by_their_classes():
+    class Card:
+        def charge(self, amount):
+            return "declined"
+
+    class Bank(Card):
+        def charge(self, amount):
+            return "paid"
+
+    class Order(Workflow):
+        @step(retry_policy=retry_policy(wait=wait_none()))
+        async def pay(self, ctx: Context, ev: StartEvent) -> StopEvent:
+            means = Bank() if ctx.retry_info().retry_number else Card()
+            assert await ctx.call(means.charge, 40) == "paid"
+            return StopEvent()
+
+    await Order().run()
+
+
+async def test_a_refused_input_is_not_repeated_in_the_error():
+    class Login(StartEvent):
+        key: str
+        tries: int
+
+    class Flow(Workflow):
+        @step
+        async def enter(self, ev: Login) -> StopEvent:
+            return StopEvent()
+
+    with pytest.raises(WorkflowRuntimeError, match="tries: Field required") as caught:
+        Flow().run(key="sk-secret", trys=3)
+    assert "trys" in str(caught.value)
+    assert "sk-secret" not in "".join(traceback.format_exception(caught.value, limit=0))

@@ -413,10 +413,10 @@ async def test_a_model_request_with_another_value_keeps_the_first_reply(db):
 @pytest.mark.parametrize(
     ("changed", "message"),
     [
-        (lambda ctx, shop: ctx.call(shop.refund, "tea"), "`call buy`.*`call refund`"),
-        (lambda ctx, shop: ctx.call(shop.buy, "jam"), "`call buy` with other arguments"),
-        (lambda ctx, shop: ctx.store.set("new", 1), "`call buy`.*`set new`"),
-        (lambda ctx, shop: asyncio.sleep(0), "`call buy`"),
+        (lambda ctx, shop: ctx.call(shop.refund, "tea"), "`call Shop.buy`.*`call Shop.refund`"),
+        (lambda ctx, shop: ctx.call(shop.buy, "jam"), "`call Shop.buy` with other arguments"),
+        (lambda ctx, shop: ctx.store.set("new", 1), "`call Shop.buy`.*`set new`"),
+        (lambda ctx, shop: asyncio.sleep(0), "`call Shop.buy`"),
     ],
 )
 async def test_another_path_is_refused_and_the_run_stays_resumable(db, shop, changed, message):

@@ -22,7 +22,7 @@ from treadle.models.messages import (
 from treadle.models.parsers import BaseOutputParser, M, PydanticOutputParser, model_class
 from treadle.models.partial import PartialReader
 from treadle.models.prompts import BasePromptTemplate, as_template
-from treadle.support.errors import InputError, StructuredOutputError
+from treadle.support.errors import InputError, StructuredOutputError, faults_of
 from treadle.support.settings import Settings
 
 if TYPE_CHECKING:
@@ -32,7 +32,6 @@ T = TypeVar("T")
 
 ATTEMPTS = 3
 _QUOTED = 2000  # characters of a bad reply, or of its faults, that are repeated
-_FAULTS = 10
 
 
 @dataclass(frozen=True)
@@ -214,13 +213,7 @@ def _written(reply: ChatMessage) -> str:
 
 
 def _faults(error: ValueError) -> str:
-    if not isinstance(error, ValidationError):
-        return str(error)[:_QUOTED]
-    faults = [
-        f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".removeprefix(": ")
-        for fault in error.errors()[:_FAULTS]
-    ]
-    return "; ".join(faults)[:_QUOTED]
+    return (faults_of(error) if isinstance(error, ValidationError) else str(error))[:_QUOTED]
 
 
 def _correction(response: ChatResponse, error: ValueError) -> list[ChatMessage]:

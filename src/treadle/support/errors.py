@@ -1,6 +1,10 @@
 """Every error that treadle raises on purpose. A message says what happened, where, and the fix."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 class TreadleError(Exception):
@@ -127,3 +131,11 @@ def did_you_mean(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
 
     nearest = get_close_matches(name, list(known), n=1, cutoff=likeness)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def faults_of(error: "ValidationError") -> str:
+    """The first of pydantic's complaints, on one line, without the values, which may be secret."""
+    return "; ".join(
+        f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".removeprefix(": ")
+        for fault in error.errors()[:10]
+    )

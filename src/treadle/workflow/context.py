@@ -207,8 +207,7 @@ class Context(Generic[S]):
             is_async = inspect.iscoroutinefunction(fn)
             return fn(*args, **given) if is_async else in_thread(fn, *args, **given)
 
-        name = getattr(fn, "__name__", type(fn).__name__)
-        frame = current.get() or self._attempt
+        frame, name = current.get() or self._attempt, _name_of(fn)
         return await record_call(frame, "call", name, [args, kwargs], invoke, uses_key=uses_key)
 
     def retry_info(self) -> RetryInfo:
@@ -252,6 +251,15 @@ def own_store(ctx: Context[Any]) -> OwnStore:
 
 def _is_event_class(kind: object) -> bool:
     return isinstance(kind, type) and issubclass(kind, Event)
+
+
+def _name_of(fn: Callable[..., Any]) -> str:
+    """What the journal knows a function by. Many classes have a `create` or a `send`."""
+    name: str = getattr(fn, "__name__", type(fn).__name__)
+    if not inspect.ismethod(fn):
+        return name
+    owner = fn.__self__ if isinstance(fn.__self__, type) else type(fn.__self__)
+    return f"{owner.__name__}.{name}"
 
 
 def _wants_key(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

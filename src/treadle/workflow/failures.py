@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from treadle.support.errors import WorkflowRuntimeError
+from treadle.support.errors import ContextSerdeError, WorkflowRuntimeError
 from treadle.workflow.events import Event, StepFailedEvent, WorkflowFailedEvent
 from treadle.workflow.frames import Attempt
 
@@ -24,6 +24,8 @@ def step_failed(attempt: Attempt, error: Exception) -> None:
         "elapsed_seconds": now - started,
     }
     policy, handler = run.graph.steps[job.step].retry_policy, run.graph.handler_for(job.step)
+    if isinstance(error, ContextSerdeError):  # a retry would repeat a call whose result was refused
+        policy = None
     try:
         delay = policy.next(now - started, job.retries + 1, error) if policy else None
         if delay is not None:

@@ -18,6 +18,7 @@ from treadle.support.errors import (
     InputError,
     JournalError,
     WorkflowRuntimeError,
+    faults_of,
 )
 from treadle.workflow import inbox, messages, snapshot
 from treadle.workflow.calls import Pending, recording_frame
@@ -122,12 +123,10 @@ def start_event_of(graph: Graph, given: StartEvent | None, fields: dict[str, Any
         try:
             return graph.start(**fields)
         except ValidationError as error:
-            problems = "; ".join(
-                f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()
-            )
             raise WorkflowRuntimeError(
-                f"The run's input {fields!r:.300} doesn't fit {graph.start.__name__}. {problems}."
-            ) from error
+                f"The run's input ({', '.join(fields) or 'none'}) doesn't fit "
+                f"{graph.start.__name__}. {faults_of(error)}."
+            ) from None
     if not isinstance(given, StartEvent) or not graph.takers(type(given)):
         raise InputError(
             f"start_event must be a StartEvent that a step takes: here a {graph.start.__name__}, "
