@@ -137,3 +137,8 @@ def test_stop_before_delay_counts_the_coming_wait():
     policy = retry.retry_policy(wait=retry.wait_fixed(4), stop=retry.stop_before_delay(10))
     assert policy.next(5, 1, OSError()) == 4
     assert policy.next(6, 1, OSError()) is None
+
+
+def test_a_part_that_was_not_called_is_refused():
+    with pytest.raises(InputError, match=r"stop is a part such as stop_after_attempt\(3\)"):
+        retry.retry_policy(stop=retry.stop_never)

@@ -330,7 +330,8 @@ def retry_policy(
         ("wait", wait, "wait_fixed(1)"),
         ("stop", stop, "stop_after_attempt(3)"),
     ):
-        if isinstance(given, type) or not callable(given):
+        is_uncalled = isinstance(given, type) or any(given is globals()[n] for n in __all__)
+        if is_uncalled or not callable(given):
             raise InputError(f"retry_policy's {name} is a part such as {example}, not {given!r}.")
     return Policy(retry, wait, stop)
 

@@ -139,3 +139,24 @@ async def test_a_step_may_be_called_validate():
             return StopEvent("valid")
 
     assert await Review().run() == "valid"
+
+
+def test_a_step_may_not_be_called_run():
+    class Flow(Workflow):
+        @step
+        async def run(self, ev: StartEvent) -> StopEvent: ...
+
+    with pytest.raises(WorkflowValidationError, match="hides the method that starts a run"):
+        Flow()
+
+
+def test_a_keyword_only_parameter_that_nothing_fills_is_refused():
+    async def look_up(self, ev: StartEvent, *, db) -> StopEvent: ...
+
+    with pytest.raises(WorkflowValidationError, match="annotate 'db'"):
+        step(look_up)
+
+
+def test_there_is_always_a_limit_on_pending_events():
+    with pytest.raises(WorkflowValidationError, match="max_pending_events is an integer"):
+        Workflow(max_pending_events=None)

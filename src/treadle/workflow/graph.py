@@ -27,6 +27,10 @@ class Graph:
         methods: dict[str, Callable[..., Any]],
         functions: dict[str, Callable[..., Any]],
     ) -> None:
+        if "run" in methods:
+            raise WorkflowValidationError(
+                f"The step 'run' of '{title}' hides the method that starts a run. Rename it."
+            )
         self.title = title
         self.steps: dict[str, Step] = {}
         self.callables: dict[str, tuple[Callable[..., Any], bool, bool]] = {}

@@ -8,17 +8,11 @@ import logging
 from typing import TYPE_CHECKING
 
 from treadle.support.concurrency import on_loop
-from treadle.support.errors import (
-    WorkflowRuntimeError,
-    did_you_mean,
-)
+from treadle.support.errors import WorkflowRuntimeError, did_you_mean
 from treadle.workflow import matching
 from treadle.workflow.events import Event, HumanResponseEvent, InputRequiredEvent, StopEvent
 from treadle.workflow.frames import Frame
 from treadle.workflow.jobs import Parcel, Payload
-from treadle.workflow.letters import child_letter as child_letter
-from treadle.workflow.letters import letter as letter
-from treadle.workflow.matching import is_question_id as is_question_id
 from treadle.workflow.scheduler import Output
 from treadle.workflow.stream import REPEATED
 

@@ -14,6 +14,8 @@ from treadle.workflow.hints import local_names
 from treadle.workflow.resources import need_in
 from treadle.workflow.step import All, Collect, EventTypes, Step, Take
 
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
 
 def _members(hint: Any) -> list[Any]:
     """The alternatives in a hint, with unions and aliases opened and annotations dropped."""
@@ -67,7 +69,7 @@ def read_signature(function: Callable[..., Any], spec: Step) -> None:
             spec.collects = marks[0].cardinality if marks else All()
             if not isinstance(spec.collects, All | Take):
                 raise wrong(f"the Collect on {name!r} must hold All() or Take(n).")
-        elif parameter.default is parameter.empty and parameter.kind < parameter.VAR_POSITIONAL:
+        elif parameter.default is parameter.empty and parameter.kind not in _VARIADIC:
             unfilled += [name] if position else []
     if not spec.inputs:
         raise wrong("it takes no event. Annotate a parameter with an Event class.")

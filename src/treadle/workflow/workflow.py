@@ -74,13 +74,13 @@ class Workflow(Generic[R]):
         if not isinstance(workflow_name, str | None):
             raise InputError(f"workflow_name is a string, not {workflow_name!r}.")
         counts = {
-            "num_concurrent_runs": num_concurrent_runs,
+            "num_concurrent_runs": 1 if num_concurrent_runs is None else num_concurrent_runs,
             "max_pending_events": max_pending_events,
         }
         for name, count in counts.items():
-            if count is not None and not is_count(count):
+            if not is_count(count):
                 raise WorkflowValidationError(f"{name} is an integer of at least 1, not {count!r}.")
-        self._timeout, self._verbose = timeout, verbose
+        self._timeout, self._verbose = None if timeout == float("inf") else timeout, verbose
         self._disable_validation = disable_validation
         self._skipped_checks = known_checks(skip_graph_checks)
         self._workflow_name = workflow_name
