@@ -145,6 +145,8 @@ def test_other_code_is_left_alone(migrate, source):
         ("llama_index.readers.docx", "Document"),
         ("llama_index.packs.other", "Citation"),
         ("workflows.client", "WorkflowClient"),
+        ("llama_index.core.node_parser", "HierarchicalNodeParser"),
+        ("llama_index.postprocessor.rankgpt_rerank", "RankGPTRerank"),
     ],
 )
 def test_a_name_that_treadle_lacks_or_uses_for_something_else_is_listed(migrate, module, name):

@@ -56,7 +56,9 @@ def test_the_diff_is_shown_and_nothing_is_written_without_the_flag():
         "+from llama_index.core import TreeIndex\n+from treadle import Document\n\n"
         "app.py:2: treadle has no TreeIndex, so it is still imported from llama_index.core.\n"
     )
-    assert done.stderr == "Would change 1 of 1 file. Add --write to save the changes.\n"
+    note, summary = done.stderr.splitlines()
+    assert "default models are local" in note
+    assert summary == "Would change 1 of 1 file. Add --write to save the changes."
     assert path.read_text() == source
 
 
@@ -173,6 +175,60 @@ def test_a_notebook_changes_only_in_its_code(layout):
     expected = [source.replace(*change) if change else source for source, change in cells]
     assert path.read_text() == notebook(*expected, **layout)
     assert migrate(".", "--write").stderr == "Changed 0 of 1 file.\n"
+
+
+@pytest.mark.parametrize("language", ["Python", "python3"])
+def test_a_kernel_s_language_may_be_spelled_in_other_ways(language):
+    kernel = {"metadata": {"kernelspec": {"language": language}}}
+    save("a.ipynb", json.dumps(json.loads(notebook(OLD)) | kernel))
+    assert f"+{NEW}" in migrate(".").stdout
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "instead"),
+    [
+        ("core", "SimpleKeywordTableIndex", 'vector_store_query_mode="keyword"'),
+        ("agent.openai", "OpenAIAgent", "Use FunctionAgent"),
+        ("core.agent.react", "ReActChatFormatter", "Use ReActAgent"),
+        ("core.chat_engine", "ContextChatEngine", "as_chat_engine"),
+        ("core.instrumentation", "get_dispatcher", "OpenTelemetryHandler"),
+        ("core.node_parser", "SemanticSplitterNodeParser", "LlamaIndex's own parts"),
+    ],
+)
+def test_a_name_that_is_often_missed_comes_with_what_to_use(module, name, instead):
+    save("app.py", f"from llama_index.{module} import {name}\n")
+    assert instead in migrate(".").stdout
+
+
+def test_a_migrated_program_keeps_llama_index_s_splitter_postprocessor_and_react_prompt():
+    pytest.importorskip("llama_index.core")
+    save(
+        "app.py",
+        """\
+from llama_index.core import Document, MockEmbedding, VectorStoreIndex
+from llama_index.core.agent.react import ReActChatFormatter
+from llama_index.core.node_parser import MarkdownNodeParser
+from llama_index.core.postprocessor import MetadataReplacementPostProcessor
+from llama_index.core.tools import FunctionTool
+
+guide = Document(text="# Tides\\nTwo a day.\\n# Fees\\nNone.", metadata={"gist": "Harbour"})
+index = VectorStoreIndex.from_documents(
+    [guide], transformations=[MarkdownNodeParser()], embed_model=MockEmbedding(4)
+)
+hits = MetadataReplacementPostProcessor("gist").postprocess_nodes(
+    index.as_retriever().retrieve("tides")
+)
+assert [hit.text for hit in hits] == ["Harbour", "Harbour"]
+
+def moor(berth: int):
+    "Book a berth."
+
+[header] = ReActChatFormatter.from_defaults().format([FunctionTool.from_defaults(moor)], [])
+assert '"berth": {' in header.content
+""",
+    )
+    assert migrate(".", "--write").stdout.count("go through from_llama_index") == 2
+    subprocess.run([sys.executable, "app.py"], check=True)
 
 
 def test_a_notebook_is_reported_by_cell_and_line():

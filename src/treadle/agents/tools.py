@@ -1,5 +1,6 @@
 """What every tool has: its metadata, its output, and the one way in which it is called."""
 
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -99,6 +100,11 @@ class ToolMetadata:
         schema = self.fn_schema.model_json_schema(schema_generator=_Untitled)
         schema.pop("title", None)
         return schema
+
+    @property
+    def fn_schema_str(self) -> str:
+        """That schema as JSON text, for a prompt."""
+        return json.dumps(self.get_parameters_dict(), ensure_ascii=False)
 
 
 class ToolOutput(BaseModel):

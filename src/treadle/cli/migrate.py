@@ -15,6 +15,10 @@ _EXPLANATIONS = {
     "star": "the names that come from {module} can't be told; import them one by one",
     "string": "a string names {module}.{name}, and is left as it is",
 }
+_DEFAULTS = (
+    "Note: treadle's default models are local ones, not OpenAI's. If the program relies on the "
+    "defaults, set Settings.llm and Settings.embed_model."
+)
 
 
 def migrate(
@@ -25,6 +29,7 @@ def migrate(
     as_json: JsonFlag = False,
 ) -> None:
     """Rewrite a LlamaIndex program's imports to treadle's, and show the diff."""
+    from treadle.interop.migrate.advice import advice
     from treadle.interop.migrate.files import migrate_file
     from treadle.interop.migrate.project import source_files
 
@@ -42,9 +47,14 @@ def migrate(
         show_json({"written": write, **report})
     else:
         for left in report["left"]:
-            show(f"{_where(left)}: {_EXPLANATIONS[left['reason']].format(**left)}.")
+            said = _EXPLANATIONS[left["reason"]].format(**left)
+            if left["reason"] == "missing" and (instead := advice(left["module"], left["name"])):
+                said += f". {instead}"
+            show(f"{_where(left)}: {said}.")
     for failure in report["failed"]:
         tell(f"Skipped {_where(failure)}: {failure['reason'].rstrip('.')}.")
+    if report["changed"]:
+        tell(_DEFAULTS)
     changed = f"{len(report['changed'])} of {len(files)} file{'s' * (len(files) != 1)}"
     if write or not report["changed"]:
         tell(f"Changed {changed}.")

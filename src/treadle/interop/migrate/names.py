@@ -75,13 +75,19 @@ _SYNONYMS = {
 _PYDANTIC_MODULES = {"FieldInfo": "pydantic.fields", "JsonSchemaValue": "pydantic.json_schema"}
 
 # The classes that `from_llama_index` takes. Nothing is imported, so their names must tell: their
-# packages also export settings, clients and enums. Only LLMs have no common ending.
+# packages also export settings, clients and enums. Only LLMs have no common ending. Parsers and
+# postprocessors are among them only if they need no model, store or relationship of LlamaIndex's.
 _ADAPTABLE = re.compile(
     rf"""
       {_LLAMA}\.vector_stores[\w.]*:\w*(Store|Search|Vector|DB|Db)
     | {_LLAMA}\.embeddings[\w.]*:\w*(Embeddings?|EmbeddingModel|Embedder)
     | {_LLAMA}\.readers[\w.]*:\w*(Reader|Loader|Parser?)
     | {_LLAMA}\.tools[\w.]*:\w*(Tool|Spec)
+    | {_LLAMA}\.(node_parser|text_splitter)[\w.]*:
+      (TokenTextSplitter|CodeSplitter|(HTML|JSON|Langchain|Markdown|SentenceWindow)NodeParser)
+    | {_LLAMA}\.postprocessor[\w.]*:
+      (KeywordNodePostprocessor|LongContextReorder|MetadataReplacementPostProcessor
+      | (?!\w*(LLM|GPT))\w+(Rerank|Reranker))
     | llama_(parse|cloud_services)[\w.]*:LlamaParse
     | llama_index\.core\.llms[\w.]*:\w+LLM
     | llama_index(\.legacy)?\.llms(\.(?!base|types)\w+(\.base)?)?:(?![A-Z_]+_[A-Z_]+$)\w+
@@ -133,7 +139,7 @@ def new_place(module: str, name: str) -> Place | None:
 
 
 def is_adaptable(module: str, name: str) -> bool:
-    """Whether this is a class of vector store, LLM, embedding model, reader or tool."""
+    """Whether this is a class whose objects work in treadle once they are wrapped."""
     return name[0].isupper() and bool(_ADAPTABLE.fullmatch(f"{module}:{name}"))
 
 

@@ -45,7 +45,8 @@ def cells(text: str) -> list[Cell]:
     """The Python cells of a notebook's JSON."""
     try:
         notebook = json.loads(text)
-        if notebook.get("metadata", {}).get("kernelspec", {}).get("language", "python") != "python":
+        kernel = notebook.get("metadata", {}).get("kernelspec", {})
+        if not kernel.get("language", "python").lower().startswith("python"):
             return []
         spans = _values(text, _members(text, text.index("{"))["cells"][0])
         found = []

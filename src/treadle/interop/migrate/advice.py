@@ -1,0 +1,32 @@
+"""What to use in place of the names that programs most often miss."""
+
+import re
+
+# By a pattern of `module:name`. The first that matches is given.
+_ADVICE = {
+    r".*:(\w*KeywordTableIndex|BM25Retriever)": (
+        'Use a VectorStoreIndex, with as_retriever(vector_store_query_mode="keyword")'
+    ),
+    r".*:(OpenAIAgent\w*|AgentRunner|\w+AgentWorker|FunctionCallingAgent)": (
+        "Use FunctionAgent or ReActAgent, and `await agent.run(...)`"
+    ),
+    r".*:(ReAct(ChatFormatter|OutputParser)|\w+ReasoningStep)": (
+        "Use ReActAgent, or pass the formatter's messages to from_llama_index"
+    ),
+    r".*:\w*(Context|Question)ChatEngine": "Use index.as_chat_engine(chat_mode=...)",
+    r".*:SubQuestionQueryEngine": "Give a FunctionAgent the same QueryEngineTools",
+    r".*:(WorkflowCheckpointer|DBOSRuntime)": 'Use Workflow(journal="runs.db")',
+    r".*:(set_global_handler|LlamaIndexOpenTelemetry)|.*\.instrumentation\b.*": (
+        "Use OpenTelemetryHandler, or a callback handler of your own"
+    ),
+    r".*:WorkflowClient": "treadle.WorkflowClient has other methods, for treadle's server",
+    r"llama_index.*:\w+(QueryEngine|Retriever|NodeParser|Postprocessor|Rerank)|.*\.extractors.*": (
+        "Build it from LlamaIndex's own parts, and pass it to from_llama_index"
+    ),
+}
+
+
+def advice(module: str, name: str) -> str | None:
+    """A sentence, with no full stop, on doing without one of LlamaIndex's names."""
+    path = f"{module}:{name}"
+    return next((text for pattern, text in _ADVICE.items() if re.fullmatch(pattern, path)), None)
