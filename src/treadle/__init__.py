@@ -195,6 +195,7 @@ if TYPE_CHECKING:
     from treadle.workflow.events import WorkflowTimedOutEvent as WorkflowTimedOutEvent
     from treadle.workflow.handler import WorkflowHandler as WorkflowHandler
     from treadle.workflow.picture import draw_all_possible_flows as draw_all_possible_flows
+    from treadle.workflow.picture import draw_most_recent_execution as draw_most_recent_execution
     from treadle.workflow.resources import Resource as Resource
     from treadle.workflow.resources import ResourceConfig as ResourceConfig
     from treadle.workflow.serializers import JsonSerializer as JsonSerializer
@@ -299,7 +300,7 @@ _NAMES = {
         "WorkflowTimedOutEvent"
     ),
     "workflow.handler": "WorkflowHandler",
-    "workflow.picture": "draw_all_possible_flows",
+    "workflow.picture": "draw_all_possible_flows draw_most_recent_execution",
     "workflow.resources": "Resource ResourceConfig",
     "workflow.serializers": "JsonSerializer PickleSerializer",
     "workflow.state": "DictState",

@@ -12,10 +12,11 @@ from treadle import (
     StopEvent,
     Workflow,
     draw_all_possible_flows,
+    draw_most_recent_execution,
     step,
 )
 from treadle.journal import open_journal
-from treadle.workflow.drawing import Diagram, Edge, diagram_of, mark_path, mermaid
+from treadle.workflow.drawing import FAINT_INK, Diagram, Edge, diagram_of, mark_path, mermaid
 from treadle.workflow.layout import arrange
 from treadle.workflow.picture import svg
 from treadle.workflow.timeline import Timeline
@@ -97,3 +98,28 @@ def test_a_class_or_an_object_is_drawn_from_code(tmp_path):
         draw_all_possible_flows(Fan, tmp_path / "fan.png")
     with pytest.raises(InputError, match="Only a workflow"):
         draw_all_possible_flows("Fan")
+
+
+class Fork(Workflow):
+    @step
+    async def choose(self, ev: StartEvent) -> Part | Done:
+        return Part()
+
+    @step
+    async def left(self, ev: Part) -> StopEvent:
+        return StopEvent()
+
+    @step
+    async def right(self, ev: Done) -> StopEvent:
+        return StopEvent()
+
+
+@pytest.mark.parametrize(("journal", "faint"), [(None, {"right"}), ("runs.db", {"right", "Done"})])
+async def test_a_run_is_drawn_from_its_handler(tmp_path, journal, faint):
+    handler = Fork(journal=journal and tmp_path / journal).run()
+    await handler
+    draw_most_recent_execution(handler, tmp_path / "run.svg")
+    labels = ElementTree.parse(tmp_path / "run.svg").findall(".//{*}text")
+    assert {label.text for label in labels if label.get("fill") == FAINT_INK} == faint
+    with pytest.raises(InputError, match="from its handler"):
+        draw_most_recent_execution(Fork())

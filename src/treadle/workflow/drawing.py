@@ -107,6 +107,15 @@ def mark_path(diagram: Diagram, run_id: str, timeline: Timeline) -> None:
     _mark_steps(diagram, timeline)
 
 
+def fade_others(diagram: Diagram, steps: set[str]) -> None:
+    """Fade the steps that are not among these, and the events that only they touch."""
+    for ends, edge in diagram.edges.items():
+        edge.is_faint = any(kind == "step" and name not in steps for kind, name in ends)
+    reached = {key for ends, edge in diagram.edges.items() if not edge.is_faint for key in ends}
+    for key, node in diagram.nodes.items():
+        node.look = node.look if key in reached else "unvisited"
+
+
 def _mark_steps(diagram: Diagram, timeline: Timeline) -> None:
     retries = Counter[str]()
     marks: dict[tuple[Key, str], None] = {}

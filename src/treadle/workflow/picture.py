@@ -18,9 +18,13 @@ from treadle.workflow.drawing import (
     Key,
     Node,
     diagram_of,
+    fade_others,
+    mark_path,
     printable,
 )
+from treadle.workflow.handler import WorkflowHandler
 from treadle.workflow.layout import Box, arrange
+from treadle.workflow.timeline import Timeline
 from treadle.workflow.workflow import Workflow
 
 _MARGIN, _TOP, _ROW = 24, 84, 78
@@ -87,11 +91,40 @@ def draw_all_possible_flows(
 ) -> None:
     """Save a picture of the steps and events of a workflow, or of its class, as .html or .svg.
 
-    `notebook` also shows it in the notebook's output. To draw one run's path, use `treadle draw`.
+    `notebook` also shows it in the notebook's output.
     """
     if not issubclass(workflow if isinstance(workflow, type) else type(workflow), Workflow):
         raise InputError(f"Only a workflow or its class can be drawn, not {workflow!r:.100}.")
-    path, picture = Path(filename), svg(diagram_of(workflow._graph()))
+    _save(diagram_of(workflow._graph()), Path(filename), notebook)
+
+
+def draw_most_recent_execution(
+    handler: WorkflowHandler[object],
+    filename: str | os.PathLike[str] = "workflow_recent_execution.html",
+    notebook: bool = False,
+) -> None:
+    """Like `draw_all_possible_flows`, for one run: the steps that it has not reached are faint.
+
+    A run with a journal also shows its events, counts, retries, waits and failure.
+    """
+    if not isinstance(handler, WorkflowHandler):
+        raise InputError(
+            f"A run is drawn from its handler, not from a {type(handler).__name__}. Keep it with "
+            "`handler = workflow.run(...)`, then `await handler`."
+        )
+    run = handler._run
+    diagram = diagram_of(run.graph)
+    if run.journal:
+        mark_path(diagram, run.run_id, Timeline(run.journal, run.run_id))
+    elif (steps := run.stream.steps()) is not None:
+        fade_others(diagram, steps)
+    else:
+        raise InputError("This run is too long to be drawn from memory. Run it with a journal.")
+    _save(diagram, Path(filename), notebook)
+
+
+def _save(diagram: Diagram, path: Path, notebook: bool) -> None:
+    picture = svg(diagram)
     before = {".svg": "", ".html": '<!doctype html>\n<meta charset="utf-8">\n'}
     if path.suffix.lower() not in before:
         raise InputError(f"filename must end in .html or .svg, and {path} doesn't.")

@@ -62,6 +62,11 @@ class Stream:
         if self.readers:
             self._wake()
 
+    def steps(self) -> set[str] | None:
+        """The steps that have started, or None if the first are no longer known."""
+        with self._lock:
+            return None if self._marks_dropped else set(self._marks[1::_MARK])
+
     def end(self) -> None:
         self.is_over = True
         self._wake()
