@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from datetime import timedelta
 
 from temporalio.client import Client
+from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError
 
@@ -36,7 +37,10 @@ _log = logging.getLogger("treadle")
 
 
 class TemporalDispatcher:
-    """Has the workers drive the runs of these names. `address` is `HOST:PORT[/NAMESPACE]`."""
+    """Has the workers drive the runs of these names. `address` is `HOST:PORT[/NAMESPACE]`.
+
+    TLS and the API key come from the variables that Temporal's own tools read.
+    """
 
     client: Client
 
@@ -47,8 +51,7 @@ class TemporalDispatcher:
                 "Give --journal postgresql://USER@HOST/DATABASE."
             )
         self.journal, self._names = journal, list(names)
-        self._address, _, namespace = address.partition("/")
-        self._namespace = namespace or "default"
+        self._address, _, self._namespace = address.partition("/")
         host, _, port = self._address.rpartition(":")
         if not (host and port.isdecimal()):
             raise InputError(
@@ -64,22 +67,34 @@ class TemporalDispatcher:
         self._cluster: str = await in_thread(self.journal.identity)
         self._sending = asyncio.create_task(self._keep_sending())
 
+    def _settings(self) -> ClientConnectConfig:
+        try:  # not the profile in Temporal's own file, whose key may be for another address
+            settings = ClientConfig.load_client_connect_config(disable_file=True)
+        except (RuntimeError, OSError) as error:
+            raise InputError(f"A TEMPORAL_ variable is wrong: {error}") from error
+        settings["target_host"] = self._address
+        if self._namespace:
+            settings["namespace"] = self._namespace
+        return settings
+
     async def _connect(self) -> Client:
+        settings = self._settings()
         # Its warnings come for each heartbeat of each run while Temporal is away.
         runtime = Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(filter="ERROR")))
         try:
             async with asyncio.timeout(_PATIENCE.total_seconds()):
-                client = await Client.connect(
-                    self._address, namespace=self._namespace, runtime=runtime
-                )
+                client = await Client.connect(**settings, runtime=runtime)
                 await client.count_workflows("WorkflowId = ''")  # is there such a namespace?
         except RPCError as error:
             raise RemoteError(f"Temporal at {self._address} refused: {error}") from error
         except (RuntimeError, ValueError, TimeoutError) as error:
-            raise RemoteError(
-                f"Temporal can't be reached at {self._address}. Check the address, or start it "
-                "with `temporal server start-dev`."
-            ) from error
+            advice = (
+                " over TLS. Check the address, and the variables TEMPORAL_API_KEY and TEMPORAL_TLS*"
+                if settings.get("tls")
+                else ". Check the address, set TEMPORAL_TLS=true if it needs TLS, or start it with "
+                "`temporal server start-dev`"
+            )
+            raise RemoteError(f"Temporal can't be reached at {self._address}{advice}.") from error
         return client
 
     def queue(self, name: str) -> str:
