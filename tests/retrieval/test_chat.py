@@ -125,3 +125,9 @@ def test_the_terminal_chat_runs_until_exit_or_the_end_of_input(index, ending, mo
     chat = index.as_chat_engine(llm=ScriptedLLM(["A port."]))
     chat.chat_repl()
     assert "A port.\n" in capsys.readouterr().out and chat.chat_history == EARLIER
+
+
+def test_a_reply_cannot_steer_the_terminal(index, monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdin", io.StringIO("What is Whitby?"))
+    index.as_chat_engine(llm=ScriptedLLM(["A port.\x1b[2J\nIn Yorkshire."])).chat_repl()
+    assert "A port.\\x1b[2J\nIn Yorkshire.\n" in capsys.readouterr().out

@@ -2,21 +2,20 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Sequence
 from typing import Annotated, NoReturn
 
 import typer
 
-JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+from treadle.support.inert import inert
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def show(text: str) -> None:
     """Print a result, on stdout."""
-    print(_inert(text), flush=True)
+    print(inert(text), flush=True)
 
 
 def show_json(value: object) -> None:
@@ -26,7 +25,7 @@ def show_json(value: object) -> None:
 
 def tell(text: str, end: str = "\n") -> None:
     """Print progress, a warning or an error, on stderr."""
-    print(_inert(text), end=end, file=sys.stderr, flush=True)
+    print(inert(text), end=end, file=sys.stderr, flush=True)
 
 
 def leave(code: int) -> NoReturn:
@@ -40,7 +39,3 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     cells = [[cell.replace("\n", "\\n") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-
-
-def _inert(text: str) -> str:
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))

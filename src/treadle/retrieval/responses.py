@@ -22,6 +22,7 @@ from treadle.retrieval.passages import Citation, origin
 from treadle.support import tracing
 from treadle.support.concurrency import asyncio_run, in_thread
 from treadle.support.errors import InputError
+from treadle.support.inert import inert
 
 NOTHING_FOUND = "Nothing was found in the documents for this question."
 
@@ -62,9 +63,9 @@ class _Readable(ABC):
         return iterate(self.async_response_gen())
 
     def print_response_stream(self) -> None:
-        """Print the answer as it is written."""
+        """Print the answer as it is written. Its control characters are shown, not obeyed."""
         for delta in self.response_gen:
-            print(delta, end="", flush=True)
+            print(inert(delta), end="", flush=True)
 
     @abstractmethod
     async def aget_response(self) -> "Response":
