@@ -4,6 +4,7 @@ import sys
 from datetime import date
 
 import pytest
+from fastapi.responses import HTMLResponse
 
 from treadle import (
     AgentOutput,
@@ -14,6 +15,7 @@ from treadle import (
     FunctionAgent,
     FunctionTool,
     HumanResponseEvent,
+    InputError,
     InputRequiredEvent,
     RemoteError,
     StartEvent,
@@ -86,6 +88,18 @@ async def test_failures_refusals_and_cancellations_raise(client, tmp_path):
     await (handler := client.run("review")).cancel_run()
     with pytest.raises(WorkflowCancelledByUser):
         await handler
+
+
+async def test_mistakes_in_using_the_client_are_named(client):
+    with pytest.raises(InputError, match="patience is a number"):
+        WorkflowClient(client.url, patience="3")
+    with pytest.warns(UserWarning, match="ignores its other keywords"):
+        await client.run("echo", StartEvent(n=1), n=2)
+    other = WorkflowServer()
+    other.app.post("/site/{page:path}")(lambda page: HTMLResponse("<h1>Log in</h1>"))
+    async with serving(other) as url:
+        with pytest.raises(RemoteError, match="not JSON"):
+            await WorkflowClient(f"{url}/site").run("echo")
 
 
 async def test_a_stream_outlasts_a_restart_of_the_server(tmp_path):
@@ -178,6 +192,7 @@ sys.modules.update(fastapi=None, uvicorn=None, starlette=None, sse_starlette=Non
 from treadle import WorkflowClient
 print(WorkflowClient("http://localhost"), flush=True)
 from treadle import WorkflowServer
+WorkflowServer()
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "WorkflowClient(" in done.stdout and "'serve' extra" in done.stderr

@@ -9,6 +9,7 @@ import json
 import logging
 import os
 import time
+import warnings
 from collections.abc import AsyncIterator, Generator, Iterable
 from contextlib import suppress
 from functools import cache
@@ -68,6 +69,8 @@ class WorkflowClient:
             raise InputError("url is like http://localhost:8000, with no password. Use token=.")
         if token and not (token.isascii() and token.strip().isprintable()):
             raise InputError("A token is one line of ASCII text, and this one is not.")
+        if not (isinstance(patience, int | float) and patience >= 0):
+            raise InputError(f"patience is a number of seconds, not {patience!r}.")
         self.url = url.rstrip("/")
         """The server's address."""
         self._patience = patience
@@ -100,6 +103,10 @@ class WorkflowClient:
         step the start is recorded, so a resumed step finds its run and starts no second one.
         """
         loop, frame, pending = asyncio.get_running_loop(), recording_frame(current.get()), None
+        if start_event is not None and fields:
+            warnings.warn(
+                "run() ignores its other keywords when given a start_event.", stacklevel=2
+            )
         given = _json_of(fields if start_event is None else start_event)
         run_id = None if run_id is None else check_run_id(run_id)
         if frame is not None:
@@ -128,7 +135,13 @@ class WorkflowClient:
                 await retry.after(error, may=is_unsent or not once)
                 continue
             if response.is_success:
-                return response.json()
+                try:
+                    return response.json()
+                except ValueError:
+                    raise RemoteError(
+                        f"The reply from {self.url} is not JSON. Check that it is the address of a "
+                        "treadle server, with no login page in front of it."
+                    ) from None
             await retry.after(response, may=not once or "retry-after" in response.headers)
 
     def _rebuilt(self, kind: type[BaseModel], data: dict[str, Any]) -> Any:
