@@ -22,6 +22,8 @@ from treadle import (
 )
 from treadle.testing import ScriptedLLM, call, check_recovery
 
+from ..workflow.stopping import questions
+
 
 def cleaner(*paths, name="Cleaner", also=(), **options):
     """An agent that asks to delete all of `paths` at once, and the list of those deleted."""
@@ -41,16 +43,6 @@ def boss(*agents, **options):
     calls = [call(agent.name, input="Tidy") for agent in agents]
     llm = ScriptedLLM(lambda messages: "All done" if messages[-1].role == "tool" else calls)
     return FunctionAgent(llm=llm, tools=[AgentTool.from_defaults(a, **options) for a in agents])
-
-
-async def questions(handler, count):
-    asked = []
-    async for event in handler.stream_events():
-        if isinstance(event, InputRequiredEvent):
-            asked.append(event)
-            if len(asked) == count:
-                break
-    return asked
 
 
 def answer(question, response):

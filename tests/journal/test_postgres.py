@@ -27,7 +27,7 @@ from treadle.workflow.letters import letter
 
 from ..services import Postgres, free_port, required, sql, until
 from ..workflow import test_children, test_recovery
-from ..workflow.test_recovery import YES, Scripted, ask
+from ..workflow.stopping import YES, Scripted, ask
 
 pytestmark = pytest.mark.timeout(180)
 

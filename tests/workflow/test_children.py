@@ -19,7 +19,6 @@ from treadle import (
     StopEvent,
     Workflow,
     WorkflowCancelledByUser,
-    WorkflowRuntimeError,
     WorkflowTimeoutError,
     step,
 )
@@ -28,28 +27,9 @@ from treadle.retry import retry_policy, wait_none
 from treadle.testing import ScriptedLLM, call, check_recovery
 from treadle.workflow.ledger import end_undriven
 
+from .stopping import Scripted, ask, park, questions
+
 pytestmark = [pytest.mark.timeout(60), pytest.mark.filterwarnings("error::RuntimeWarning")]
-
-
-@pytest.fixture
-def db(tmp_path):
-    return tmp_path / "runs.db"
-
-
-class Scripted(Workflow):
-    """One step, whose code the test gives. It gets the run's input as keywords."""
-
-    def __init__(self, body, journal=None, **options):
-        super().__init__(journal=journal, **options)
-        self.body = body
-
-    @step
-    async def only(self, ctx: Context, ev: StartEvent) -> StopEvent:
-        return StopEvent(await self.body(ctx, **ev.to_dict()))
-
-
-async def ask(ctx, text="Go on?"):
-    return (await ctx.wait_for_event(HumanResponseEvent, InputRequiredEvent(text=text))).response
 
 
 async def delegate(ctx):
@@ -58,28 +38,6 @@ async def delegate(ctx):
 
 def echo(question):
     return HumanResponseEvent(response=question.text.lower(), question_id=question.question_id)
-
-
-async def questions(handler, count=1):
-    found = []
-    async for event in handler.stream_events():
-        found += [event] if isinstance(event, InputRequiredEvent) else []
-        if len(found) == count:
-            return found
-    raise AssertionError(f"The run ended with {await handler!r}.")
-
-
-async def park(workflow, count=1):
-    """Run until some questions are open, and stop there as Ctrl-C does."""
-    handler = workflow.run(run_id="r")
-    asked = await questions(handler, count)
-    waiting = asyncio.ensure_future(handler)
-    await asyncio.sleep(0)
-    waiting.cancel()
-    await asyncio.wait([waiting])
-    with pytest.raises(WorkflowRuntimeError, match="interrupted"):
-        await handler
-    return asked
 
 
 async def finish(handler):

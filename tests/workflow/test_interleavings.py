@@ -22,6 +22,8 @@ from treadle import (
 from treadle.journal import open_journal
 from treadle.workflow import control
 
+from .stopping import interrupt, questions
+
 
 class Item(Event):
     n: int = 0
@@ -42,31 +44,8 @@ def flow(body, **options):
     return One(**options)
 
 
-async def questions(handler, count):
-    asked = []
-    async for event in handler.stream_events():
-        asked += [event] * isinstance(event, InputRequiredEvent)
-        if len(asked) == count:
-            return asked
-
-
-async def interrupt(handler):
-    """What Ctrl-C does."""
-    task = asyncio.ensure_future(handler)
-    await asyncio.sleep(0)
-    task.cancel()
-    await asyncio.wait([task])
-    while not handler.is_done():
-        await asyncio.sleep(0)
-
-
 def ask(ctx, kind=HumanResponseEvent):
     return ctx.wait_for_event(kind, InputRequiredEvent())
-
-
-@pytest.fixture
-def db(tmp_path):
-    return tmp_path / "runs.db"
 
 
 async def test_a_run_with_a_failed_child_is_cancelled_through_its_inbox(db):

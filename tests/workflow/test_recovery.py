@@ -22,7 +22,6 @@ from treadle import (
     StopEvent,
     Workflow,
     WorkflowCancelledByUser,
-    WorkflowRuntimeError,
     WorkflowTimeoutError,
     asyncio_run,
     catch_error,
@@ -32,12 +31,9 @@ from treadle.journal import open_journal
 from treadle.retry import retry_policy, stop_after_attempt, wait_fixed, wait_none
 from treadle.testing import check_recovery
 
+from .stopping import YES, Scripted, ask, interrupt, park, questions
+
 pytestmark = [pytest.mark.timeout(60), pytest.mark.filterwarnings("error::RuntimeWarning")]
-
-
-@pytest.fixture
-def db(tmp_path):
-    return tmp_path / "runs.db"
 
 
 class Item(Event):
@@ -46,52 +42,6 @@ class Item(Event):
 
 class Done(Event):
     n: int = 0
-
-
-class Scripted(Workflow):
-    """One step, whose code the test gives."""
-
-    def __init__(self, body, journal, **options):
-        super().__init__(journal=journal, **options)
-        self.body = body
-
-    @step
-    async def only(self, ctx: Context, ev: StartEvent) -> StopEvent:
-        return StopEvent(await self.body(ctx))
-
-
-YES = HumanResponseEvent(response="yes")
-
-
-async def ask(ctx, text="Go on?", **options):
-    question = InputRequiredEvent(text=text)
-    return (await ctx.wait_for_event(HumanResponseEvent, question, **options)).response
-
-
-async def questions(handler, count=1):
-    found = []
-    async for event in handler.stream_events():
-        found += [event] if isinstance(event, InputRequiredEvent) else []
-        if len(found) == count:
-            return found
-    raise AssertionError(f"The run ended with {await handler!r}.")
-
-
-async def interrupt(handler):
-    """As Ctrl-C does."""
-    waiting = asyncio.ensure_future(handler)
-    await asyncio.sleep(0)
-    waiting.cancel()
-    await asyncio.wait([waiting])
-    with pytest.raises(WorkflowRuntimeError, match="interrupted"):
-        await handler
-
-
-async def park(workflow, count=1):
-    handler = workflow.run(run_id="r")
-    asked = await questions(handler, count)
-    await interrupt(handler)
-    return asked
 
 
 async def answer(handler, response="yes"):
@@ -106,10 +56,10 @@ async def answer(handler, response="yes"):
 async def test_the_same_id_and_input_give_the_stored_result_and_store(db):
     runs = []
 
-    async def body(ctx):
+    async def body(ctx, sku):
         runs.append(1)
         ctx.store["seen"] = {1, 2}
-        return ("shipped", 4)
+        return ("shipped", sku)
 
     assert await Scripted(body, db).run(run_id="r", sku=4) == ("shipped", 4)
     for handler in (Scripted(body, db).run(run_id="r", sku=4), Scripted(body, db).resume("r")):

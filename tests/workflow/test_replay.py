@@ -18,15 +18,14 @@ from treadle import (
     StateConflict,
     StopEvent,
     Workflow,
-    WorkflowRuntimeError,
     step,
 )
 from treadle.retry import retry_policy, wait_none
 from treadle.testing import ScriptedLLM, check_recovery
 
-pytestmark = [pytest.mark.timeout(60), pytest.mark.filterwarnings("error::RuntimeWarning")]
+from .stopping import YES, park
 
-YES = HumanResponseEvent(response="yes")
+pytestmark = [pytest.mark.timeout(60), pytest.mark.filterwarnings("error::RuntimeWarning")]
 
 
 class Item(Event):
@@ -66,31 +65,12 @@ class Shop:
 
 
 @pytest.fixture
-def db(tmp_path):
-    return tmp_path / "runs.db"
-
-
-@pytest.fixture
 def shop():
     return Shop()
 
 
 async def ask(ctx):
     await ctx.wait_for_event(HumanResponseEvent, InputRequiredEvent())
-
-
-async def park(workflow):
-    """Run until the first question, and stop there as Ctrl-C does."""
-    handler = workflow.run(run_id="r")
-    async for event in handler.stream_events():
-        if isinstance(event, InputRequiredEvent):
-            break
-    waiting = asyncio.ensure_future(handler)
-    await asyncio.sleep(0)
-    waiting.cancel()
-    await asyncio.wait([waiting])
-    with pytest.raises(WorkflowRuntimeError, match="interrupted"):
-        await handler
 
 
 async def finish(workflow):

@@ -13,6 +13,8 @@ from treadle import (
     step,
 )
 
+from .stopping import questions
+
 
 class Seat(Event):
     n: int
@@ -20,11 +22,6 @@ class Seat(Event):
 
 class Approval(HumanResponseEvent):
     seat: int = 0
-
-
-async def questions(handler, count):
-    stream = handler.stream_events()
-    return [await anext(stream) for _ in range(count)]
 
 
 async def test_a_returned_question_is_streamed_and_a_step_takes_the_answer():
