@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import tracemalloc
 from dataclasses import replace
 
 import pytest
@@ -20,6 +21,7 @@ from treadle import (
     StateConflict,
     ToolCall,
     ToolCallResult,
+    ToolMetadata,
     ToolSelection,
     Usage,
     WorkflowRuntimeError,
@@ -286,3 +288,28 @@ async def test_the_first_turn_can_be_made_to_call_one_tool_once():
     result = await FunctionAgent(llm=llm, tools=[add], **options).run("Add")
     assert [request.tool_choice for request in llm.requests] == ["add", "auto"]
     assert [each.tool_output.raw_output for each in result.tool_calls] == [2]
+
+
+async def test_a_long_reply_is_kept_once_and_each_piece_still_has_the_text_so_far():
+    reply = "tide " * 3000
+    tracemalloc.start()
+    try:
+        handler = FunctionAgent(llm=ScriptedLLM([reply])).run("Go on and on.")
+        await handler
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 8_000_000  # a copy for each piece takes 22 MB
+    so_far = ""
+    async for event in handler.stream_events():
+        if isinstance(event, AgentStream):
+            so_far += event.delta
+            assert event.response == so_far
+    assert so_far == reply
+
+
+def test_a_schema_of_none_is_the_default_and_another_kind_is_refused():
+    tool = FunctionTool(add, ToolMetadata("Adds.", "add", fn_schema=None))
+    assert tool(2, 3).raw_output == 5
+    with pytest.raises(InputError, match="fn_schema is a subclass"):
+        ToolMetadata("Adds.", "add", fn_schema={"type": "object"})

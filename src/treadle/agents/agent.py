@@ -1,6 +1,7 @@
 """What both kinds of agent share: their settings, what they send on a turn, and their hooks."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Unpack
 
 from pydantic import BaseModel
@@ -28,7 +29,7 @@ from treadle.models.tool_use import first_call_only
 from treadle.support.errors import InputError
 from treadle.support.settings import Settings
 from treadle.support.unwrapped import refuse_unwrapped
-from treadle.workflow.context import Context
+from treadle.workflow.context import Context, stream_when_read
 
 
 class Agent(AgentLoop[AgentOutput]):
@@ -114,7 +115,7 @@ class Agent(AgentLoop[AgentOutput]):
         turn = self.before_turn and await called(self.before_turn, ctx, request)
         if turn is not None and not isinstance(turn, ChatRequest):
             response = ChatResponse(message=as_message(turn, f"{self.name}'s before_turn"))
-            self._stream(ctx, response.message.content, response)
+            self._stream(ctx, response.message.content, [response.message.content])
             return response, request.tools
         sent = turn or request
         given = await self._ask(ctx, sent)
@@ -132,17 +133,21 @@ class Agent(AgentLoop[AgentOutput]):
         """Send the request as it is."""
         messages = list(request.messages)
         ctx.write_event_to_stream(AgentInput(input=messages, current_agent_name=self.name))
+        newest = [""]
         # A turn makes one model call, so the newest message is enough to know it by.
         async for response in self.llm._respond(request, key=messages[-1:]):
-            self._stream(ctx, response.delta, response)
+            newest[0] = response.message.content
+            self._stream(ctx, response.delta, newest)
         return response
 
-    def _stream(self, ctx: Context[Any], delta: str, so_far: ChatResponse) -> None:
+    def _stream(self, ctx: Context[Any], delta: str, newest: list[str]) -> None:
+        """A reply's events share `newest`, its longest text: a copy each would be quadratic."""
         if delta and self.streaming:
-            text = so_far.message.content
-            ctx.write_event_to_stream(
-                AgentStream(delta=delta, response=text, current_agent_name=self.name)
-            )
+            stream_when_read(ctx, partial(_piece, self.name, delta, newest, len(newest[0])))
+
+
+def _piece(agent: str, delta: str, newest: list[str], length: int) -> AgentStream:
+    return AgentStream(delta=delta, response=newest[0][:length], current_agent_name=agent)
 
 
 def _as_tools(agent: str, given: Iterable[BaseTool | Callable[..., Any]]) -> list[BaseTool]:

@@ -22,7 +22,7 @@ from treadle.agents.history import tokens
 from treadle.models.messages import ToolSpec
 from treadle.support import tracing
 from treadle.support.concurrency import asyncio_run
-from treadle.support.errors import InputError, did_you_mean
+from treadle.support.errors import InputError, did_you_mean, faults_of
 from treadle.workflow.calls import recorded
 from treadle.workflow.context import Context
 from treadle.workflow.deadline import within
@@ -83,6 +83,12 @@ class ToolMetadata:
             value is None or (isinstance(value, int | float) and value > 0)
         ):
             raise InputError(f"A tool's timeout is a number of seconds above 0, not {value!r}.")
+        if field == "fn_schema":
+            value = TextInput if value is None else value
+            if not (isinstance(value, type) and issubclass(value, BaseModel)):
+                raise InputError(
+                    f"fn_schema is a subclass of pydantic.BaseModel, not {value!r:.100}."
+                )
         super().__setattr__(field, value)
         vars(self).pop("_offer", None)
 
@@ -150,11 +156,7 @@ class BaseTool(ABC):
         try:
             valid = self.metadata.fn_schema.model_validate(arguments)
         except ValidationError as error:
-            faults = "; ".join(
-                f"{'.'.join(map(str, fault['loc'])) or 'arguments'}: {fault['msg']}"
-                for fault in error.errors()[:10]
-            )
-            raise InvalidArguments(f"Invalid arguments for {name}: {faults}.") from None
+            raise InvalidArguments(f"Invalid arguments for {name}: {faults_of(error)}.") from None
 
         if self.metadata.requires_approval and (
             refused := await refusal(name, self._shown(arguments))

@@ -249,6 +249,14 @@ def own_store(ctx: Context[Any]) -> OwnStore:
     return OwnStore(ctx._ledger, ctx._attempt, OWN)
 
 
+def stream_when_read(ctx: Context[Any], make: "partial[Any]") -> None:
+    """Stream a live-only event that is made when it is read, and so takes no room until then."""
+    run = ctx._run("stream_when_read")
+    with run.lock:
+        if run.is_open:
+            run.stream.add(run.state.streamed, False, make)
+
+
 def _is_event_class(kind: object) -> bool:
     return isinstance(kind, type) and issubclass(kind, Event)
 

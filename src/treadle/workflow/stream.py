@@ -7,6 +7,7 @@ live only, such as a token, carries the number of the last journalled one.
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from treadle.support.concurrency import wake
@@ -34,7 +35,7 @@ class Stream:
         self._lock, self._first = lock, first
         self._lost = first
         """The number of the last event that is not in memory."""
-        self._entries: list[Entry] = []
+        self._entries: list[tuple[int, bool, Any]] = []
         self._marks: list[Any] = []
         """Changes of step state, apart, so that they push no event out. Each is a position, a step,
         its state and its slot, laid flat: an object for each would keep the garbage collector busy.
@@ -43,7 +44,8 @@ class Stream:
         self.readers: list[asyncio.Future[None]] = []
         self.is_over = False
 
-    def add(self, number: int, is_journalled: bool, event: Event) -> None:
+    def add(self, number: int, is_journalled: bool, event: "Event | partial[Any]") -> None:
+        """A `partial` is called for each reader, as it comes to that place."""
         self._entries.append((number, is_journalled, event))
         if len(self._entries) > KEPT_EVENTS + KEPT_EVENTS // 100:
             self._drop(len(self._entries) - KEPT_EVENTS)
@@ -94,7 +96,7 @@ class Stream:
         position = mark = 0
         while True:
             missed: Iterable[Entry] = ()
-            entry: Entry | None = None
+            entry: tuple[int, bool, Any] | None = None
             signal = None
             with self._lock:
                 position, mark = max(position, self._dropped), max(mark, self._marks_dropped)
@@ -119,7 +121,7 @@ class Stream:
                 await signal
             elif entry is not None and entry[0] + (not entry[1]) > floor:
                 seen = max(seen, entry[0])
-                yield entry
+                yield (entry[0], entry[1], entry[2]()) if type(entry[2]) is partial else entry
 
     def _catch_up(self, seen: int, stored: Callable[[int], Iterable[Entry]] | None) -> list[Entry]:
         if stored is None:
