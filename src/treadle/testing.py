@@ -2,17 +2,15 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
-from contextvars import ContextVar
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from treadle.journal.codec import dumps, fingerprint
-from treadle.models import scripted
-from treadle.models.messages import ChatRequest, ChatResponse
-from treadle.models.scripted import call
+from treadle.journal.codec import dumps
+from treadle.models.messages import ChatResponse
+from treadle.models.scripted import ScriptedLLM, Tape, call, playing
 from treadle.support.errors import InputError, JournalError
 from treadle.workflow.context import Context
 from treadle.workflow.crashes import Answer, Crash, MortalJournal, drive
@@ -53,57 +51,6 @@ class WorkflowTestRunner:
         return WorkflowTestResult(collected, counts, await handler, handler.ctx)
 
 
-@dataclass
-class _Tape:
-    """What scripted models said to each request in the first run, and how far this run has come."""
-
-    replies: dict[str, list[list[ChatResponse] | Exception]]
-    is_recording: bool
-    played: Counter[str] = field(default_factory=Counter)
-    committed: Counter[str] = field(default_factory=Counter)
-
-    def commit(self) -> None:
-        self.committed = self.played.copy()
-
-
-_tape: ContextVar[_Tape | None] = ContextVar("treadle_tape", default=None)
-
-
-class ScriptedLLM(scripted.ScriptedLLM):
-    """Gives its replies in order: `ScriptedLLM([call("search", q="tides"), "The answer."])`.
-
-    A reply is a string, a `call(...)`, a list of calls, or a function from the messages to one of
-    those; `ScriptedLLM(fn)` answers every request with `fn`. `requests` has one entry a call.
-    Under `check_recovery`, a request gets the reply that it got in the first run, so that a script
-    keeps its place across a crash.
-    """
-
-    async def _accumulate(self, request: ChatRequest) -> AsyncGenerator[ChatResponse, None]:
-        tape = _tape.get()
-        if tape is None:
-            async for response in super()._accumulate(request):
-                yield response
-            return
-        # The ids of its tool calls tell an agent's turn, whatever order parallel tools ended in.
-        ids = [message.tool_id for message in request.messages if message.tool_id]
-        key = fingerprint([ids, len(request.messages)] if ids else request)
-        replies = tape.replies.setdefault(key, [])
-        if tape.is_recording or not replies:
-            reply: list[ChatResponse] | Exception
-            try:
-                reply = [response async for response in super()._accumulate(request)]
-            except Exception as error:  # noqa: BLE001 - raised below, and again in later runs
-                reply = error
-            replies.append(reply)
-        else:
-            reply = replies[min(tape.played[key], len(replies) - 1)]
-        tape.played[key] += 1
-        if isinstance(reply, Exception):
-            raise reply
-        for response in reply:
-            yield deepcopy(response)
-
-
 async def check_recovery(
     make_workflow: Callable[[], Workflow],
     fields: Mapping[str, Any] | None = None,
@@ -130,8 +77,8 @@ async def check_recovery(
         )
     replies: dict[str, list[list[ChatResponse] | Exception]] = {}
 
-    async def outcome(journal: MortalJournal, tape: _Tape) -> dict[str, Any]:
-        token, ending = _tape.set(tape), None
+    async def outcome(journal: MortalJournal, tape: Tape) -> dict[str, Any]:
+        token, ending = playing.set(tape), None
         try:
             async with asyncio.timeout(timeout):
                 try:
@@ -144,7 +91,7 @@ async def check_recovery(
                     tape.played = tape.committed
                     ending = await drive(make_workflow, journal, fields or {}, answer)
         finally:
-            _tape.reset(token)
+            playing.reset(token)
         result, store = ending
         calls = {
             f"the count of finished `{name}`": n for name, n in journal.finished_calls().items()
@@ -153,8 +100,8 @@ async def check_recovery(
             return {"what `observe` returns": deepcopy(observe(result, store)), **calls}
         return {"the result": result, **{f'store["{k}"]': v for k, v in store.items()}, **calls}
 
-    def prepare(crash: Crash | None, *, is_first: bool = False) -> tuple[MortalJournal, _Tape]:
-        tape = _Tape(replies, is_recording=is_first)
+    def prepare(crash: Crash | None, *, is_first: bool = False) -> tuple[MortalJournal, Tape]:
+        tape = Tape(replies, is_recording=is_first)
         return MortalJournal(crash, tape.commit), tape
 
     expected = await outcome(*prepare(None, is_first=True))
