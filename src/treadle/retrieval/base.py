@@ -69,6 +69,11 @@ class BaseIndex(ABC):
         transformations: Sequence[Transformation] | None = None,
         embed_model: BaseEmbedding | str | None = None,
     ) -> None:
+        if not isinstance(storage_context, StorageContext | None):
+            raise InputError(
+                "storage_context is made by treadle's StorageContext.from_defaults(...), and this "
+                f"{type(storage_context).__name__} was not."
+            )
         self._attach(storage_context or StorageContext(), None, transformations, embed_model)
         self.insert_nodes(nodes, show_progress=show_progress)
 

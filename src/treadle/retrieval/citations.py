@@ -3,10 +3,16 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from types import UnionType
+from typing import TypeVar
 
 from treadle.retrieval.nodes import NodeWithScore
 from treadle.retrieval.passages import Citation, Passage
 from treadle.retrieval.wording import Wording
+from treadle.support.errors import InputError
+from treadle.support.unwrapped import refuse_unwrapped
+
+T = TypeVar("T")
 
 _LINE = re.compile(r"^```(?s:.+?)^```|^.*", re.MULTILINE)
 _PARTS = re.compile(r"(\s*(?:(?:[-*+]|\d+[.)])\s+)?)(.*)", re.DOTALL)  # a list's bullet, the rest
@@ -47,7 +53,7 @@ def cite(
     """
     terms = {
         passage: Wording(passage.text).terms
-        for source in sources
+        for source in checked_sources(sources, NodeWithScore | Passage)
         for passage in ([source] if isinstance(source, Passage) else Passage.all_in(source))
     }
     labels = " ".join({f"{passage.file} {passage.topic}" for passage in terms})
@@ -76,6 +82,18 @@ def cite(
             lines.append(bullet + kept)
     text = re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
     return CitedAnswer(text, list(numbers), unsupported)
+
+
+def checked_sources(sources: Iterable[T], kind: type | UnionType) -> list[T]:
+    """What an answer is written from or checked against, if each is a `kind`."""
+    refuse_unwrapped(sources := list(sources))
+    for source in sources:
+        if not isinstance(source, kind):
+            raise InputError(
+                f"A source is a search hit, not a {type(source).__name__}. Give a retriever's, or "
+                "NodeWithScore(node=TextNode(text=…), score=…)."
+            )
+    return sources
 
 
 def _support(

@@ -89,6 +89,8 @@ class Search:
     def __init__(
         self, retriever: BaseRetriever, postprocessors: Iterable[BaseNodePostprocessor] | None
     ) -> None:
+        if hasattr(postprocessors, "postprocess_nodes"):
+            raise InputError("node_postprocessors takes a list. Write [postprocessor].")
         self.retriever, self._postprocessors = retriever, list(postprocessors or ())
         require(retriever, "retrieve", "index.as_retriever()")
         for postprocessor in self._postprocessors:
@@ -115,7 +117,7 @@ class RetrieverQueryEngine(BaseQueryEngine):
         node_postprocessors: Iterable[BaseNodePostprocessor] | None = None,
     ) -> None:
         self._search = Search(retriever, node_postprocessors)
-        self._synthesizer = response_synthesizer or BaseSynthesizer()
+        self._synthesizer = synthesizer_for(response_synthesizer, None, {})
 
     @classmethod
     def from_args(

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 from pydantic_core import to_jsonable_python
 
+from treadle.support.errors import InputError
+from treadle.support.unwrapped import refuse_unwrapped
+
 
 class FilterOperator(StrEnum):
     """How a `MetadataFilter` compares. `IN` and `NIN` take a list; `CONTAINS` looks in one."""
@@ -108,6 +111,17 @@ class MetadataFilters(BaseModel):
         """Whether a chunk with this metadata is kept."""
         join = any if self.filters and self.condition is FilterCondition.OR else all
         return join(each.matches(metadata) for each in self.filters)
+
+
+def checked_filters(filters: MetadataFilters | None) -> MetadataFilters | None:
+    """`filters`, if they are None or a `MetadataFilters`."""
+    refuse_unwrapped(filters)
+    if not isinstance(filters, MetadataFilters | None):
+        raise InputError(
+            "filters must be MetadataFilters(filters=[MetadataFilter(key=…, value=…)]), "
+            f"not a {type(filters).__name__}."
+        )
+    return filters
 
 
 def as_json(value: Any) -> Any:

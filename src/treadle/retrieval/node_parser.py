@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from treadle.retrieval.constructors import Declared
 from treadle.retrieval.nodes import TextNode
+from treadle.retrieval.transformations import checked_nodes
 from treadle.support.concurrency import in_thread
-from treadle.support.unwrapped import refuse_unwrapped
 
 _LONGEST_GAP = 20  # characters that a parser may drop between two chunks
 
@@ -50,6 +50,7 @@ class NodeParser(TransformComponent):
         self, documents: Sequence[TextNode], show_progress: bool = False
     ) -> list[TextNode]:
         """The chunks of `documents`, each with its offsets and its document's metadata."""
+        documents = list(checked_nodes(documents, "documents"))
         if show_progress:
             from tqdm.auto import tqdm
 
@@ -70,7 +71,6 @@ class NodeParser(TransformComponent):
         return self.get_nodes_from_documents(nodes, show_progress)
 
     def _chunks(self, source: TextNode) -> Iterator[TextNode]:
-        refuse_unwrapped(source)
         base, start, end = source.start_char_idx or 0, -1, 0
         for node in self._parse_nodes([source]):
             if node.start_char_idx is None:

@@ -43,6 +43,10 @@ class IngestionPipeline:
         self.transformations = checked_stages(transformations)
         if transformations is None and not embedding_model_in(self.transformations):
             self.transformations.append(Settings.embed_model)
+        if not isinstance(docstore, SimpleDocumentStore | None):
+            raise InputError(
+                f"docstore is treadle's SimpleDocumentStore(), not this {type(docstore).__name__}."
+            )
         self.vector_store, self.docstore = checked_store(vector_store), docstore
         self._recipe, self._lock = Recipe(), threading.Lock()
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from treadle.models.embeddings import BaseEmbedding, resolve_embed_model
-from treadle.retrieval.filters import MetadataFilters
+from treadle.retrieval.filters import MetadataFilters, checked_filters
 from treadle.retrieval.nodes import NodeWithScore, QueryBundle
 from treadle.retrieval.ranking import unit
 from treadle.retrieval.stores.base import Search
@@ -144,13 +144,8 @@ class VectorIndexRetriever(BaseRetriever):
             )
         if alpha is not None and not 0 <= alpha <= 1:
             raise InputError(f"alpha must be from 0 (keywords) to 1 (meaning), not {alpha}.")
-        if not isinstance(filters, MetadataFilters | None):
-            raise InputError(
-                "filters must be MetadataFilters(filters=[MetadataFilter(key=…, value=…)]), "
-                f"not a {type(filters).__name__}."
-            )
         self.similarity_top_k = similarity_top_k
-        self._index, self._filters, self._verbose = index, filters, verbose
+        self._index, self._filters, self._verbose = index, checked_filters(filters), verbose
         self._model = None if embed_model is None else resolve_embed_model(embed_model)
         self._alpha = 0.5 if alpha is None else alpha
         self._mode = _MODES[vector_store_query_mode]

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence, Sized
 from functools import partial
 from itertools import pairwise
+from numbers import Integral
 
 from treadle.models.cutting import LONGEST_TOKEN, Cutter, Span
 from treadle.retrieval.constructors import FromDefaults
@@ -48,6 +49,9 @@ class SentenceSplitter(NodeParser, FromDefaults):
         self.chunk_size, self.chunk_overlap, self._tokenizer = chunk_size, chunk_overlap, tokenizer
         self.separator, self.paragraph_separator = separator, paragraph_separator
         self.include_metadata, self._id_func = include_metadata, id_func
+        for name, tokens in {"chunk_size": chunk_size or 0, "chunk_overlap": chunk_overlap}.items():
+            if not isinstance(tokens, Integral):
+                raise InputError(f"{name} is a whole number of tokens, not {tokens!r}.")
         if chunk_size is not None:
             self._check(chunk_size)
 

@@ -2,7 +2,7 @@
 
 from treadle.models.embeddings import BaseEmbedding
 from treadle.retrieval.base import BaseIndex
-from treadle.retrieval.filters import MetadataFilters
+from treadle.retrieval.filters import MetadataFilters, checked_filters
 from treadle.retrieval.nodes import NodeWithScore, QueryBundle
 from treadle.retrieval.retrievers import BaseRetriever, reported
 from treadle.retrieval.stores.base import IndexStore
@@ -33,7 +33,7 @@ class SummaryIndexRetriever(BaseRetriever):
     """Every chunk of an index, with no score."""
 
     def __init__(self, store: IndexStore, filters: MetadataFilters | None, verbose: bool) -> None:
-        self._store, self._filters, self._verbose = store, filters, verbose
+        self._store, self._filters, self._verbose = store, checked_filters(filters), verbose
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         hits = [NodeWithScore(node=node) for node in self._store.nodes(self._filters)]

@@ -1,5 +1,6 @@
 """Synthesizers: the settings by which an answer is written from hits."""
 
+import logging
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from enum import StrEnum
 from typing import Any, TypedDict, TypeVar
@@ -11,6 +12,7 @@ from treadle.models.prompts import BasePromptTemplate
 from treadle.models.registry import resolve_llm
 from treadle.models.window import Window
 from treadle.retrieval import templates
+from treadle.retrieval.citations import checked_sources
 from treadle.retrieval.nodes import MetadataMode, NodeWithScore, QueryBundle
 from treadle.retrieval.responses import NOTHING_FOUND, Answer, Response, StreamingResponse
 from treadle.retrieval.templates import Prompted, Template
@@ -20,6 +22,8 @@ from treadle.support.errors import InputError, did_you_mean
 from treadle.support.settings import Settings
 
 Mode = TypeVar("Mode", bound=StrEnum)
+
+logger = logging.getLogger(__name__)
 
 
 class ResponseMode(StrEnum):
@@ -103,7 +107,7 @@ class BaseSynthesizer(Prompted):
     async def asynthesize(self, query: str | QueryBundle, nodes: Sequence[NodeWithScore]) -> Answer:
         """The answer to `query` from `nodes`. With none, it says so, and no model is asked."""
         text = query if isinstance(query, str) else query.query_str
-        return await self._delivered(self._stream(text, nodes))
+        return await self._delivered(self._stream(text, checked_sources(nodes, NodeWithScore)))
 
     def synthesize(self, query: str | QueryBundle, nodes: Sequence[NodeWithScore]) -> Answer:
         """`asynthesize`, blocking."""
@@ -168,9 +172,18 @@ def synthesizer_for(
     given: BaseSynthesizer | None, llm: LLM | str | None, options: Mapping[str, Any]
 ) -> BaseSynthesizer:
     """The user's own synthesizer, or one made from an engine's keywords."""
-    if given and (idle := sorted(options.keys() - {"verbose"})):
+    if given is None:
+        return BaseSynthesizer(llm, **options)
+    if not isinstance(given, BaseSynthesizer):
+        raise InputError(
+            f"response_synthesizer is made by treadle's get_response_synthesizer, and this "
+            f"{type(given).__name__} was not. To give a model, use RetrieverQueryEngine.from_args."
+        )
+    if idle := sorted(options.keys() - {"verbose"}):
         raise InputError(
             f"With a response_synthesizer, {', '.join(idle)} would have no effect. "
             "Pass that to get_response_synthesizer."
         )
-    return given or BaseSynthesizer(llm, **options)
+    if llm is not None and llm is not given._llm:  # no error, since LlamaIndex programs give both
+        logger.warning("With a response_synthesizer, llm has no effect: that has its own model.")
+    return given
