@@ -65,7 +65,7 @@ def research(
     from treadle.support.paths import default_journal
 
     existing(path)
-    question = ResearchPack.check_question(checked_query(question, "question"))
+    question = ResearchPack._check_question(checked_query(question, "question"))
     llm = resolve_llm(model)
     web = web or search is not None
     retriever = web_retriever(llm, search, guided=False) if web else None  # before any indexing

@@ -161,3 +161,10 @@ async def test_an_overview_waits_for_review(index):
             assert {note.file for note in event.notes} == set(FILES)
             await handler.send_event(HumanResponseEvent(response="no"))
     assert (await handler).status == "declined"
+
+
+def test_pages_that_the_user_numbered_as_text_are_read_in_order():
+    pages = {"10": "The keeper left in 1931.", "2": "The lamp was lit in 1874.", None: "A preface."}
+    index = indexed([Document(text=t, metadata={"file": "a", "page": p}) for p, t in pages.items()])
+    report = ResearchPack(index, ScriptedLLM(lambda _: "Not stated")).run("Summarize.")
+    assert [citation.page for citation in report.citations] == [None, 2, 10]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
@@ -78,13 +78,19 @@ def _contents(index: VectorStoreIndex) -> tuple[dict[str, list[str]], dict[str, 
     chunks: dict[str, list[str]] = defaultdict(list)
     titles: dict[str, str] = {}
     documents = index.ref_doc_info.items()
-    for id_, document in sorted(documents, key=lambda pair: pair[1].metadata.get("page") or 0):
+    for id_, document in sorted(documents, key=lambda pair: _page(pair[1].metadata)):
         if document.node_ids:
             about = document.metadata
             file = str(about.get("file") or about.get("file_name") or id_)
             chunks[file] += document.node_ids
             titles.setdefault(file, str(about.get("title") or ""))
     return chunks, titles
+
+
+def _page(metadata: dict[str, Any]) -> int:
+    """The documents of an index that the user filled may have any value for it."""
+    page = str(metadata.get("page"))
+    return int(page) if page.isdecimal() else 0
 
 
 def _spread(items: Sequence[T], most: int) -> list[T]:

@@ -61,6 +61,11 @@ class ResearchPack(BaseLlamaPack):
         retriever = web_retriever(self.llm, search, guided) if web else None
         source = index_or_path
         self.index = _indexed(source) if isinstance(source, str | os.PathLike) else source
+        if not isinstance(self.index, VectorStoreIndex):
+            raise InputError(
+                "index_or_path is a folder, a file or treadle's VectorStoreIndex, not this "
+                f"{type(source).__name__}."
+            )
         self._review, self._web = review, web
         library = Library(self.index)
         online = web_search(self.llm, retriever, library if guided else None) if web else None
@@ -85,7 +90,7 @@ class ResearchPack(BaseLlamaPack):
         }
 
     @staticmethod
-    def check_question(question: str) -> str:
+    def _check_question(question: str) -> str:
         """The question without white space around it. An empty or very long one is refused."""
         question = question.strip()
         if not 0 < len(question) <= _LONGEST_QUESTION:
@@ -103,7 +108,7 @@ class ResearchPack(BaseLlamaPack):
         scope = {"research": {"folder": str(self.index.folder), "review": self._review}}
         if self._web:
             scope["research"]["web"] = True
-        message = ChatMessage(self.check_question(question), additional_kwargs=scope)
+        message = ChatMessage(self._check_question(question), additional_kwargs=scope)
         return self.workflow.run(message, run_id=run_id)
 
     async def arun(self, question: str, run_id: str | None = None) -> ResearchReport:
