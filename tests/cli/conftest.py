@@ -29,6 +29,16 @@ class Command:
         self.started.append(process)
         return process
 
+    @staticmethod
+    def read_until(process, text):
+        """What a started command writes to stderr, up to `text`."""
+        seen = ""
+        while not seen.endswith(text):
+            character = process.stderr.read(1)
+            assert character, seen
+            seen += character
+        return seen
+
     def __call__(self, *arguments, stdin="", code=0, **env):
         process = self.start(*arguments, **env)
         stdout, stderr = process.communicate(stdin)

@@ -65,15 +65,6 @@ def model(treadle):
         server.shutdown()
 
 
-def read_until(process, text):
-    seen = ""
-    while not seen.endswith(text):
-        character = process.stderr.read(1)
-        assert character, seen
-        seen += character
-    return seen
-
-
 def test_research_prints_a_cited_answer_and_saves_the_report(treadle, model, tmp_path):
     done = treadle(*RESEARCH, "--run-id", "r", "--output", "report.md")
     assert done.stdout == f"{FACT} [1]\n\n[1] coast.md\n    {FACT}\n"
@@ -125,7 +116,7 @@ def test_a_run_stopped_in_a_model_call_repeats_only_that_call(treadle, model, ho
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_review_survives_a_restart(treadle, model, how):
     process = treadle.start(*RESEARCH, "--review")
-    seen = read_until(process, "for the writer) ")
+    seen = treadle.read_until(process, "for the writer) ")
     assert FACT in seen
     done = treadle(*interrupt(process, how, [*RESEARCH, "--review"], seen), stdin="Be brief.\n")
     assert FACT in done.stderr

@@ -64,14 +64,6 @@ def flows(tmp_path):
     (tmp_path / "flows.py").write_text(FLOWS)
 
 
-def read_until(process, text):
-    seen = ""
-    while not seen.endswith(text):
-        character = process.stderr.read(1)
-        assert character, seen
-        seen += character
-
-
 def test_the_example_asks_at_the_terminal_and_charges_once(treadle):
     first = treadle(*ORDER, stdin="yes\n")
     assert first.stderr.startswith("Run o1\nBuy a loom for 120? ")
@@ -94,7 +86,7 @@ def test_with_no_one_to_ask_the_run_waits_and_is_answered_later(treadle):
 
 def test_an_answer_from_another_process_ends_the_prompt(treadle):
     process = treadle.start(*ORDER)
-    read_until(process, "120? ")
+    treadle.read_until(process, "120? ")
     assert "is owned by" in treadle("runs", "resume", "o1", ORDERS, code=1).stderr
     assert "is owned by" in treadle("runs", "prune", "o1", code=1).stderr
     treadle("runs", "respond", "o1", "yes")
@@ -104,7 +96,7 @@ def test_an_answer_from_another_process_ends_the_prompt(treadle):
 
 def test_cancelling_a_driven_run_ends_its_command(treadle):
     process = treadle.start("run", "flows.py:Stuck", "--run-id", "s")
-    read_until(process, "blocked")
+    treadle.read_until(process, "blocked")
     assert json.loads(treadle("runs", "cancel", "s", "--json").stdout) == {"cancelled": ["s"]}
     assert process.wait() == 1
     assert "Run s was cancelled." in process.stderr.read()
@@ -112,7 +104,7 @@ def test_cancelling_a_driven_run_ends_its_command(treadle):
 
 def test_ctrl_c_leaves_a_blocked_thread_and_says_how_to_resume(treadle, tmp_path):
     process = treadle.start("run", "flows.py:Stuck", "--run-id", "s")
-    read_until(process, "blocked")
+    treadle.read_until(process, "blocked")
     process.send_signal(signal.SIGINT)
     assert process.wait() == 130
     assert "To continue: treadle runs resume s flows.py:Stuck\n" in process.stderr.read()
