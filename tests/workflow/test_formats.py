@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from treadle import Context, ContextSerdeError, HumanResponseEvent, InputRequiredEvent
+from treadle import Context, ContextSerdeError, HumanResponseEvent, InputRequiredEvent, Memory
 from treadle.journal import open_journal
 from treadle.journal.records import FORMAT
+
+from .samples import team_sample
 
 pytestmark = [pytest.mark.timeout(60), pytest.mark.filterwarnings("error::RuntimeWarning")]
 
@@ -67,3 +69,31 @@ def test_a_context_of_a_newer_format_is_refused(sample):
     saved = json.loads((SAMPLES / f"context-{FORMAT}.json").read_text())
     with pytest.raises(ContextSerdeError, match="Upgrade treadle"):
         Context.from_dict(sample.Order(), saved | {"format": FORMAT + 1})
+
+
+@pytest.mark.parametrize("version", FORMATS)
+async def test_a_stored_team_goes_on_with_its_session(tmp_path, version):
+    path = shutil.copy(SAMPLES / f"team-{version}.sqlite", tmp_path)
+    team = team_sample.team(["It is booked.", "Goodbye, Ada."], path)
+    team_sample.called.clear()
+    assert str(await team.resume("ada@1")) == "Hello, Ada."
+
+    handler = team.run("A room, please.", session_id="ada")
+    async for event in handler.stream_events():
+        if isinstance(event, InputRequiredEvent):
+            await handler.send_event(APPROVED)
+    result = await handler
+    assert team_sample.called == ["book"]
+    outputs = [each.tool_output.raw_output for each in result.tool_calls[1:]]
+    assert outputs == [team_sample.DAY, "Booked for Sunday."]
+    assert result.usage_by_agent.keys() == {"Desk", "Clerk"}
+
+    assert (await team.run("Thanks.", session_id="ada")).current_agent_name == "Clerk"
+    assert team.agents["Clerk"].llm.requests[-1].messages[0].content == "I am Ada."
+
+
+@pytest.mark.parametrize("version", FORMATS)
+def test_a_stored_memory_opens(version):
+    memory = Memory.model_validate_json((SAMPLES / f"memory-{version}.json").read_text())
+    *_, asking, result = memory.get()
+    assert asking.tool_calls[0].tool_id == result.tool_id
