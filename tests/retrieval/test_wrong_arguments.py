@@ -1,5 +1,7 @@
 """A part of the wrong kind is refused where it is given, with what to give instead."""
 
+from uuid import uuid4
+
 import pytest
 
 from treadle import (
@@ -13,11 +15,12 @@ from treadle import (
     SummaryIndex,
     TextNode,
     cite,
+    download_llama_pack,
     get_response_synthesizer,
 )
 from treadle.testing import ScriptedLLM
 
-from .answering import Shelf
+from .answering import Shelf, hits
 
 LLM = ScriptedLLM(lambda _: "At noon.")
 MISTAKES = {
@@ -34,6 +37,9 @@ MISTAKES = {
     "NodeWithScore": lambda: cite("At noon.", ["High tide is at noon."]),
     "score=": lambda: get_response_synthesizer(LLM).synthesize("When?", [TextNode(text="Noon.")]),
     "VectorStoreIndex": lambda: ResearchPack(SummaryIndex(), LLM),
+    "An id is a string": lambda: SummaryIndex().delete_ref_doc(Document(text="Tides.")),
+    "document.id_": lambda: SummaryIndex().delete_nodes([TextNode(text="Tides.")]),
+    "Name a pack": lambda: download_llama_pack(ResearchPack),
 }
 
 
@@ -49,3 +55,13 @@ def test_a_model_that_a_ready_synthesizer_overrides_is_mentioned(caplog):
     assert not caplog.messages
     RetrieverQueryEngine.from_args(Shelf(), ScriptedLLM([]), ready)
     assert "llm has no effect" in caplog.text
+
+
+def test_a_wrong_id_is_not_taken_for_a_damaged_index():
+    with pytest.raises(Exception, match="UUID") as refusal:
+        SummaryIndex().docstore.get_node(uuid4())
+    assert "damaged" not in str(refusal.value)
+
+
+def test_metadata_of_the_users_own_does_not_stop_a_citation():
+    assert cite("Tea costs 5.", hits("| Tea | 5 |", table_header=["Item", "Price"])).citations

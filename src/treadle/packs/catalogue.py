@@ -54,6 +54,8 @@ def everything(files: Sequence[Place] = ()) -> list[Entry]:
 
 def find(name: str, files: Sequence[Place] = ()) -> Entry | Source:
     """The pack with this name or class, or in this folder; or the source that `name` spells out."""
+    if not isinstance(name, str):
+        raise InputError(f'Name a pack with a string, such as "ResearchPack", not {name!r:.80}.')
     if not name.strip():
         raise InputError("The pack's name is empty. `treadle packs list` shows the names.")
     if _is_word(name):

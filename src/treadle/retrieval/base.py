@@ -184,7 +184,7 @@ class BaseIndex(ABC):
 
     def delete_ref_doc(self, ref_doc_id: str, delete_from_docstore: bool = True) -> None:
         """Remove a document and its chunks, if it is there. No copy is kept in either case."""
-        self._ingester.delete_document(ref_doc_id)
+        self._ingester.delete_document(_checked_id(ref_doc_id))
 
     def sync(
         self,
@@ -208,7 +208,7 @@ class BaseIndex(ABC):
         """Remove the chunks with these ids."""
         if isinstance(node_ids, str):  # each of its letters could be another chunk's id
             raise InputError(f"node_ids takes a list. Write delete_nodes([{node_ids!r}]).")
-        self._own_store().delete_nodes(node_ids)
+        self._own_store().delete_nodes(list(map(_checked_id, node_ids)))
 
     @property
     def ref_doc_info(self) -> dict[str, RefDocInfo]:
@@ -262,6 +262,12 @@ class BaseIndex(ABC):
         from treadle.retrieval.chat import chat_engine_for
 
         return chat_engine_for(self, chat_mode, llm, **options)
+
+
+def _checked_id(id_: str) -> str:
+    if not isinstance(id_, str):
+        raise InputError(f"An id is a string, such as document.id_, not {id_!r:.60}.")
+    return id_
 
 
 def _shown(items: Iterable[T], unit: str, show_progress: bool) -> Iterable[T]:

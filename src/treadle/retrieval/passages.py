@@ -48,7 +48,8 @@ class Passage(BaseModel, frozen=True):
     def all_in(cls, hit: NodeWithScore) -> list[Self]:
         """A hit's passages, in order."""
         about, (file, page) = hit.metadata, origin(hit)
-        title, heading, columns = str(about.get("title") or ""), "", about.get("table_header") or ""
+        title, columns = (str(about.get(key) or "") for key in ("title", "table_header"))
+        heading = ""
         passages: list[Self] = []
         for block in _BLOCK.findall(hit.text):
             if re.match(r"#{1,6} ", block):

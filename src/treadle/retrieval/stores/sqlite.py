@@ -273,6 +273,8 @@ class SQLiteStore:
         try:
             with whole_characters():
                 yield
+        except sqlite3.ProgrammingError:  # the call is wrong, and the file is sound
+            raise
         except sqlite3.OperationalError as error:
             raise InputError(
                 f"{self._name} can't be used: {error}. Check that its disk is writable and has "
