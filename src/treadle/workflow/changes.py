@@ -5,7 +5,8 @@ A change is `[verb, path, value]`. Values in the store are never changed where a
 """
 
 from collections.abc import Callable
-from operator import is_
+from itertools import compress
+from operator import is_, is_not
 from typing import Any
 
 from treadle.workflow.values import (
@@ -72,18 +73,18 @@ def _merge_parts(
     if new is None or is_frozen(mine):
         return None
     old, now = entries(base) or {}, entries(current) or {}
-    kept = [key for key in old if key in new]
-    if list(new)[: len(kept)] != kept and same(base, current):
-        return None  # reordered
+    keys = list(new)
+    if keys[: len(old)] == list(old):  # as is usual, and then the entries need no Python loop
+        touched = [*compress(keys, map(is_not, old.values(), new.values())), *keys[len(old) :]]
+    else:
+        kept = [key for key in old if key in new]
+        if keys[: len(kept)] != kept and same(base, current):
+            return None  # reordered
+        touched = keys + [key for key in old if key not in new]
     changes = []
-    for key, item in new.items():
-        if old.get(key, MISSING) is not item:
-            changes += merge(
-                old.get(key, MISSING), item, now.get(key, MISSING), (*path, key), conflict
-            )
-    for key in old if len(kept) < len(old) else ():
-        if key not in new:
-            changes += merge(old[key], MISSING, now.get(key, MISSING), (*path, key), conflict)
+    for key in touched:
+        was, item = old.get(key, MISSING), new.get(key, MISSING)
+        changes += merge(was, item, now.get(key, MISSING), (*path, key), conflict)
     return changes
 
 
