@@ -161,3 +161,11 @@ def test_factories_that_need_each_other_are_refused():
 def test_an_object_in_place_of_a_factory_is_refused():
     with pytest.raises(InputError, match="lambda"):
         Resource("client")
+
+
+def test_a_config_that_does_not_fit_is_not_quoted(tmp_path):
+    path = tmp_path / "app.json"
+    path.write_text('{"port": {"password": "hunter2"}}')
+    with pytest.raises(WorkflowValidationError, match="port: Input should be") as caught:
+        using(ResourceConfig(path), Database)().validate()
+    assert "hunter2" not in str(caught.value)

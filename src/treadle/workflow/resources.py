@@ -9,9 +9,9 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
-from treadle.support.errors import InputError, WorkflowValidationError
+from treadle.support.errors import InputError, WorkflowValidationError, faults_of
 from treadle.workflow.hints import local_names
 
 
@@ -84,7 +84,11 @@ class ResourceConfig:
                     f"{self.config_file} has no JSON object at {'.'.join(parts[:depth])!r}. "
                     "Check path_selector."
                 )
-        return model.model_validate(data)
+        try:
+            return model.model_validate(data)
+        except ValidationError as error:  # its own text quotes the file, which may hold keys
+            problem = f"{self._name} doesn't fit {model.__name__}. {faults_of(error)}."
+            raise InputError(problem) from None
 
 
 class Need:
