@@ -28,6 +28,10 @@ class Keeper:
         keeper._runs[run] = None
         return keeper
 
+    @staticmethod
+    def runs_on(loop: asyncio.AbstractEventLoop) -> "list[Run]":
+        return list(keeper._runs) if (keeper := _keepers.get(loop)) else []
+
     def let_go(self, run: "Run") -> None:
         del self._runs[run]
         if not self._runs:

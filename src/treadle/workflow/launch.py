@@ -20,7 +20,7 @@ from treadle.support.errors import (
     WorkflowRuntimeError,
     faults_of,
 )
-from treadle.workflow import inbox, messages, snapshot
+from treadle.workflow import inbox, messages, parking, snapshot
 from treadle.workflow.calls import Pending, recording_frame
 from treadle.workflow.changes import PUT
 from treadle.workflow.context import Context
@@ -277,6 +277,8 @@ def _take_up(workflow: "Workflow", run: Run, again: RunInfo | None = None) -> No
     if info.status in FINAL:
         history = journal.read(run.run_id)
     else:
+        if info.owner and not (host or run.parent):
+            parking.make_way_for(run)
         run.claim, history = journal.claim(run.run_id, force=bool(host and host.take_over))
     try:
         run.spent = run.recover(history, host.woken if host else inf)

@@ -12,9 +12,11 @@ from collections.abc import Iterator
 from contextvars import Context
 from typing import Any
 
+from treadle.support.errors import RunOwnedError, WorkflowRuntimeError
 from treadle.workflow import deadline
 from treadle.workflow.driver import Run
 from treadle.workflow.frames import current
+from treadle.workflow.keeper import Keeper
 
 _JOINS = ("asyncio.tasks:_wait", "asyncio.taskgroups:__aexit__", "asyncio.taskgroups:_aexit")
 """The coroutines that only wait for other tasks."""
@@ -43,10 +45,37 @@ def only_waits(family: list[Run]) -> bool:
     if not tasks:
         return True
     tasks.update(task for task in asyncio.all_tasks(loop) if _is_in(members, _context_of(task)))
-    timers = (timer for timer in getattr(loop, "_scheduled", ()) if not timer.cancelled())
+    # A timer that is due has left the first list for the second, and has yet to fire.
+    handles = [*getattr(loop, "_scheduled", ()), *getattr(loop, "_ready", ())]
+    timers = (timer for timer in handles if not timer.cancelled())
     return all(_awaits(task, signals, tasks) for task in tasks) and not any(
         _is_in(members, timer._context) and not _outlasts_parking(timer) for timer in timers
     )
+
+
+def make_way_for(run: Run) -> None:
+    """Set aside this loop's earlier drive of the same stored run, if it is unattended and asking.
+
+    That is what a notebook's cell leaves behind: with the cell run again, nothing could stop it.
+    """
+    for old in Keeper.runs_on(run.loop):
+        is_same = old.run_id == run.run_id and old.journal is run.journal
+        if not (is_same and old.is_open) or old.parent or old.host:
+            continue
+        with old.lock:
+            family = old.family()
+            is_attended = not all(each.done() for each in (*old.awaiters, *old.stream.readers))
+            if is_attended or not (old.is_paused and seems_idle(family) and only_waits(family)):
+                raise RunOwnedError(
+                    f"Run {run.run_id!r} is owned by this process, where it is working, or is "
+                    "being awaited or streamed. Use the handler that it was started with."
+                )
+            old.suspend(
+                WorkflowRuntimeError(
+                    f"Run {run.run_id!r} was taken up by a later run() or resume(). Use the "
+                    "handler which that gave."
+                )
+            )
 
 
 def _context_of(task: asyncio.Task[Any]) -> Context:
