@@ -36,6 +36,8 @@ async def test_a_run_whose_child_failed_is_shown_and_forked(tmp_path):
         await run(http, "flow", "r")
         [row] = [row for row in (await view(http, "timeline"))["rows"] if row["kind"] == "child"]
         assert (row["child"], row["is_error"]) == ("child", True)
+        [failure] = (await view(http, "state?step=1", "child"))["sent"]
+        assert failure["exception"]["message"] == "Out of stock"
         fork = await http.post("/runs/r/fork", json={"step": 1, "before": True})
         assert fork.status_code == 202
 
@@ -83,6 +85,11 @@ async def test_only_a_step_that_has_a_worker_is_running():
         assert statuses == ["finished", "awaiting retry", "running", "queued"]
         nodes = (await view(http, "graph"))["nodes"]
         assert [node["name"] for node in nodes if node["look"] == "running"] == ["work"]
+        [work] = [node for node in nodes if node["name"] == "work"]
+        assert work["notes"] == ["×3", "1 retry", "1 awaiting retry", "1 running", "1 queued"]
+        queued = await view(http, "steps?only=queued")
+        assert [row["took"] for row in queued["rows"]] == ["Part(number=2)"]
+        assert queued["statuses"] == dict.fromkeys(statuses, 1)
 
 
 async def test_a_slow_look_at_one_run_holds_up_no_other(tmp_path, monkeypatch):

@@ -375,8 +375,12 @@ def test_a_long_run_is_shown_a_page_at_a_time_in_a_narrow_window(page, url):
     page.set_viewport_size({"width": 380, "height": 700})
     page.goto(f"{url}#run=long&tab=steps")
     expect(page.get_by_text("901–1,000 of 1,000")).to_be_visible()
+    box(page, "Steps with the status").select_option(label="1,000 finished")
+    expect(page).to_have_url(re.compile("only=finished"))
     press(page, "Earlier")
-    page.get_by_role("row", name=re.compile("^850 ")).get_by_role("link").click()
+    page.get_by_role("row", name=re.compile(r"^850 tick Tick\(left=151\)")).get_by_role(
+        "link"
+    ).click()
     expect(page.locator(".store")).to_have_text("total: 849")
     page.get_by_role("link", name="Timeline").click()
     expect(page.locator(".timeline > li")).to_have_count(100)

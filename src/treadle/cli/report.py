@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from textwrap import indent
@@ -16,6 +17,7 @@ from treadle.server.story import Row, Story
 from treadle.workflow import history, plain
 from treadle.workflow.events import StopEvent
 from treadle.workflow.history import Form, Question
+from treadle.workflow.timeline import Visit
 
 _VALUE = 500
 
@@ -80,15 +82,18 @@ def run_report(journal: Journal, run_id: str, last: int) -> str:
     timeline = Story(journal, run_id)
     facts = [["Run", run_id], ["Workflow", run.workflow], ["Status", _status(run)]]
     facts += [[name, text] for name, text in (("Owner", run.owner), ("Parent", run.parent)) if text]
-    unfinished = [v for v in timeline.visits if v.after is None and v.status != "stopped"]
+    result = summary["result"]
+    if summary["result_type"] == "AgentOutput" and "text" in result:
+        result = result.get("structured_response") or result["text"]
     children = history.family(journal, run_id)[1:]
     questions = history.open_questions(journal, run_id)
     sections = {
         "Timeline": _timeline(timeline, last),
-        "Unfinished steps": _some([[f"#{v.number}", v.step, v.status] for v in unfinished], last),
+        "Handled failures": _handled(timeline, last),
+        "Unfinished steps": _unfinished(timeline, last),
         "State": table([[key, _value(value)] for key, value in summary["state"].items()]),
         "Children": _some([[c.run_id, c.workflow, _status(c)] for c in children], last),
-        "Result": _value(summary["result"]) if run.status == "completed" else "",
+        "Result": _value(result) if run.status == "completed" else "",
         "Error": summary["error"] or run.problem,
         "Waits for": "\n".join(line for q in questions for line in _waiting(journal, run_id, q)),
     }
@@ -126,6 +131,31 @@ def _timeline(story: Story, last: int) -> str:
     return _some(lines, last)
 
 
+def _handled(story: Story, last: int) -> str:
+    """The steps that raised and were handed to a handler, which a long timeline hides."""
+    ends = {entry.number: entry.text for entry in story.entries if entry.kind == "failed"}
+    failed = [v for v in story.visits if v.status == "failed" and v.after is not None]
+    return _some(
+        [[f"#{v.number}", v.step, f"{story.took(v)} {ends[v.number]}"] for v in failed], last
+    )
+
+
+def _unfinished(story: Story, last: int) -> str:
+    """A step's queue is one line, so that it doesn't hide the calls that have begun."""
+    rows, queues = [], defaultdict[str, list[Visit]](list)
+    for visit in story.visits:
+        if visit.status == "queued":
+            queues[visit.step].append(visit)
+        elif visit.after is None and visit.status != "stopped":
+            took = "" if story.is_agent else story.took(visit)
+            rows.append([f"#{visit.number}", visit.step, visit.status, took])
+    for step, (first, *rest) in queues.items():
+        rows.append(
+            [f"#{first.number}", step, "queued", f"with {len(rest):,} more" if rest else ""]
+        )
+    return _some(rows, last)
+
+
 def _said(row: Row) -> str | None:
     facts = row.facts
     content = plain.brief(facts["content"]) if facts.get("content") else None
@@ -138,6 +168,10 @@ def _said(row: Row) -> str | None:
             call_text(facts["name"], facts["arguments"]) if "arguments" in facts else facts["name"]
         )
         return f"{call:.{_VALUE}}" + (f" gave {content}" if content else "")
+    if row.kind == "call" and content:
+        return (
+            f"call {facts['name']} {'raised' if facts['is_error'] else 'gave'} {facts['content']}"
+        )
     verb = {"user": "received", "asked": "asked", "answer": "was answered"}.get(row.kind)
     return verb and content and f"{verb} {content}"
 

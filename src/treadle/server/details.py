@@ -5,6 +5,7 @@ run replays only the commits that are new.
 """
 
 import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -62,12 +63,17 @@ class Details:
                 "tokens": story.tokens(),
             }
 
-    def steps(self, run_id: str, start: int | None, limit: int) -> dict[str, Any]:
-        """A page of the calls of the run's steps."""
+    def steps(self, run_id: str, start: int | None, limit: int, only: str | None) -> dict[str, Any]:
+        """A page of the calls of the run's steps: all, or `only` those with that status."""
         with self._story(run_id) as story:
-            start, page = _page(story.visits, start, limit)
-            rows = [_step(visit) for visit in page]
-            return {"start": start, "total": len(story.visits), "rows": rows}
+            visits = [visit for visit in story.visits if only in (None, visit.status)]
+            start, page = _page(visits, start, limit)
+            return {
+                "start": start,
+                "total": len(visits),
+                "rows": [_step(visit) | {"took": story.took(visit)} for visit in page],
+                "statuses": Counter(visit.status for visit in story.visits),
+            }
 
     def state(self, run_id: str, step: int | None) -> dict[str, Any]:
         """The store as a step, by default the newest, left it; and that step's events."""
@@ -80,7 +86,8 @@ class Details:
             if visit.after is not None and visit.after < len(story.commits):
                 state = history.state_of(self._journal, run_id, story.commits[: visit.after])
             rows = [row for row in story.rows if row.entry.number == number]
-            sent = [p for row in rows if row.kind in ("sent", "finished") for p in row.payloads]
+            sending = (row for row in rows if row.kind in ("sent", "finished", "failed"))
+            sent = [payload for row in sending for payload in row.payloads]
             store = {k: v for k, v in state.cells.values.items() if not k.startswith(OWN)}
             return {
                 "total": total,
@@ -96,9 +103,8 @@ class Details:
         with self._story(run_id) as story:
             diagram = diagram_of(graph) if graph else _recorded_diagram(story)
             mark_path(diagram, run_id, story)
-        for node in diagram.nodes.values():
-            if "running" in node.notes:
-                node.look = "running"
+            for step in {visit.step for visit in story.visits if visit.status == "running"}:
+                diagram.nodes["step", step].look = "running"
         return _laid_out(diagram)
 
     @contextmanager

@@ -57,9 +57,11 @@ async def timeline(
 
 
 @router.get("/inspector/runs/{run_id:path}/steps")
-async def steps(run_id: str, call: Call, start: Position = None, limit: Limit = 100) -> Json:
+async def steps(
+    run_id: str, call: Call, start: Position = None, limit: Limit = 100, only: str | None = None
+) -> Json:
     run, *_ = await call.reach(run_id, "read")
-    return Json(await in_thread(call.service.details.steps, run.run_id, start, limit))
+    return Json(await in_thread(call.service.details.steps, run.run_id, start, limit, only))
 
 
 @router.get("/inspector/runs/{run_id:path}/state")

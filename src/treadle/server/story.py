@@ -16,7 +16,7 @@ from treadle.workflow import plain
 from treadle.workflow.cells import OWN
 from treadle.workflow.jobs import RAISED, Payload, Scope
 from treadle.workflow.scheduler import Output, Record
-from treadle.workflow.timeline import Entry, Timeline
+from treadle.workflow.timeline import Entry, Timeline, Visit
 
 Spent = list[tuple[str, dict[str, int]]]
 """For each reply of a model: its agent, or else its model, and its usage."""
@@ -70,6 +70,14 @@ class Story(Timeline):
     @property
     def is_agent(self) -> bool:
         return "AgentStart" in self.state.plan["routes"]
+
+    def took(self, visit: Visit) -> str:
+        """What a step was called with, on one line."""
+        events = self.inputs.get(visit.number)
+        if not events:
+            return "nothing"
+        more = f" and {len(events) - 1:,} more" if len(events) > 1 else ""
+        return plain.brief(plain.read(events[0])) + more
 
     def tokens(self) -> dict[str, dict[str, int]]:
         """By agent or else by model, with those of the child runs that have ended."""
@@ -127,14 +135,14 @@ class Story(Timeline):
         row.facts["data"] = {".".join(map(str, path)): value for _, path, value in changes}
         row.is_minor = self.is_agent
 
-    def _tell_wait(self, row: Row, _: int, __: Scope, ___: int, ask: str, *____: object) -> None:
+    def _tell_wait(self, row: Row, job: int, _: Scope, __: int, ask: str, *___: object) -> None:
         row.is_minor = self.state.asks[ask].question is not None
+        if job in self._tool_of:
+            self._asked_by.add(job)
 
     def _tell_stream(self, row: Row, job: int, _: Scope, payload: Payload, *__: object) -> None:
         row.payloads, event = [payload], plain.read(payload)
         agent = event.get("current_agent_name")
-        if row.kind == "asked" and job in self._tool_of:
-            self._asked_by.add(job)
         if row.kind == "asked" and isinstance(event.get("prefix"), str):
             row.facts["content"] = event["prefix"]
         elif event.name == "AgentOutput" and job in self._reply_of:

@@ -118,20 +118,21 @@ def fade_others(diagram: Diagram, steps: set[str]) -> None:
 
 def _mark_steps(diagram: Diagram, timeline: Timeline) -> None:
     retries = Counter[str]()
-    marks: dict[tuple[Key, str], None] = {}
+    calls, marks = Counter[Key](), Counter[tuple[Key, str]]()
     for visit in timeline.visits:
         retries[visit.step] += visit.retries
+        calls["step", visit.step] += 1
         if visit.status != "finished":
-            marks[("step", visit.step), visit.status] = None
+            marks[("step", visit.step), visit.status] += 1
     state = timeline.state
     is_asking = any(not ask.job for ask in state.asks.values()) and state.status == "running"
     if is_asking and OUTSIDE in diagram.nodes:
-        marks[OUTSIDE, "waiting"] = None
+        marks[OUTSIDE, "waiting"] = 1
     for step, count in (+retries).items():
         diagram.nodes["step", step].notes.append(f"{count:,} {'retries' if count > 1 else 'retry'}")
-    for key, status in marks:
+    for (key, status), count in marks.items():
         node = diagram.nodes[key]
-        node.notes.append(status)
+        node.notes.append(f"{count:,} {status}" if calls[key] > 1 else status)
         if status in COLOURS and node.look != "failed":
             node.look = status
 

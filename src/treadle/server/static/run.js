@@ -47,7 +47,7 @@ function outcome({ status, result, result_type: $type, error, problem }) {
   const isReply = $type === "AgentOutput";
   const shown = [
     isReply && h("p.content", null, result.text),
-    tree($type ? { $type, ...result } : result, { open: isReply ? 0 : 1 }),
+    tree($type ? { $type, ...result } : result, { open: isReply ? 0 : 2 }),
   ];
   return h("section.card.outcome", { "aria-label": "Result" }, h("h3", null, "Result"), shown);
 }
