@@ -116,8 +116,8 @@ async def test_the_timeline_numbers_steps_and_tells_of_calls_and_retries(journal
         *[(1, "split", 0), (2, "work", 0), (3, "work", 1), (4, "work", 0), (5, "add", 0)]
     ]
     assert [entry.text for entry in timeline.entries if entry.number == 3] == [
-        "began call square",
-        "call square gave 4",
+        "began call Squares.square",
+        "call Squares.square gave 4",
         "raised OSError: flaky; retry 1 in 0 s",
         "returned Square(n=4)",
     ]
