@@ -160,7 +160,7 @@ def test_every_filter_works_whether_or_not_the_store_has_it(index):
     ]:
         assert found(index, condition) == expected, condition
     assert found(index, sea, recent) == "whales"
-    assert found(index, sea, where("on", "<", "2000")) == "tides"
+    assert found(index, sea, where("on", "<", "2000-01-01")) == "tides"
     assert found(index, sea, where("year", "==", 2020), condition="or") == "cheese tides whales"
     assert found(index, sea, where("tags", "contains", "a"), condition="or") == "salt tides whales"
     both = MetadataFilters(filters=[sea, recent])

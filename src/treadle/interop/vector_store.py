@@ -86,7 +86,7 @@ class WrappedVectorStore(Wrapper):
         """The nearest chunks. A filter that the store refuses is applied to its hits instead."""
         try:
             hits = self._hits(query, kwargs)
-        except (NotImplementedError, ValueError) as error:
+        except Exception as error:  # each store has its own; any other failure recurs below
             if isinstance(error, InputError) or not isinstance(query.filters, MetadataFilters):
                 raise
             hits = self._sifted(query, query.filters, kwargs)
