@@ -1,10 +1,14 @@
 import os
+import signal
 
 import pytest
 
 from .gemini_server import gemini  # noqa: F401 (a fixture)
 from .search_server import web  # noqa: F401 (a fixture)
 from .services import postgres, postgres_url, temporal  # noqa: F401 (fixtures)
+
+# Started in the background, tests inherit an ignored SIGINT, and so would the programs they stop.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # each core has a worker; more threads would only spin
     os.environ |= {"OMP_THREAD_LIMIT": "1", "OPENBLAS_NUM_THREADS": "1"}

@@ -93,4 +93,4 @@ def test_the_extra_is_asked_for_only_when_a_server_is_made():
         "print('imported'); WorkflowServer()"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert done.stdout == "imported\n" and "treadle[serve]" in done.stderr
+    assert done.stdout == "imported\n" and "'serve' extra" in done.stderr
