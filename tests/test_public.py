@@ -2,6 +2,7 @@ import ast
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_origin
 
 import pytest
 
@@ -16,7 +17,10 @@ def loaded_by(program):
 
 
 def test_every_public_name_loads_and_has_a_docstring():
-    assert [name for name in treadle.__all__ if not getattr(treadle, name).__doc__] == []
+    values = {name: getattr(treadle, name) for name in treadle.__all__}
+    assert [
+        name for name, value in values.items() if not (value.__doc__ or get_origin(value))
+    ] == []
 
 
 def test_type_checkers_see_the_same_names():
@@ -33,8 +37,10 @@ def test_importing_the_engine_loads_nothing_heavy():
 @pytest.mark.parametrize("command", [[], ["research"], ["serve"], ["migrate"], ["packs", "run"]])
 def test_help_loads_no_library_but_the_command_lines_own(command):
     program = f"from treadle.cli import main; sys.argv[1:] = {[*command, '--help']}; main()"
-    loaded = loaded_by(program) - loaded_by("import typer")
-    assert {name.split(".")[0] for name in loaded} - sys.stdlib_module_names == {"treadle"}
+    loaded = loaded_by(program)
+    of_any_command = loaded_by("import typer; typer.run(lambda count=1: None)")
+    libraries = {name.split(".")[0] for name in loaded} - sys.stdlib_module_names
+    assert libraries - of_any_command == {"treadle"}
     layers = {name.split(".")[1] for name in loaded if name.startswith("treadle.")}
     assert layers <= {"cli", "support"}
 

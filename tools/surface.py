@@ -105,9 +105,10 @@ def parameters(item):
 
 def members(cls):
     """The public methods and attributes of `cls` that no public base has already."""
-    inherited = {
-        name for base in cls.mro() if base.path in _names_by_path() for name in base.all_members
-    }
+    public = [base for base in cls.mro() if base.path in _names_by_path()]
+    inherited = {name for base in public for name in base.all_members}
+    above = {each.path for base in public for each in (base, *base.mro())}
+    own = {each.path for each in (cls, *cls.mro())} - above
     arguments = {each.name for each in parameters(cls)}
     return [
         member
@@ -115,7 +116,7 @@ def members(cls):
             cls.all_members, map(_defined, cls.all_members.values()), strict=True
         )
         if _is_public(member, arguments)
-        and (name not in inherited or (member.parent is cls and member.has_docstring))
+        and (name not in inherited or (member.parent.path in own and member.has_docstring))
     ]
 
 

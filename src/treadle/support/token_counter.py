@@ -48,7 +48,9 @@ class TokenCountingHandler(BaseCallbackHandler):
         self.tokenizer = tokenizer
         # The only state is lists that are appended to, so threads need no lock.
         self.llm_token_counts: list[TokenCount] = []
+        """An entry for each reply of a model."""
         self.embedding_token_counts: list[TokenCount] = []
+        """An entry for each batch that was embedded."""
 
     @property
     def prompt_llm_token_count(self) -> int:
