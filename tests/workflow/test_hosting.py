@@ -425,6 +425,22 @@ async def test_a_step_that_exits_fails_only_its_own_run(journal):
     assert "raised SystemExit(3)" in await ending(journal)
 
 
+async def test_a_timer_that_is_due_but_has_not_fired_keeps_a_run_in_memory(journal):
+    async def body(ctx):
+        loop, started = asyncio.get_running_loop(), time.monotonic()
+
+        def tick():  # always due, so never among the loop's future timers
+            if time.monotonic() < started + 0.2:
+                loop.call_soon(tick)
+            else:
+                ctx.send_event(HumanResponseEvent(response="timed"))
+
+        tick()
+        return await ask(ctx)
+
+    assert (await driven(journal, doing(body))).kind == "ended"
+
+
 async def test_a_tools_time_limit_holds_while_it_waits_for_an_event(journal):
     async def collect(ctx: Context) -> str:
         """Wait for the payment."""
