@@ -5,9 +5,17 @@ import threading
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from types import SimpleNamespace
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from treadle import (
     Context,
@@ -950,6 +958,55 @@ async def test_a_refused_write_leaves_typed_state_as_it_was(run):
         assert await store.get("user.age") == 0
 
     assert await run(branch, model=Typed) == dict(Typed())
+
+
+async def test_appending_to_a_typed_list_checks_only_the_new_item(run):
+    checked = []
+
+    class Log(BaseModel):
+        rows: list[Annotated[int, AfterValidator(lambda n: checked.append(n) or n)]] = []
+
+    async def branch(store):
+        for text in "123":
+            await store.append("rows", text)
+        assert checked == [1, 2, 3]
+        with pytest.raises(ValidationError, match=r"rows\.3"):
+            await store.append("rows", "four")
+
+    assert await run(branch, model=Log) == {"rows": [1, 2, 3]}
+
+
+class Bounded(BaseModel):
+    rows: list[int] = Field([], max_length=1)
+
+
+class Distinct(BaseModel):
+    rows: list[int] = []
+
+    @field_validator("rows")
+    @classmethod
+    def check(cls, rows):
+        assert len(set(rows)) == len(rows)
+        return rows
+
+
+class Budgeted(BaseModel):
+    rows: list[int] = []
+
+    @model_validator(mode="after")
+    def check(self):
+        assert sum(self.rows) < 10
+        return self
+
+
+@pytest.mark.parametrize("model", [Bounded, Distinct, Budgeted])
+async def test_an_append_obeys_a_rule_about_the_whole_list(run, model):
+    async def branch(store):
+        await store.append("rows", 7)
+        with pytest.raises(ValidationError):
+            await store.append("rows", 7)
+
+    assert await run(branch, model=model) == {"rows": [7]}
 
 
 async def test_fields_that_are_valid_only_together_change_in_one_block(run):

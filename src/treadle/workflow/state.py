@@ -1,15 +1,16 @@
 """The store as one object: a `DictState`, or the user's model, which validates every write."""
 
 from collections.abc import Iterator, Mapping, MutableMapping
+from contextlib import suppress
 from dataclasses import dataclass
 from operator import is_
-from typing import Any
+from typing import Any, get_origin
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from treadle.support.errors import InputError, did_you_mean
 from treadle.workflow.cells import OWN, Cells
-from treadle.workflow.changes import Change, diff, patch
+from treadle.workflow.changes import GROW, Change, diff, patch
 from treadle.workflow.values import ATOMS, MISSING, entries, is_frozen, part, twin
 
 
@@ -78,6 +79,12 @@ def validated(model: type[BaseModel], cells: Cells, changes: list[Change]) -> li
     if len(own) == len(changes):
         return changes
     before = {key: value for key, value in cells.values.items() if not key.startswith(OWN)}
+    verb, path, items = changes[0]
+    if verb == GROW and len(changes) == len(path) == 1 and _checks_only_items(model, path[0]):
+        with suppress(ValidationError):  # raised again below, with the item's true position
+            state = model.model_construct(**before)
+            _assign(state, path[0], items)
+            return [[GROW, path, getattr(state, path[0])]]
     after = patch(before, [change for change in changes if not change[1][0].startswith(OWN)])
     after = with_defaults(model, after) if len(after) < len(before) else after
     state = model.model_construct(**after)
@@ -85,6 +92,16 @@ def validated(model: type[BaseModel], cells: Cells, changes: list[Change]) -> li
         if value is not before.get(key, MISSING):
             _assign(state, key, _revalidated(before.get(key, MISSING), value))
     return own + diff(before, {**before, **(entries(state) or {})})
+
+
+def _checks_only_items(model: type[BaseModel], key: str) -> bool:
+    """Whether the field is a list that no validator or constraint sees whole."""
+    field, hooks = model.__pydantic_fields__.get(key), model.__pydantic_decorators__
+    if field is None or field.metadata or get_origin(field.annotation) is not list:
+        return False
+    named = (name for hook in hooks.field_validators.values() for name in hook.info.fields)
+    sees_all = hooks.model_validators or hooks.root_validators or hooks.validators
+    return not sees_all and {key, "*"}.isdisjoint(named)
 
 
 def validated_keys(
