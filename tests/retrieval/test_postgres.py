@@ -56,6 +56,19 @@ def loaded(index_id=None, **storage):
     return load_index_from_storage(context, index_id, embed_model=MODEL)
 
 
+@pytest.mark.parametrize("version", range(1, postgres_store.FORMAT + 1))
+def test_a_stored_index_opens(postgres_url, tmp_path, version):
+    sql(postgres_url, (Path(__file__).parent / f"samples/format-{version}.sql").read_text("utf-8"))
+    index = opened(postgres_url)
+    coast = MetadataFilters(filters=[MetadataFilter(key="file", value="coast.md")])
+    for mode in ("vector", "keyword"):
+        retriever = index.as_retriever(filters=coast, vector_store_query_mode=mode)
+        assert [hit.text for hit in retriever.retrieve("lighthouse")] == ["The lighthouse is red."]
+    (tmp_path / "hive.md").write_text("Bees keep the hive warm.")
+    assert index.sync(tmp_path).removed == 1
+    assert texts(index) == ["Bees keep the hive warm."]
+
+
 def test_hits_and_scores_are_those_of_sqlite(postgres_url):
     draw, normal = random.Random(0), np.random.default_rng(0).standard_normal
     words = ["the", "running", "東京", "café", *(f"w{n}" for n in range(200))]

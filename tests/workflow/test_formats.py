@@ -14,6 +14,7 @@ from treadle import Context, ContextSerdeError, HumanResponseEvent, InputRequire
 from treadle.journal import open_journal
 from treadle.journal.records import FORMAT
 
+from ..services import sql
 from .samples import team_sample
 
 pytestmark = [pytest.mark.timeout(60), pytest.mark.filterwarnings("error::RuntimeWarning")]
@@ -39,22 +40,36 @@ async def check_ending(sample, handler):
     assert not sample.charged
 
 
-@pytest.mark.parametrize("version", FORMATS)
-@pytest.mark.parametrize("uses_snapshot", [True, False])
-async def test_a_stored_journal_resumes(sample, tmp_path, version, uses_snapshot):
-    path = shutil.copy(SAMPLES / f"journal-{version}.sqlite", tmp_path)
-    assert [run.status for run in open_journal(path).list()] == ["waiting", "waiting"]
-    assert open_journal(path).read("order").snapshot
-    if not uses_snapshot:
-        with closing(sqlite3.connect(path)) as db, db:
-            db.execute("DELETE FROM snapshots")
-    handler = sample.Order(journal=path).run(run_id="order")
+async def check_resuming(sample, journal):
+    assert [run.status for run in open_journal(journal).list()] == ["waiting", "waiting"]
+    handler = sample.Order(journal=journal).run(run_id="order")
     async for event in handler.stream_events():
         if isinstance(event, InputRequiredEvent):
             assert event.sku == "gold"
             await handler.send_event(APPROVED)
     await check_ending(sample, handler)
     assert await anext(handler.stream_events(after=0)) == sample.Tick(n=0)
+
+
+@pytest.mark.parametrize("version", FORMATS)
+@pytest.mark.parametrize("uses_snapshot", [True, False])
+async def test_a_stored_journal_resumes(sample, tmp_path, version, uses_snapshot):
+    path = shutil.copy(SAMPLES / f"journal-{version}.sqlite", tmp_path)
+    assert open_journal(path).read("order").snapshot
+    if not uses_snapshot:
+        with closing(sqlite3.connect(path)) as db, db:
+            db.execute("DELETE FROM snapshots")
+    await check_resuming(sample, path)
+
+
+@pytest.mark.parametrize("version", FORMATS)
+@pytest.mark.parametrize("uses_snapshot", [True, False])
+async def test_a_journal_stored_in_postgres_resumes(sample, postgres_url, version, uses_snapshot):
+    sql(postgres_url, (SAMPLES / f"journal-{version}.sql").read_text("utf-8"))
+    assert open_journal(postgres_url).read("order").snapshot
+    if not uses_snapshot:
+        sql(postgres_url, "DELETE FROM treadle_journal.snapshots")
+    await check_resuming(sample, postgres_url)
 
 
 @pytest.mark.parametrize("version", FORMATS)
