@@ -45,7 +45,7 @@ def connect(path: Path, *, create: bool) -> sqlite3.Connection:
         raise MissingJournalError(f"There is no journal at {path}. Check the path.")
     if path.exists() and path.stat().st_size == 1:  # SQLite would take it for an empty file
         raise _not_a_database(path)
-    db = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     try:
         is_new = _is_new(db, path)
         db.execute("PRAGMA synchronous = NORMAL")
