@@ -93,6 +93,16 @@ async def test_a_failed_call_goes_back_to_the_model_and_onto_the_result(reply, p
     assert result.tool_errors == [str(result)]
 
 
+@pytest.mark.parametrize("levels", [50, 51, 200, 5000])
+async def test_arguments_nested_too_deep_go_back_to_the_model(levels, tmp_path):
+    def keep(a: dict):
+        return "kept"
+
+    reply = ToolSelection.from_json("keep", '{"a":' * levels + "1" + "}" * levels)
+    agent = FunctionAgent(llm=ScriptedLLM([reply, last]), tools=[keep], journal=tmp_path / "j.db")
+    assert ("kept" if levels == 50 else "one JSON object") in str(await agent.run("Go"))
+
+
 async def test_a_tools_exception_is_logged(caplog):
     def fetch():
         raise OSError("disk")

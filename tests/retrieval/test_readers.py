@@ -414,7 +414,7 @@ def test_records_stay_whole_in_chunks(tmp_path):
     [
         ('{"a": 1}\n{"a": }', "line 2, column 7"),
         ("[" * 101 + "]" * 101, "100 levels"),
-        ("[" * 9999, "100 levels"),
+        ("[" * 999_999 + "]" * 999_999, "100 levels"),
     ],
     ids=["torn", "deep", "bottomless"],
 )

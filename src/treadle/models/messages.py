@@ -10,11 +10,13 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from treadle.models import images
 from treadle.support.errors import InputError, did_you_mean
+from treadle.support.nesting import is_nested_over
 
+_MAX_NESTING = 50  # leaves room, below the journal's limit, for the events that hold a call
 _is_from_afar = ContextVar("treadle_from_afar", default=False)
 
 
@@ -103,12 +105,19 @@ class ToolSelection(_Strict):
     """A model's request to call a tool.
 
     If what the model wrote for the arguments is not a JSON object, it is kept in `malformed`.
+    Arguments nested over 50 levels deep are dropped, and `malformed` says so.
     """
 
     tool_id: str = ""
     tool_name: str
     tool_kwargs: dict[str, Any] = Field(default_factory=dict)
     malformed: str | None = None
+
+    @model_validator(mode="after")
+    def _drop_deep_arguments(self) -> Self:
+        if is_nested_over(self.tool_kwargs, _MAX_NESTING):
+            self.tool_kwargs, self.malformed = {}, f"(nested over {_MAX_NESTING} levels deep)"
+        return self
 
     @classmethod
     def from_json(cls, tool_name: str, arguments: str, tool_id: str = "") -> Self:

@@ -11,6 +11,8 @@ from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
+from treadle.support.nesting import is_nested_over
+
 MAX_NESTING = 50
 
 
@@ -107,10 +109,6 @@ def parsed(body: bytes) -> Any:
         if "recursion limit" in str(error):
             raise too_deep from None
         raise invalid(f"The body is not JSON in UTF-8: {error}.", "body") from None
-    level = [value]
-    for _ in range(MAX_NESTING):
-        lists = (v.values() if type(v) is dict else v for v in level if type(v) in (dict, list))
-        level = [inner for items in lists for inner in items if type(inner) in (dict, list)]
-    if level:
+    if is_nested_over(value, MAX_NESTING):
         raise too_deep
     return value
