@@ -53,6 +53,16 @@ def test_a_script_needs_no_main_guard_and_its_helper_ends_with_it(tmp_path):
     assert has_ended(helper)
 
 
+def test_a_progress_bar_leaves_the_start_method_to_the_program(tmp_path):
+    (tmp_path / "a.txt").write_text("Read.")
+    program = (
+        "import multiprocessing, sys, treadle\n"
+        "treadle.SimpleDirectoryReader(sys.argv[1]).load_data(show_progress=True)\n"
+        "print(multiprocessing.get_start_method(allow_none=True))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program, tmp_path]).strip() == b"None"
+
+
 def test_a_helper_in_the_middle_of_a_file_ends_when_its_program_is_killed(tmp_path):
     (tmp_path / "b.html").write_text("<div>" * 500_000)  # takes minutes to parse
     process, helper = started(tmp_path, "-c", PROGRAM)

@@ -70,13 +70,13 @@ class BaseEmbedding(ABC):
     def _in_batches(
         self, texts: Sequence[str], show_progress: bool, num_workers: int | None = None
     ) -> Iterable[list[float]]:
-        from tqdm.auto import tqdm
+        from treadle.support.progress import Bar
 
         size = self.embed_batch_size
         batches = (texts[start : start + size] for start in range(0, len(texts), size))
         embedded = in_order(self.get_text_embedding_batch, batches, num_workers or self.num_workers)
         vectors = (vector for batch in embedded for vector in batch)
-        return tqdm(vectors, "Embedding", len(texts), unit="chunk", disable=not show_progress)
+        return Bar(vectors, "Embedding", len(texts), unit="chunk", disable=not show_progress)
 
     @abstractmethod
     def _get_text_embedding(self, text: str) -> list[float]: ...

@@ -273,6 +273,6 @@ def _checked_id(id_: str) -> str:
 def _shown(items: Iterable[T], unit: str, show_progress: bool) -> Iterable[T]:
     if not show_progress or isinstance(items, TextNode | str):
         return items
-    from tqdm.auto import tqdm
+    from treadle.support.progress import Bar
 
-    return tqdm(items, desc="Indexing", unit=unit)
+    return Bar(items, desc="Indexing", unit=unit)

@@ -52,9 +52,9 @@ class NodeParser(TransformComponent):
         """The chunks of `documents`, each with its offsets and its document's metadata."""
         documents = list(checked_nodes(documents, "documents"))
         if show_progress:
-            from tqdm.auto import tqdm
+            from treadle.support.progress import Bar
 
-            return [node for one in tqdm(documents, "Splitting") for node in self._chunks(one)]
+            return [node for one in Bar(documents, "Splitting") for node in self._chunks(one)]
         return [node for document in documents for node in self._chunks(document)]
 
     async def aget_nodes_from_documents(

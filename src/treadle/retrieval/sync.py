@@ -55,13 +55,13 @@ class _Sync:
         self._loaded: dict[str, list[str]] = {}
 
     def run(self, root: Path, show_progress: bool) -> SyncReport:
-        from tqdm.auto import tqdm
+        from treadle.support.progress import Bar
 
         if not self._known:
             self._find_loaded(root)
         # New names first and removals last, so that a renamed file's vectors are there to reuse.
         stale = sorted(self._survey(root), key=lambda entry: entry[0].name in self._known)
-        bar = tqdm(
+        bar = Bar(
             total=len(stale),
             desc="Indexing",
             unit="file",

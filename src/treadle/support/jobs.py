@@ -141,7 +141,7 @@ def _progress(
     if not shown:
         yield lambda: None
         return
-    from tqdm.auto import tqdm
+    from treadle.support.progress import Bar
 
-    with tqdm(total=length_hint(jobs) or None, desc=desc) as bar:
+    with Bar(total=length_hint(jobs) or None, desc=desc) as bar:
         yield bar.update

@@ -9,10 +9,10 @@ from typing import Any
 
 import gguf
 import numpy as np
-from tqdm.auto import tqdm
 
 from treadle.models.providers.safetensors import Tensor, tensors_in
 from treadle.support.errors import ModelUnavailableError
+from treadle.support.progress import Bar
 
 # llama.cpp names the ways of splitting text before BPE; these are the steps that each one has.
 _PRE_TOKENIZERS = {("Digits", "ByteLevel"): "smollm", ("ByteLevel",): "gpt-2"}
@@ -94,7 +94,7 @@ def _write(
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
-        for tensor in tqdm(tensors, desc="Converting", unit="tensor", leave=False, disable=None):
+        for tensor in Bar(tensors, desc="Converting", unit="tensor", leave=False, disable=None):
             values = read(tensor)
             writer.write_tensor_data(gguf.quantize(values, _Q8_0) if _quantized(tensor) else values)
     finally:

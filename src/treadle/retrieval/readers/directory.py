@@ -106,13 +106,13 @@ class SimpleDirectoryReader(BaseReader):
         self, show_progress: bool = False, num_workers: int | None = None
     ) -> Iterator[list[Document]]:
         """The documents of each file in turn. `num_workers` files are read at once."""
-        from tqdm.auto import tqdm
+        from treadle.support.progress import Bar
 
         self.skipped = []
         for folder in self._unlisted:
             self._skip(folder)
         loaded = in_order(self._load, self._files, max(num_workers or 1, 1))
-        for outcome in tqdm(
+        for outcome in Bar(
             loaded, "Reading", len(self._files), unit="file", disable=not show_progress
         ):
             if isinstance(outcome, Skipped):
