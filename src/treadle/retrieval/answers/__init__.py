@@ -1,0 +1,1 @@
+"""Answering a question from documents: find, read, work out, check."""
