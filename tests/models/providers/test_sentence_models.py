@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
-from threadpoolctl import threadpool_info
 
 from treadle import (
     Document,
@@ -13,7 +12,6 @@ from treadle import (
     ModelUnavailableError,
     VectorStoreIndex,
 )
-from treadle.models.providers.bert import _ONE_BLAS_THREAD
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SAFETENSORS = dict.fromkeys(["config.json", "tokenizer.json", "model.safetensors"], MINILM)
@@ -70,24 +68,12 @@ def test_a_model_may_name_its_own_prefix(tmp_path):
     assert model.get_query_embedding(TEXT) == model.get_text_embedding(f"Find: {TEXT}")
 
 
-def test_threads_get_the_same_vectors_and_leave_numpy_its_cores(tmp_path):
-    model, before = model_in(tmp_path, SAFETENSORS), threadpool_info()
+def test_threads_get_the_same_vectors(tmp_path):
+    model = model_in(tmp_path, SAFETENSORS)
     texts = [TEXT * n for n in range(1, 9)]
     with ThreadPoolExecutor(4) as pool:
         vectors = list(pool.map(model.get_text_embedding, texts))
     assert vectors == model.get_text_embedding_batch(texts)
-    assert threadpool_info() == before
-
-
-def test_the_limit_on_numpys_threads_lasts_until_the_last_encoder_is_done():
-    before = threadpool_info()
-    with ThreadPoolExecutor(1) as other:
-        with _ONE_BLAS_THREAD:
-            limited = threadpool_info()
-            other.submit(_ONE_BLAS_THREAD.__enter__).result()
-        assert threadpool_info() == limited
-        other.submit(_ONE_BLAS_THREAD.__exit__).result()
-    assert threadpool_info() == before
 
 
 @pytest.mark.parametrize(

@@ -1,19 +1,18 @@
-"""BERT in numpy, read from safetensors: the encoder under the reranker and embedding models."""
+"""BERT as an ONNX graph, built from safetensors: the reranker, and embedding models."""
 
 import json
-import threading
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from threadpoolctl import OpenBLASController, ThreadpoolController  # type: ignore[import-untyped]
 
+from treadle.models.providers.graphs import GRAPH, Graph, cached_as, convert_once
 from treadle.models.providers.safetensors import tensors_in
 
 
 def is_bert(config: dict[str, Any]) -> bool:
-    """Whether `Bert` can run the model that a config.json describes."""
+    """Whether a config.json describes a model that this module can build."""
     positions = config.get("position_embedding_type", "absolute")
     kind = (config.get("model_type"), config.get("hidden_act"), positions)
     return kind == ("bert", "gelu", "absolute")
@@ -28,82 +27,104 @@ def tokenizer_in(folder: Path) -> Any:
     return tokenizer.compile()
 
 
-class _OneBlasThread:
-    """Turns off OpenBLAS's pool, which all threads share, from the first to enter to the last out.
-
-    With a limit each, the first to leave would lift the others', and their sums would round
-    differently; or one would take the limit for the usual size, and leave it in force.
-    """
-
-    def __init__(self) -> None:
-        self._blas = ThreadpoolController().select(internal_api="openblas")
-        self._lock, self._inside = threading.Lock(), 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._inside:
-                self._limit = self._blas.limit(limits=1)
-                OpenBLASController.clear_controlling_thread()  # so that another can lift it
-            self._inside += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._inside -= 1
-            if not self._inside:
-                self._limit.restore_original_limits()
-                OpenBLASController.clear_controlling_thread()
+def encoder_graph(folder: Path) -> Path:
+    """The graph that gives a vector for each token. It is in float, as stored vectors were."""
+    return built(folder, ".encoder1", lambda graph: _Bert(graph, folder).encoder())
 
 
-_ONE_BLAS_THREAD = _OneBlasThread()
+def scorer_graph(folder: Path) -> Path:
+    """The graph that gives a classifier's logits for a pair of texts, in int8."""
+    return built(folder, ".scorer1", lambda graph: _Int8Bert(graph, folder).classifier())
 
 
-class Bert:
-    """The model in a folder. Any number of threads may use it at once."""
+def built(folder: Path, suffix: str, build: Callable[[Graph], None]) -> Path:
+    """The file of the graph that `build` makes of the model in `folder`, built on first use."""
 
-    def __init__(self, folder: Path) -> None:
-        self._config = json.loads((folder / "config.json").read_bytes())
-        self._weights = {t.name.removeprefix("bert."): t.read() for t in tensors_in(folder)}
+    def convert(partial: Path) -> None:
+        partial.mkdir()
+        build(graph := Graph(partial))
+        graph.save()
 
-    def encode(self, ids: Sequence[int], segments: Sequence[int] | None = None) -> np.ndarray:
-        """A vector for each token. `segments` says which text of a pair each belongs to."""
-        x = self._normalize(
-            self._weights["embeddings.word_embeddings.weight"][ids]
-            + self._weights["embeddings.position_embeddings.weight"][: len(ids)]
-            + self._weights["embeddings.token_type_embeddings.weight"][segments or 0],
-            "embeddings",
-        )
-        # These products are small, and threads that wait for each other stall on a busy machine.
-        with _ONE_BLAS_THREAD:
-            for n in range(self._config["num_hidden_layers"]):
-                x = self._layer(x, f"encoder.layer.{n}")
+    if not (target := cached_as(folder, suffix)).exists():
+        convert_once(folder, target, convert)
+    return target / GRAPH
+
+
+class Layers:
+    """The layers that BERT and its descendants share, added to a graph by their weights' names."""
+
+    def __init__(self, graph: Graph, folder: Path) -> None:
+        self.graph, self.config = graph, json.loads((folder / "config.json").read_bytes())
+        prefix = self.config["model_type"].partition("-")[0] + "."
+        self._tensors = {each.name.removeprefix(prefix): each for each in tensors_in(folder)}
+
+    def weight(self, name: str) -> np.ndarray:
+        """A tensor's values."""
+        return self._tensors[name].read()
+
+    def dense(self, x: str, name: str) -> str:
+        """A dense layer."""
+        product = self.graph.op("MatMul", x, self.weight(f"{name}.weight").T)
+        return self.graph.op("Add", product, self.weight(f"{name}.bias"))
+
+    def normalized(self, x: str, name: str) -> str:
+        """The layer normalisation that ends the part with this name."""
+        scale, shift = (self.weight(f"{name}.LayerNorm.{part}") for part in ("weight", "bias"))
+        epsilon = float(self.config["layer_norm_eps"])
+        return self.graph.op("LayerNormalization", x, scale, shift, epsilon=epsilon)
+
+    def after_attention(self, x: str, attended: str, name: str) -> str:
+        """The rest of a layer, from its input and what its attention made of that."""
+        op = self.graph.op
+        x = op("Add", x, self.dense(attended, f"{name}.attention.output.dense"))
+        x = self.normalized(x, f"{name}.attention.output")
+        inner = op("com.microsoft.Gelu", self.dense(x, f"{name}.intermediate.dense"))
+        x = op("Add", x, self.dense(inner, f"{name}.output.dense"))
+        return self.normalized(x, f"{name}.output")
+
+    def first_token(self, x: str) -> str:
+        """The first token's part of `x`, which is all that a classifier reads of the last layer."""
+        return self.graph.op("Gather", x, np.array([0]), axis=1)
+
+
+class _Bert(Layers):
+    def encoder(self) -> None:
+        self.graph.output("vectors", self._encoded(first_only=False))
+
+    def classifier(self) -> None:
+        pooled = self.graph.op("Tanh", Layers.dense(self, self._encoded(True), "pooler.dense"))
+        self.graph.output("logits", Layers.dense(self, pooled, "classifier"))
+
+    def _encoded(self, first_only: bool) -> str:
+        op, layers = self.graph.op, self.config["num_hidden_layers"]
+        x, heads = self._embedded(), self.config["num_attention_heads"]
+        for n in range(layers):
+            name = f"encoder.layer.{n}"
+            keys, values = (self.dense(x, f"{name}.attention.self.{p}") for p in ("key", "value"))
+            if first_only and n == layers - 1:
+                x = self.first_token(x)
+            queries = self.dense(x, f"{name}.attention.self.query")
+            mixed = op("com.microsoft.MultiHeadAttention", queries, keys, values, num_heads=heads)
+            x = self.after_attention(x, mixed, name)
         return x
 
-    def _layer(self, x: np.ndarray, name: str) -> np.ndarray:
-        by_head = (len(x), self._config["num_attention_heads"], -1)
-        queries, keys, values = (
-            self.linear(x, f"{name}.attention.self.{part}").reshape(by_head).swapaxes(0, 1)
-            for part in ("query", "key", "value")
+    def _embedded(self) -> str:
+        op = self.graph.op
+        ids = self.graph.input("input_ids", np.int64, [1, "tokens"])
+        segments = self.graph.input("token_type_ids", np.int64, [1, "tokens"])
+        words, kinds, places = (
+            self.weight(f"embeddings.{table}_embeddings.weight")
+            for table in ("word", "token_type", "position")
         )
-        scores = queries @ keys.swapaxes(1, 2) / keys.shape[-1] ** 0.5
-        attention = np.exp(scores - scores.max(-1, keepdims=True))
-        mixed = (attention @ values / attention.sum(-1, keepdims=True)).swapaxes(0, 1)
-        x = x + self.linear(mixed.reshape(x.shape), f"{name}.attention.output.dense")
-        x = self._normalize(x, f"{name}.attention.output")
-        x = x + self.linear(
-            _gelu(self.linear(x, f"{name}.intermediate.dense")), f"{name}.output.dense"
-        )
-        return self._normalize(x, f"{name}.output")
-
-    def linear(self, x: np.ndarray, name: str) -> np.ndarray:
-        """`x` through the dense layer with this name."""
-        return np.asarray(x @ self._weights[f"{name}.weight"].T + self._weights[f"{name}.bias"])
-
-    def _normalize(self, x: np.ndarray, name: str) -> np.ndarray:
-        spread = np.sqrt(x.var(-1, keepdims=True) + self._config["layer_norm_eps"])
-        scale, shift = (self._weights[f"{name}.LayerNorm.{part}"] for part in ("weight", "bias"))
-        return np.asarray((x - x.mean(-1, keepdims=True)) / spread * scale + shift)
+        x = op("Add", op("Gather", words, ids), op("Gather", kinds, segments))
+        x = op("Add", x, op("Slice", places, np.array([0]), op("Shape", ids, start=1)))
+        return self.normalized(x, "embeddings")
 
 
-def _gelu(x: np.ndarray) -> np.ndarray:
-    """The usual approximation by tanh, since numpy has no erf."""
-    return np.asarray(0.5 * x * (1 + np.tanh(0.7978845608 * (x + 0.044715 * x * x * x))))
+class _Int8Bert(_Bert):
+    def dense(self, x: str, name: str) -> str:
+        weights = self.weight(f"{name}.weight").T
+        # Seven bits: with eight, sums of products overflow on x86 processors that lack VNNI.
+        scales = np.maximum(np.abs(weights).max(0), 1e-12) / 63
+        whole, bias = np.rint(weights / scales).astype(np.int8), self.weight(f"{name}.bias")
+        return self.graph.op("com.microsoft.DynamicQuantizeMatMul", x, whole, scales, "", bias)

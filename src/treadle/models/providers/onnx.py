@@ -1,10 +1,9 @@
-"""Local sentence embeddings on the CPU: an ONNX model, or a BERT in numpy."""
+"""Local sentence embeddings on the CPU: an ONNX export, or a BERT's safetensors."""
 
 import logging
-import os
 import threading
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -89,7 +88,7 @@ class HuggingFaceEmbedding(BaseEmbedding):
         import numpy as np
 
         with _LOADING:
-            encode = self._encoder
+            encode = _encoder(self._model.weights)
         first, *tokens, last = self._model.tokenizer.encode(text).ids
         total, room = np.zeros(1, dtype=np.float32), self._room(prefix)
         # One text a run: int8 scales are set per batch, so a batch's texts would alter each other.
@@ -108,23 +107,15 @@ class HuggingFaceEmbedding(BaseEmbedding):
                 self._found = self._found or sentence_model(self.model_name)
         return self._found
 
-    @cached_property
-    def _encoder(self) -> Encoder:
-        from treadle.models.providers.bert import Bert
 
-        weights = self._model.weights
-        return _onnx(weights) if weights.suffix == ".onnx" else Bert(weights.parent).encode
-
-
-def _onnx(weights: Path) -> Encoder:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+@cache
+def _encoder(weights: Path) -> Encoder:
     import numpy as np
-    import onnxruntime  # type: ignore[import-untyped]
 
-    options = onnxruntime.SessionOptions()
-    # Spinning threads would take the cores from the chat model, which runs next.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
+    from treadle.models.providers import bert, graphs
+
+    graph = weights if weights.suffix == ".onnx" else bert.encoder_graph(weights.parent)
+    session = graphs.session(graph)
 
     def encode(tokens: list[int]) -> np.ndarray:
         ids = np.array([tokens], np.int64)
