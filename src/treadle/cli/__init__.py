@@ -5,7 +5,19 @@ import sys
 
 import typer
 
-from treadle.cli import documents, draw, migrate, packs, research, run, runs, serve, worker
+from treadle.cli import (
+    chat,
+    documents,
+    draw,
+    evaluate,
+    migrate,
+    packs,
+    research,
+    run,
+    runs,
+    serve,
+    worker,
+)
 from treadle.cli.terminal import tell
 from treadle.support.errors import TreadleError
 
@@ -18,6 +30,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(research.research)
+app.command()(chat.chat)
+app.command("eval")(evaluate.evaluate)
 app.command()(documents.index)
 app.command()(documents.search)
 app.command()(run.run)
