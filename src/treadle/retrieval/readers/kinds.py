@@ -18,7 +18,7 @@ _READERS = {
     for reader, suffixes in {
         PROSE: _PROSE,
         CODE: _CODE,
-        "text:read_csv": ".csv .tsv",
+        "sheets:read_csv": ".csv .tsv",
         "records:read_json": ".json .jsonl .ndjson",
         "html:read_html": ".html .htm .xhtml",
         "pdf:read_pdf": ".pdf",

@@ -4,8 +4,6 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator
-from contextlib import closing
-from datetime import datetime, time
 from itertools import groupby
 from typing import Any
 
@@ -17,6 +15,7 @@ from treadle.retrieval.readers.parts import (
     opening_title,
     power_mark,
 )
+from treadle.retrieval.readers.sheets import sheet_parts
 from treadle.retrieval.readers.tables import table_text
 
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # how both encrypted and pre-2007 files begin
@@ -121,29 +120,5 @@ def _shape_texts(shapes: Any) -> Iterator[str]:
 
 
 def read_workbook(data: bytes) -> list[Part]:
-    """One part a sheet, under the sheet's name. A formula gives its last computed value."""
-    import openpyxl
-
-    parts = []
-    with closing(openpyxl.load_workbook(_package(data), read_only=True, data_only=True)) as book:
-        sheet: Any
-        for sheet in book.worksheets:
-            sheet.reset_dimensions()  # some programs write a wrong size, which would hide rows
-            if text := table_text(map(_cell_text, row) for row in sheet.iter_rows()):
-                title = None if re.fullmatch(r"Sheet ?\d*", sheet.title) else sheet.title
-                parts.append(Part(f"# {sheet.title}\n{text}", title=title))
-    return parts
-
-
-def _cell_text(cell: Any) -> str:
-    value = cell.value
-    if isinstance(value, datetime) and value.time() == time():
-        return value.date().isoformat()
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        if re.fullmatch("0{2,}", cell.number_format):  # a code with leading zeros
-            return f"{value:0{len(cell.number_format)}.0f}"
-        is_percent = "%" in re.sub(r'"[^"]*"|\\.', "", cell.number_format)
-        if is_percent:
-            return f"{value * 100:.15g}%"
-        return f"{value:.15g}" if isinstance(value, float) else str(value)
-    return "" if value is None else str(value)
+    """One part a sheet, under the sheet's name."""
+    return sheet_parts(_package(data))

@@ -1,22 +1,17 @@
-"""Reads plain text, Markdown, source code and CSV."""
+"""Reads plain text, Markdown and source code."""
 
-import csv
 import io
 import logging
 import re
-from collections import Counter
-from itertools import islice
 
 import chardet
 
 from treadle.retrieval.readers.parts import (
-    MAX_CHARACTERS,
     MAX_TITLE,
     Part,
     UnreadableFile,
     opening_title,
 )
-from treadle.retrieval.readers.tables import table_text
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +23,6 @@ _ENCODINGS = [
 ]
 _FRONT_MATTER = re.compile(r"---\n(.*?\n)---\n", re.DOTALL)
 _DECLARED_TITLE = re.compile(r"^title: *[\"']?(.+?)[\"']?$", re.MULTILINE)
-_DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?\n')
 
 
 def encoding_of(data: bytes, name: str) -> str:
@@ -65,21 +59,3 @@ def read_text(text: str) -> list[Part]:
     if front and (declared := _DECLARED_TITLE.search(front[1])):
         return [Part(text, title=declared[1][:MAX_TITLE])]
     return [Part(text, title=opening_title(text[front.end() :] if front else text))]
-
-
-def read_csv(text: str) -> list[Part]:
-    """Values separated by commas, semicolons, tabs or bars."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))  # by default, 128 KiB a cell
-    if declared := _DECLARED_DELIMITER.match(text):
-        text, delimiter = text[declared.end() :], declared[1]
-    else:
-        delimiter = max("\t;,|", key=lambda candidate: _fit(text[:100_000], candidate))
-    rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    return [Part(table_text(rows))]
-
-
-def _fit(sample: str, delimiter: str) -> tuple[int, int]:
-    """How many rows `delimiter` cuts into the same number of cells, and that number."""
-    rows = csv.reader(io.StringIO(sample), delimiter=delimiter, skipinitialspace=True)
-    widths = Counter(len(row) for row in islice(rows, 100) if len(row) > 1)
-    return max(((count, width) for width, count in widths.items()), default=(0, 0))
