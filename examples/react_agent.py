@@ -2,7 +2,7 @@
 
     python examples/react_agent.py [MODEL]
 
-With no MODEL, such as local:HuggingFaceTB/SmolLM2-1.7B-Instruct, a script plays the model.
+With no MODEL, such as local:HuggingFaceTB/SmolLM3-3B, a script plays the model.
 """
 
 import asyncio

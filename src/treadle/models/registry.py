@@ -8,7 +8,7 @@ from treadle.models.llm import LLM
 from treadle.support.errors import InputError, did_you_mean
 from treadle.support.unwrapped import refuse_unwrapped
 
-DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM3-3B"
 
 
 def resolve_llm(model: LLM | str | None) -> LLM:

@@ -2,14 +2,14 @@ import pytest
 
 from treadle import ModelUnavailableError
 from treadle.models.hub import fetch
-from treadle.models.providers import weights
+from treadle.models.providers import graphs, weights
 
 FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
 
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(weights, "model_cache", lambda: tmp_path / "cache")
+    monkeypatch.setattr(graphs, "model_cache", lambda: tmp_path / "cache")
     return tmp_path / "cache"
 
 

@@ -1,4 +1,4 @@
-"""Converting a Llama or SmolVLM model from safetensors to GGUF, a tensor at a time."""
+"""Converting a SmolVLM model from safetensors to GGUF, a tensor at a time."""
 
 import json
 import math
@@ -10,8 +10,14 @@ from typing import Any
 import gguf
 import numpy as np
 
+from treadle.models.providers.decoder_graph import (
+    head_size,
+    key_heads,
+    require_known,
+    rope,
+    unconvertible,
+)
 from treadle.models.providers.safetensors import Tensor, tensors_in
-from treadle.support.errors import ModelUnavailableError
 from treadle.support.progress import Bar
 
 # llama.cpp names the ways of splitting text before BPE; these are the steps that each one has.
@@ -36,7 +42,7 @@ def convert(folder: Path, target: Path) -> None:
         if ".q_proj." in tensor.name:
             return _pair_rotary_rows(tensor.read(), config["num_attention_heads"])
         if ".k_proj." in tensor.name:
-            return _pair_rotary_rows(tensor.read(), _key_heads(config))
+            return _pair_rotary_rows(tensor.read(), key_heads(config))
         return tensor.read()
 
     tensors = [
@@ -103,20 +109,11 @@ def _write(
 
 def _text_config(folder: Path) -> dict[str, Any]:
     """The language model's settings. A model that `convert` would get wrong is refused."""
-    config = _json(folder / "config.json")
-    if sees_images(folder):
-        config = config["text_config"]
-    if config.get("model_type") != "llama":
-        reason = f"its architecture is {config.get('model_type')!r}, not 'llama' or 'idefics3'"
-    elif config.get("rope_scaling") or _rope(config).get("rope_type", "default") != "default":
-        reason = "it uses RoPE scaling"
-    elif not _pre_tokenizer(_json(folder / "tokenizer.json")):
-        reason = "its tokenizer is not of the GPT-2 or SmolLM kind"
-    else:
-        return config
-    raise ModelUnavailableError(
-        f"The model in {folder} can't be converted: {reason}. Name a GGUF copy of it instead."
-    )
+    config: dict[str, Any] = _json(folder / "config.json")["text_config"]
+    require_known(config, ["llama"])
+    if not _pre_tokenizer(_json(folder / "tokenizer.json")):
+        raise unconvertible("its tokenizer is not of the GPT-2 or SmolLM kind")
+    return config
 
 
 def _pair_rotary_rows(values: np.ndarray, heads: int) -> np.ndarray:
@@ -131,18 +128,17 @@ def _quantized(tensor: Tensor) -> bool:
 
 
 def _add_architecture(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
-    head_size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
     writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv(_key_heads(config))
-    writer.add_key_length(head_size)
-    writer.add_value_length(head_size)
-    writer.add_rope_dimension_count(head_size)
-    writer.add_rope_freq_base(_rope(config).get("rope_theta", 10_000))
+    writer.add_head_count_kv(key_heads(config))
+    writer.add_key_length(head_size(config))
+    writer.add_value_length(head_size(config))
+    writer.add_rope_dimension_count(head_size(config))
+    writer.add_rope_freq_base(rope(config).get("rope_theta", 10_000))
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
 
 
@@ -166,14 +162,6 @@ def _pre_tokenizer(tokenizer: dict[str, Any]) -> str:
     given = tokenizer.get("pre_tokenizer") or {}
     steps = tuple(step.get("type") for step in given.get("pretokenizers", [given]))
     return _PRE_TOKENIZERS.get(steps, "")
-
-
-def _key_heads(config: dict[str, Any]) -> int:
-    return int(config.get("num_key_value_heads") or config["num_attention_heads"])
-
-
-def _rope(config: dict[str, Any]) -> dict[str, Any]:
-    return config.get("rope_parameters") or config
 
 
 def _json(path: Path) -> dict[str, Any]:

@@ -4,7 +4,8 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -120,7 +121,7 @@ def convert_once(source: Path, target: Path, convert: Callable[[Path], None]) ->
 
     # The name is fixed, so the next holder of the lock removes what a killed one left.
     partial = target.with_suffix(".partial")
-    try:
+    with explained(source):
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(target.with_suffix(".lock")):
             if not target.exists():
@@ -130,10 +131,17 @@ def convert_once(source: Path, target: Path, convert: Callable[[Path], None]) ->
                     partial.replace(target)
                 finally:
                     _remove(partial)
+
+
+@contextmanager
+def explained(source: Path) -> Iterator[None]:
+    """Turn a failure to read or convert the model in a folder into an error with the fix."""
+    try:
+        yield
     except (OSError, ValueError, LookupError) as error:
         raise ModelUnavailableError(
             f"The model in {source} can't be converted ({type(error).__name__}: {error}). "
-            f"Check that its files are whole, and that {target.parent} has room."
+            f"Check that its files are whole, and that {model_cache()} has room."
         ) from error
 
 

@@ -1,25 +1,25 @@
-"""From a local model's name to its GGUF files: found, downloaded, or converted once and cached."""
+"""From a local model's name to its weights: found, downloaded, or converted once and cached."""
 
-import hashlib
 import re
+import shutil
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from treadle.models import hub
+from treadle.models.providers.graphs import cached_as, convert_once, explained
 from treadle.support.errors import ModelUnavailableError
-from treadle.support.paths import model_cache
 
-_FORMAT = 1  # in a converted file's name: raise it when the conversion's output changes
+_GGUF, _ONNX = ".v1.gguf", ".v1.onnx"
 _DESCRIPTIONS = ["config.json", "tokenizer.json", "tokenizer_config.json"]
-_IMAGE_SETTINGS = "preprocessor_config.json"
+_SETTINGS = ["preprocessor_config.json", "chat_template.jinja"]  # which only some models have
 _PREFERRED = ("q4_k_m", "q8_0")
 
 
 @dataclass(frozen=True)
 class Weights:
-    """A language model, and its image encoder (an mmproj file) if it has one."""
+    """A GGUF file, with its image encoder (an mmproj file) if it has one; or an ONNX folder."""
 
     model: Path
     projector: Path | None = None
@@ -48,17 +48,12 @@ def _from_folder(folder: Path) -> Weights:
     if parts := _choose_gguf(names):
         return _ready_made(folder, parts, _choose_projector(names))
     _require_safetensors(names, str(folder))
-    stamps = [(str(file), file.stat().st_mtime_ns) for file in sorted(folder.iterdir())]
-    target = _cached(f"{folder.name}-{hashlib.sha256(repr(stamps).encode()).hexdigest()[:12]}")
-    if not target.exists():
-        _convert(str(folder), target, folder)
-    return _converted(target)
+    return _converted(folder) or _convert(folder, folder)
 
 
 def _from_hub(repo: str) -> Weights:
-    target = _cached(repo)
-    if target.exists():
-        return _converted(target)
+    if converted := _converted(repo):
+        return converted
     folder = hub.cached_folder(repo)
     names = _names_in(folder) if folder else []
     if not (_choose_gguf(names) or {*_DESCRIPTIONS, "model.safetensors"} <= {*names}):
@@ -68,50 +63,44 @@ def _from_hub(repo: str) -> Weights:
         projector = _choose_projector(names)
         return _ready_made(hub.fetch(repo, [*projector, *parts]), parts, projector)
     weights = _require_safetensors(names, repo)
-    settings = [_IMAGE_SETTINGS] if _IMAGE_SETTINGS in names else []
-    _convert(repo, target, hub.fetch(repo, [*_DESCRIPTIONS, *settings, *weights]))
-    return _converted(target)
+    settings = [name for name in _SETTINGS if name in names]
+    return _convert(repo, hub.fetch(repo, [*_DESCRIPTIONS, *settings, *weights]))
 
 
 def _ready_made(folder: Path, parts: list[str], projector: list[str]) -> Weights:
     return Weights(folder / parts[0], folder / projector[0] if projector else None)
 
 
-def _converted(target: Path) -> Weights:
-    projector = target.with_suffix(".mmproj")
-    return Weights(target, projector if projector.exists() else None)
+def _converted(model: str | Path) -> Weights | None:
+    for target in (cached_as(model, _ONNX), cached_as(model, _GGUF)):
+        if target.exists():
+            projector = target.with_suffix(".mmproj")
+            return Weights(target, projector if projector.exists() else None)
+    return None
 
 
-def _convert(name: str, target: Path, folder: Path) -> None:
-    from filelock import FileLock
+def _convert(model: str | Path, folder: Path) -> Weights:
+    """A model that sees images runs on llama.cpp, and any other on ONNX Runtime."""
+    from treadle.models.providers import conversion, decoder_graph
 
-    from treadle.models.providers.conversion import convert, convert_projector, sees_images
+    with explained(folder):
+        sees = conversion.sees_images(folder)
+    target = cached_as(model, _GGUF if sees else _ONNX)
 
-    # The name is fixed, so the next holder of the lock overwrites what a killed one left.
-    partial = target.with_suffix(".partial")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(target.with_suffix(".lock")):
-            if not target.exists():
-                print(f"Converting {name} to {target}. This happens once.", file=sys.stderr)
-                try:
-                    if sees_images(folder):  # first, since `target` stands for both
-                        convert_projector(folder, partial)
-                        partial.replace(target.with_suffix(".mmproj"))
-                    convert(folder, partial)
-                    partial.replace(target)
-                finally:
-                    partial.unlink(missing_ok=True)
-    except (OSError, ValueError, LookupError) as error:
-        raise ModelUnavailableError(
-            f"The model in {folder} can't be converted ({type(error).__name__}: {error}). "
-            f"Check that its files are whole, and that {target.parent} has room."
-        ) from error
+    def write(partial: Path) -> None:
+        print(f"Converting {model} to {target}. This happens once.", file=sys.stderr)
+        if sees:  # the encoder first, since `target` stands for both
+            conversion.convert_projector(folder, partial)
+            partial.replace(target.with_suffix(".mmproj"))
+            conversion.convert(folder, partial)
+            return
+        partial.mkdir()
+        decoder_graph.build(folder, partial)
+        for name in {*_DESCRIPTIONS, *_SETTINGS} & {*_names_in(folder)}:
+            shutil.copyfile(folder / name, partial / name)
 
-
-def _cached(name: str) -> Path:
-    safe = re.sub(r"[^\w.-]", "--", name)
-    return model_cache() / f"{safe}.v{_FORMAT}.gguf"
+    convert_once(folder, target, write)
+    return Weights(target, target.with_suffix(".mmproj") if sees else None)
 
 
 def _names_in(folder: Path) -> list[str]:
