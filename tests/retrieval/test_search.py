@@ -71,6 +71,16 @@ def test_an_exact_phrase_comes_first(query, mode):
     assert search(index, query, 1, vector_store_query_mode=mode)[0].text == line
 
 
+@pytest.mark.parametrize("mode", ["hybrid", "keyword"])
+def test_a_long_query_is_not_taken_over_by_what_it_quotes(mode):
+    answer = "A landlord must return the deposit within ten days of the end of a tenancy."
+    index = index_of("Fair wear is a clothing brand.", answer, "Cats sleep.", "Dough rises.")
+    story = "My tenancy came to an end ten days ago, and my landlord will not return the deposit. "
+    short = 'Must a landlord return a deposit despite "fair wear"?'
+    found = [search(index, q, 1, vector_store_query_mode=mode)[0] for q in (short, story + short)]
+    assert [hit.text for hit in found] == ["Fair wear is a clothing brand.", answer]
+
+
 @pytest.mark.parametrize("query", ['C++ "AND" (foo', "title:*", "foo\0 NEAR(", 'foo" "" \udce9'])
 @pytest.mark.parametrize("mode", ["hybrid", "keyword"])
 def test_search_syntax_is_just_text(query, mode):

@@ -221,6 +221,13 @@ def test_a_rare_word_counts_for_more_than_a_repeated_common_one(store):
     assert found(store, "pump gasket", "keyword")[:2] == ["rare", "0"]
 
 
+def test_a_word_that_the_query_repeats_counts_up_to_three_times(store):
+    store.write([chunk(word, word) for word in ("pump", "valve", "hose", "seal", "tank")], {})
+    scored = hits(store, "pump, valve or valves? " + "hose " * 50, "keyword")
+    expected = {"hose": 1, "valve": 2 / 3, "pump": 1 / 3}
+    assert {hit.node_id: hit.score for hit in scored} == pytest.approx(expected)
+
+
 def test_the_end_of_a_huge_chunk_is_found_by_phrase_and_long_word(store):
     long = str(7**4000)
     text = " ".join(f"w{n:019}" for n in range(55_000)) + f" red fox {long}"

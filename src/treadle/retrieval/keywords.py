@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from itertools import pairwise
 
 # Thai, Lao, Tibetan, Burmese, Khmer, kana, Han and Hangul: no space marks where a word ends.
@@ -14,6 +15,8 @@ _WORD = re.compile(f"[{_UNSPACED}]+|[^\\s{_UNSPACED}]+")
 # Soft hyphens, joiners, and the vowel points that Hebrew and Arabic writers may leave out.
 _OPTIONAL = re.compile("[\u00ad\u200c\u200d\u2060\u0591-\u05bd\u0640\u064b-\u0652]")
 _QUOTED = re.compile(r'["“]([^"“”]+)["”]')
+_MOST_UNQUOTED = 100  # characters: about a sentence
+_MOST_REPEATS = 3  # each costs a search as much as another term
 _STOP_WORDS = frozenset(
     re.findall(
         r"\w+",
@@ -35,17 +38,25 @@ def searchable(text: str) -> str:
 
 
 def query_terms(query: str) -> list[str]:
-    """What to look for, each as a phrase: words, and pairs of letters in unspaced scripts."""
+    """What to look for, each as a phrase: words, and pairs of letters in unspaced scripts.
+
+    A term that the query repeats is listed again, since a long query repeats what it is about.
+    """
     terms: list[str] = []
     for word in _words(query):
         is_unspaced = len(word) > 1 and _UNSPACED_LETTER.match(word)
         terms += map(" ".join, pairwise(word)) if is_unspaced else [word]
-    return list(dict.fromkeys([term for term in terms if term not in _STOP_WORDS] or terms))
+    counts = Counter([term for term in terms if term not in _STOP_WORDS] or terms)
+    return [term for term, times in counts.items() for _ in range(min(times, _MOST_REPEATS))]
 
 
 def query_phrases(query: str) -> list[str]:
-    """What an exact match holds: the query's quoted parts, or else all of it, if several terms."""
-    quoted = [searchable(" ".join(_words(part))) for part in _QUOTED.findall(query)]
+    """What an exact match holds: the query's quoted parts, or else all of it, if several terms.
+
+    Amid much other text, quotation marks are only punctuation, as around a title or a coinage.
+    """
+    parts = _QUOTED.findall(query) if len(_QUOTED.sub("", query)) <= _MOST_UNQUOTED else []
+    quoted = [searchable(" ".join(_words(part))) for part in parts]
     whole = searchable(" ".join(_words(query)))
     return list(filter(None, quoted)) or ([whole] if len(whole.split()) > 1 else [])
 
