@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -11,11 +12,12 @@ class Command:
 
     def __init__(self, cwd):
         self.cwd, self.started = cwd, []
+        self.program = [Path(sys.executable).with_name("treadle")]
         self.env = {**os.environ, "TREADLE_HOME": str(cwd / "home")}
 
     def start(self, *arguments, **env):
         process = subprocess.Popen(
-            [Path(sys.executable).with_name("treadle"), *arguments],
+            [*self.program, *arguments],
             cwd=self.cwd,
             env=self.env | env,
             stdin=subprocess.PIPE,
@@ -56,3 +58,26 @@ def treadle(tmp_path):
     for process in command.started:
         with process:
             process.kill()
+
+
+class StandIn:
+    """Sets what the pack in stand_in.py replies, and tells what it was asked."""
+
+    def __init__(self, cwd):
+        self.cwd = cwd
+        self.replies({})
+
+    def replies(self, by_question):
+        (self.cwd / "replies.json").write_text(json.dumps(by_question))
+
+    @property
+    def asked(self):
+        log = self.cwd / "asked.jsonl"
+        return list(map(json.loads, log.read_text().splitlines())) if log.exists() else []
+
+
+@pytest.fixture
+def pack(treadle):
+    treadle.program = [sys.executable, Path(__file__).with_name("stand_in.py")]
+    treadle.env |= {"TREADLE_MODEL": "openai:never-called", "OPENAI_API_KEY": "none"}
+    return StandIn(treadle.cwd)

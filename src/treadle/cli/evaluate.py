@@ -12,8 +12,8 @@ from treadle.cli.terminal import JsonFlag, leave, show, show_json, tell
 from treadle.support.errors import InputError, TreadleError
 
 if TYPE_CHECKING:
-    from treadle.evaluation.questions import Question
-    from treadle.evaluation.results import Result
+    from treadle.evaluation.questions import KnownQuestion
+    from treadle.evaluation.results import QuestionResult
     from treadle.evaluation.run import Exam
     from treadle.journal.records import Journal
     from treadle.models.llm import LLM
@@ -78,7 +78,7 @@ def evaluate(
             show(f"\n{scorecard.comparison_text(compare, run_id, pairs)}")
 
 
-def _about(root: Path, questions: "list[Question]") -> "list[Question]":
+def _about(root: Path, questions: "list[KnownQuestion]") -> "list[KnownQuestion]":
     """All the questions or, if `root` is one collection's own folder, those about it."""
     collections = {question.collection for question in questions}
     if root.name not in collections or any(_place(root, name) != root for name in collections):
@@ -97,7 +97,7 @@ def _place(root: Path, collection: str) -> Path:
 
 def _results(
     exam: "Exam", llm: "LLM | None", journal: "Journal", run_id: str, file: Path
-) -> "list[Result]":
+) -> "list[QuestionResult]":
     """Start or continue the run. Folders are indexed first, unless it has finished."""
     from treadle.cli.foreground import run_in_foreground
     from treadle.evaluation.examiner import Examiner
@@ -118,7 +118,7 @@ def _results(
             examiners[place] = Examiner(synced_index(str(place))[0], llm)
         tell(f"Continuing run {run_id}" if status else f"Run {run_id}")
 
-    async def examine(question: "Question") -> "Result":
+    async def examine(question: "KnownQuestion") -> "QuestionResult":
         count = f"[{numbers[question.id]}/{len(numbers)}] {question.id}"
         try:
             result = await examiners[places[question.collection]].result(question)
@@ -129,7 +129,7 @@ def _results(
         tell(f"{count}: {result.verdict}{cause}, {result.seconds:.1f} s")
         return result
 
-    async def run() -> "list[Result]":
+    async def run() -> "list[QuestionResult]":
         return await Evaluation(examine, journal).run(start_event=exam, run_id=run_id)
 
     return run_in_foreground(run())

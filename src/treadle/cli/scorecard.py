@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle.cli.terminal import table
-from treadle.evaluation.results import Result, Totals, by_kind, has_changed
+from treadle.evaluation.results import QuestionResult, Totals, by_kind, has_changed
 
-Pairs = Sequence[tuple[Result, Result]]
+Pairs = Sequence[tuple[QuestionResult, QuestionResult]]
 
 _CAUSES = {
     "reading": "the evidence is not in the text that was extracted",
@@ -18,7 +18,7 @@ _CAUSES = {
 _WIDTH = 200  # characters of a question or an answer
 
 
-def as_json(results: Sequence[Result]) -> dict[str, Any]:
+def as_json(results: Sequence[QuestionResult]) -> dict[str, Any]:
     """The totals, in all and by kind, and every result."""
     return {
         "totals": Totals.of(results).model_dump(),
@@ -28,7 +28,7 @@ def as_json(results: Sequence[Result]) -> dict[str, Any]:
     }
 
 
-def as_text(run_id: str, results: Sequence[Result]) -> str:
+def as_text(run_id: str, results: Sequence[QuestionResult]) -> str:
     """The failures by cause, and then the totals, which so stay on the screen."""
     parts, counts = [], []
     for cause, meaning in _CAUSES.items():
@@ -107,7 +107,7 @@ def _kinds_table(kinds: dict[str, Totals]) -> str:
     return table(list(zip(*columns, strict=True)))
 
 
-def _failure(result: Result) -> str:
+def _failure(result: QuestionResult) -> str:
     lines = {
         "expected": "a refusal" if result.unanswerable else " | ".join(result.answers),
         "got": "a refusal" if result.status == "not_found" else result.answer,
@@ -119,7 +119,7 @@ def _failure(result: Result) -> str:
     return "\n".join([f"  {result.id}: {_line(result.question)}", *details])
 
 
-def _outcome(result: Result) -> str:
+def _outcome(result: QuestionResult) -> str:
     evidence = "" if result.retrieved is None else f", with {result.retrieved:.0%} of the evidence"
     answer = f": {_line(result.answer)}" if result.status == "answered" else ""
     return f"{result.verdict}{evidence}{answer}"

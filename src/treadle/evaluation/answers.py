@@ -106,7 +106,7 @@ def _agree(gold: _Amount, said: _Amount) -> bool:
     if gold.is_year(1500, 2099):
         return said.unit is None and said.value == gold.value
     if said.is_year(1900, 2039):
-        return said.value == gold.value
+        return gold.unit is None and said.value == gold.value
     if gold.unit and said.unit:
         factors = [said.unit / gold.unit]
     elif gold.unit:  # the unit was left unsaid, or the number was written out in full
@@ -114,5 +114,5 @@ def _agree(gold: _Amount, said: _Amount) -> bool:
     elif said.unit and said.unit > 1:  # a table may count in thousands or millions
         factors = [said.unit, said.unit / 1e3, said.unit / 1e6]
     else:
-        factors = [1, said.unit or 1]
+        factors = [1, said.unit] if said.unit and gold.value < 1 else [1]
     return any(abs(said.value * by - gold.value) <= _TOLERANCE * gold.value for by in factors)

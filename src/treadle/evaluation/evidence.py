@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import PureWindowsPath
 
 from treadle.evaluation.answers import is_number, is_yes_or_no, states, words
-from treadle.evaluation.questions import Question
+from treadle.evaluation.questions import KnownQuestion
 from treadle.retrieval.nodes import NodeWithScore
 from treadle.retrieval.passages import Citation, origin
 
@@ -26,7 +26,7 @@ class Excerpts:
         placed = enumerate(((*origin(hit), hit.text) for hit in hits), 1)
         return cls([Citation(n=n, file=f, page=page, quote=text) for n, (f, page, text) in placed])
 
-    def share_of(self, question: Question) -> float | None:
+    def share_of(self, question: KnownQuestion) -> float | None:
         """How much is here of the question's evidence, or else of its pages, or else its files."""
         if question.evidence:
             found = [self._has_passage(passage) for passage in question.evidence]
@@ -37,7 +37,7 @@ class Excerpts:
             found = [bool(self._in_files([file])) for file in question.files]
         return sum(found) / len(found) if found else None
 
-    def has_answer(self, question: Question) -> bool | None:
+    def has_answer(self, question: KnownQuestion) -> bool | None:
         """Whether an accepted answer is written here. None if it may have to be worked out."""
         written = [
             gold

@@ -5,8 +5,8 @@ from time import perf_counter
 
 from treadle.evaluation.answers import is_right
 from treadle.evaluation.evidence import Excerpts
-from treadle.evaluation.questions import Question
-from treadle.evaluation.results import Cause, Result
+from treadle.evaluation.questions import KnownQuestion
+from treadle.evaluation.results import Cause, QuestionResult
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage
 from treadle.models.providers.local import LocalLLM
@@ -27,11 +27,11 @@ class Examiner:
         self._pack = None if llm is None else ResearchPack(index, llm)
         self._is_warm = False
 
-    async def result(self, question: Question) -> Result:
+    async def result(self, question: KnownQuestion) -> QuestionResult:
         """Ask the question, and judge what comes back."""
         if not self._is_warm:
             await self._warm_up()
-        result = Result.model_validate(question, from_attributes=True)
+        result = QuestionResult.model_validate(question, from_attributes=True)
         began = perf_counter()
         if self._pack is None:
             read = Excerpts.of(await self._retriever.aretrieve(question.question))
@@ -56,7 +56,7 @@ class Examiner:
             await self._llm.achat([ChatMessage("Hello")], max_tokens=1)
         self._is_warm = True
 
-    def _judge(self, question: Question, result: Result, read: Excerpts) -> None:
+    def _judge(self, question: KnownQuestion, result: QuestionResult, read: Excerpts) -> None:
         if question.unanswerable:
             if result.status is not None:
                 result.right = result.status == "not_found"
@@ -69,7 +69,7 @@ class Examiner:
         if result.right is False or (result.right is None and result.retrieved not in (None, 1)):
             result.cause = self._cause(question, result)
 
-    def _cause(self, question: Question, result: Result) -> Cause:
+    def _cause(self, question: KnownQuestion, result: QuestionResult) -> Cause:
         if any(is_right(sentence, question.answers) for sentence in result.omitted):
             return "check"
         if result.retrieved not in (None, 1):

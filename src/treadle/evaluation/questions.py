@@ -33,7 +33,7 @@ Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Question:
+class KnownQuestion:
     """A question, its accepted `answers`, and the `evidence`, `pages` and `files` behind them."""
 
     id: str
@@ -51,7 +51,7 @@ class _BadLine(Exception):
     """A line's number, and what is wrong with it."""
 
 
-def read_questions(path: Path) -> list[Question]:
+def read_questions(path: Path) -> list[KnownQuestion]:
     """The questions in a file. The first bad row is an `InputError` that names its line."""
     if not path.is_file():
         raise InputError(f"There is no file of questions at {str(path)!r}. Check the path.")
@@ -71,7 +71,7 @@ def read_questions(path: Path) -> list[Question]:
     return questions
 
 
-def sample(questions: list[Question], count: int, seed: int) -> list[Question]:
+def sample(questions: list[KnownQuestion], count: int, seed: int) -> list[KnownQuestion]:
     """`count` of the questions, drawn by `seed`, in their own order."""
     if count > len(questions):
         raise InputError(f"There are only {len(questions)} questions. Sample at most that many.")
@@ -144,8 +144,8 @@ def _cell(name: str, cell: str) -> Any:
     return re.split(_SEPARATORS[name], cell)
 
 
-def _questions(rows: Iterator[tuple[int, Row]]) -> list[Question]:
-    questions: list[Question] = []
+def _questions(rows: Iterator[tuple[int, Row]]) -> list[KnownQuestion]:
+    questions: list[KnownQuestion] = []
     lines: dict[str, int] = {}
     given: set[str] = set()
     for line, row in rows:
@@ -159,14 +159,14 @@ def _questions(rows: Iterator[tuple[int, Row]]) -> list[Question]:
             raise _BadLine(line, f"line {first} has the id {question.id!r} too. Change one.")
         questions.append(question)
         given |= row.keys()
-    known = {field.name for field in fields(Question)}
+    known = {field.name for field in fields(KnownQuestion)}
     for name in sorted(given - known):
         if hint := did_you_mean(name, known - given):
             logger.warning("The field %r of the questions is not used.%s", name, hint)
     return questions
 
 
-def _question(row: Row, default_id: str) -> Question:
+def _question(row: Row, default_id: str) -> KnownQuestion:
     if not (asked := _text(row.get("question"), "question")):
         raise InputError("there is no `question`. Add it, or remove the row.")
     flag = row.get("unanswerable")
@@ -176,7 +176,7 @@ def _question(row: Row, default_id: str) -> Question:
     answers = _texts(row, "answers")
     if unanswerable and answers:
         raise InputError("an `unanswerable` question has `answers`. Remove one or the other.")
-    return Question(
+    return KnownQuestion(
         id=_text(row.get("id"), "id") or default_id,
         question=ResearchPack._check_question(asked),
         collection=_text(row.get("collection"), "collection"),

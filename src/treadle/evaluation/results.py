@@ -11,7 +11,7 @@ from treadle.models.messages import Usage
 Cause = Literal["reading", "retrieval", "model", "check"]
 
 
-class Result(BaseModel):
+class QuestionResult(BaseModel):
     """One question's answer and verdicts. A verdict is None where there is nothing to judge by.
 
     `status` is None if no model was asked. `retrieved` is the share of the named evidence that was
@@ -77,7 +77,7 @@ class Totals(BaseModel):
     tokens: Usage
 
     @classmethod
-    def of(cls, results: Sequence[Result]) -> "Totals":
+    def of(cls, results: Sequence[QuestionResult]) -> "Totals":
         """The totals of one result or more."""
         shares = [each.retrieved for each in results if each.retrieved is not None]
         asked = [each for each in results if each.status is not None]
@@ -97,17 +97,19 @@ class Totals(BaseModel):
         )
 
 
-def by_kind(results: Sequence[Result]) -> dict[str, Totals]:
+def by_kind(results: Sequence[QuestionResult]) -> dict[str, Totals]:
     """The totals of each kind of question. There are none if no question has a kind."""
-    kinds: dict[str, list[Result]] = {}
+    kinds: dict[str, list[QuestionResult]] = {}
     for result in results if any(each.kind for each in results) else ():
         kinds.setdefault(result.kind or "no kind", []).append(result)
     return {kind: Totals.of(kinds[kind]) for kind in sorted(kinds)}
 
 
-def paired(before: Sequence[Result], after: Sequence[Result]) -> list[tuple[Result, Result]]:
+def paired(
+    before: Sequence[QuestionResult], after: Sequence[QuestionResult]
+) -> list[tuple[QuestionResult, QuestionResult]]:
     """Two runs' results for each question that both asked. Ids may have shifted in between."""
-    earlier: dict[tuple[str, str], list[Result]] = {}
+    earlier: dict[tuple[str, str], list[QuestionResult]] = {}
     for result in reversed(before):
         earlier.setdefault((result.collection, result.question), []).append(result)
     return [
@@ -117,7 +119,7 @@ def paired(before: Sequence[Result], after: Sequence[Result]) -> list[tuple[Resu
     ]
 
 
-def has_changed(before: Result, after: Result) -> bool:
+def has_changed(before: QuestionResult, after: QuestionResult) -> bool:
     """Whether a question fared otherwise, in what both runs measured."""
     were_asked = before.status is not None and after.status is not None
     return before.retrieved != after.retrieved or (were_asked and before.verdict != after.verdict)

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from hashlib import sha256
 
-from treadle.evaluation.questions import Question
-from treadle.evaluation.results import Result
+from treadle.evaluation.questions import KnownQuestion
+from treadle.evaluation.results import QuestionResult
 from treadle.journal.records import FINAL, Journal, MissingJournalError, RunInfo
 from treadle.support.errors import InputError
 from treadle.workflow import history
@@ -22,13 +22,15 @@ class Exam(StartEvent):
 
     folder: str
     model: str | None
-    questions: list[Question]
+    questions: list[KnownQuestion]
 
 
-class Evaluation(Workflow[list[Result]]):
+class Evaluation(Workflow[list[QuestionResult]]):
     """Gets each question's result from `examine`, one at a time so that each has the machine."""
 
-    def __init__(self, examine: Callable[[Question], Awaitable[Result]], journal: Journal) -> None:
+    def __init__(
+        self, examine: Callable[[KnownQuestion], Awaitable[QuestionResult]], journal: Journal
+    ) -> None:
         super().__init__(timeout=None, workflow_name=NAME, journal=journal)
         self._examine = examine
 
@@ -36,7 +38,7 @@ class Evaluation(Workflow[list[Result]]):
     async def ask_all(self, ctx: Context, ev: Exam) -> StopEvent:
         return StopEvent(result=[await ctx.call(self.ask, question) for question in ev.questions])
 
-    async def ask(self, question: Question) -> Result:
+    async def ask(self, question: KnownQuestion) -> QuestionResult:
         """Nothing within is journalled: a question that was cut off is asked and timed whole."""
         token = current.set(None)
         try:
@@ -63,7 +65,7 @@ def default_run_id(journal: Journal, exam: Exam) -> str:
     return f"{prefix}{max((int(run.run_id[len(prefix) :]) for run in runs), default=0) + 1}"
 
 
-def stored_results(journal: Journal, run_id: str) -> list[Result]:
+def stored_results(journal: Journal, run_id: str) -> list[QuestionResult]:
     """The results of a finished evaluation."""
     run = journal.info(run_id)
     if run.workflow != NAME:
@@ -71,4 +73,4 @@ def stored_results(journal: Journal, run_id: str) -> list[Result]:
     if run.status != "completed":
         raise InputError(f"Run {run_id!r} has not finished. Repeat its `treadle eval` command.")
     stored = history.outcome(history.state_of(journal, run_id))["result"]
-    return list(map(Result.model_validate, stored))
+    return list(map(QuestionResult.model_validate, stored))

@@ -19,6 +19,10 @@ _ADVICE = {
     r".*:(set_global_handler|LlamaIndexOpenTelemetry)|.*\.instrumentation\b.*": (
         "Use OpenTelemetryHandler, or a callback handler of your own"
     ),
+    r".*:BatchEvalRunner": "Gather the evaluators' calls with run_jobs, or use `treadle eval`",
+    r".*:\w+Evaluator": (
+        "Use FaithfulnessEvaluator or CorrectnessEvaluator, or give it a model of LlamaIndex's"
+    ),
     r".*:WorkflowClient": "treadle.WorkflowClient has other methods, for treadle's server",
     r"llama_index.*:\w+(QueryEngine|Retriever|NodeParser|Postprocessor|Rerank)|.*\.extractors.*": (
         "Build it from LlamaIndex's own parts, and pass it to from_llama_index"

@@ -17,6 +17,7 @@ _ENGINE_MODULES = f"{_ENGINE} server workflow".replace(" ", "|")
 _OLD_MODULES = (
     "async_utils chat_engine composability prompts query_engine response response_synthesizers "
     "schema service_context text_splitter types "
+    "evaluation.correctness evaluation.faithfulness evaluation.retrieval.evaluator "
     "agent.react callbacks.token_counting embeddings.mock_embed_model indices.composability "
     "indices.list indices.loading indices.postprocessor indices.prompt_helper indices.query "
     "indices.service_context indices.vector_store ingestion.pipeline llms.custom llms.llm "
@@ -69,6 +70,7 @@ _SYNONYMS = {
     "Prompt": "PromptTemplate",
     "PydanticMultiSelector": "LLMMultiSelector",
     "PydanticSingleSelector": "LLMSingleSelector",
+    "ResponseEvaluator": "FaithfulnessEvaluator",
     "SimpleNodeParser": "SentenceSplitter",
 }
 
