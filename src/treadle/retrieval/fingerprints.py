@@ -5,9 +5,9 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from hashlib import sha256
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -49,6 +49,18 @@ def document_hash(document: TextNode) -> str:
             f"The metadata of the document {document.id_!r} must fit JSON: {error}"
         ) from error
     return text_hash(json.dumps(fields, sort_keys=True) + document.text)
+
+
+@cache
+def reading_hash() -> str:
+    """A hash of treadle's own code for reading and cutting files."""
+    here = Path(__file__).parent
+    files = [
+        *sorted(here.glob("readers/*.py")),
+        *here.glob("splitter.py"),
+        *here.glob("structure.py"),
+    ]
+    return sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
 
 
 class Recipe:
@@ -126,5 +138,5 @@ def _arguments(instance: object) -> dict[str, object]:
 
 
 def _is_ours(thing: type | FunctionType) -> bool:
-    """Whether it is treadle's, whose code changes with each release and must not count."""
+    """Whether it is treadle's, of whose code only `reading_hash` counts."""
     return (thing.__module__ or "").startswith("treadle.")

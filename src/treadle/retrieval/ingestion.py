@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from treadle.models.embeddings import BaseEmbedding, MockEmbedding
-from treadle.retrieval.fingerprints import Recipe, document_hash, text_hash
+from treadle.retrieval.fingerprints import Recipe, document_hash, reading_hash, text_hash
 from treadle.retrieval.nodes import MetadataMode, TextNode
 from treadle.retrieval.ranking import Floats, unit
 from treadle.retrieval.splitter import SentenceSplitter
@@ -54,8 +54,8 @@ class Ingester:
     _recipe: Recipe = field(default_factory=Recipe)
 
     def recipe(self) -> str:
-        """A hash of how documents are cut."""
-        return self._recipe.of(self.transformations)
+        """A hash of how documents are read and cut."""
+        return self._recipe.of(self.transformations) + reading_hash()
 
     def is_current(self, stored: str | None, content: str, recipe: str) -> bool:
         """Whether `stored`, a hash and a recipe with a space between, stands for these."""

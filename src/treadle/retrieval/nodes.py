@@ -12,7 +12,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from treadle.support.errors import InputError
 
-_LEAD_KEYS = ("title", "table_header")
+_LEAD_KEYS = ("title", "headings", "table_caption", "table_header")
 _REPEATS_OF_FILE = ("file_name", "file_path", "page_label")
 
 
@@ -43,8 +43,9 @@ class TextNode(BaseModel):
     """A chunk: the span `start_char_idx:end_char_idx` of the document `ref_doc_id`.
 
     `id_` is random unless you give one. An index embeds the text unless it has an `embedding`, led
-    by the `title` and `table_header` of its `metadata` unless `excluded_embed_metadata_keys` has
-    them. An LLM is shown its metadata, but for `excluded_llm_metadata_keys`.
+    by the `title`, `headings`, `table_caption` and `table_header` of its `metadata` unless
+    `excluded_embed_metadata_keys` has them. An LLM is shown its metadata, but for
+    `excluded_llm_metadata_keys`.
     """
 
     model_config = ConfigDict(extra="forbid")
@@ -97,16 +98,17 @@ class TextNode(BaseModel):
 
     @property
     def _lead(self) -> str:
-        """The title and the table header, if any: the lines that are embedded ahead of the text."""
+        """The lines that are embedded ahead of the text, and say where it stands."""
         keys = (key for key in _LEAD_KEYS if key not in self.excluded_embed_metadata_keys)
-        return "".join(f"{self.metadata[key]}\n" for key in keys if self.metadata.get(key))
+        lines = (f"{self.metadata[key]}\n" for key in keys if self.metadata.get(key))
+        return "".join(line for line in lines if not self.text.startswith(f"# {line}"))
 
     def get_text(self) -> str:
         """The text alone."""
         return self.text
 
     def get_content(self, metadata_mode: MetadataMode = MetadataMode.NONE) -> str:
-        """The text, led by its title and table header (`EMBED`) or its metadata (`LLM`, `ALL`)."""
+        """The text, led by where it stands (`EMBED`) or by its metadata (`LLM`, `ALL`)."""
         if metadata_mode == MetadataMode.NONE:
             return self.text
         if metadata_mode == MetadataMode.EMBED:

@@ -10,7 +10,8 @@ from treadle.retrieval.nodes import NodeWithScore
 from treadle.retrieval.wording import Wording
 
 _BLOCK = re.compile(r"^```(?s:.+?)^```|^#{1,6} .*|.*\S.*(?:\n(?!```|#{1,6} ).*\S.*)*", re.MULTILINE)
-_ROW = r"(?>.*?: )(?>.*?; )(?>.*?: )"  # atomic, or a wide row is tried at every three of its cells
+# Atomic, or a wide row is tried at every three of its cells.
+_ROW = r"(?:(?>.*?: )(?>.*?; )(?>.*?: )|(?>.*?; )(?>.*?: )(?=\W{0,3}\d))"
 _ITEM = re.compile(rf"\n(?=\s*(?:[-*+•|]|\d+[.)])\s|{_ROW})")  # of a list, or a table's row
 _LINES_A_SENTENCE = 4  # a block with more is a table or a list, whose lines stand alone
 
@@ -35,7 +36,8 @@ class Citation(BaseModel):
 class Passage(BaseModel, frozen=True):
     """A sentence, list item or table row that `cite` can cite. `all_in` cuts them from a hit.
 
-    `quote` is its exact text, `topic` the heading over it, and `columns` its table's header.
+    `quote` is its exact text, `topic` its title, headings and table's caption, and `columns` its
+    table's header, unless the row names its columns itself.
     """
 
     file: str
@@ -48,14 +50,19 @@ class Passage(BaseModel, frozen=True):
     def all_in(cls, hit: NodeWithScore) -> list[Self]:
         """A hit's passages, in order."""
         about, (file, page) = hit.metadata, origin(hit)
-        title, columns = (str(about.get(key) or "") for key in ("title", "table_header"))
+        title, above, caption, columns = (
+            str(about.get(key) or "")
+            for key in ("title", "headings", "table_caption", "table_header")
+        )
         heading = ""
         passages: list[Self] = []
         for block in _BLOCK.findall(hit.text):
             if re.match(r"#{1,6} ", block):
                 heading = block.lstrip("# ")
+                if passages:  # the caption is that of the table in which the hit begins
+                    caption = ""
                 continue
-            topic = ", ".join(dict.fromkeys(filter(None, (title, heading))))
+            topic = ", ".join(dict.fromkeys(filter(None, (title, above, heading, caption))))
             for quote in filter(None, map(str.strip, _pieces(block))):
                 if passages and re.fullmatch(r"\|[-:| ]+", quote):
                     columns = passages.pop().quote

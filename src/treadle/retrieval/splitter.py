@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence, Sized
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from numbers import Integral
 
@@ -12,13 +12,14 @@ from treadle.retrieval.constructors import FromDefaults
 from treadle.retrieval.node_parser import NodeParser, TransformComponent
 from treadle.retrieval.nodes import TextNode
 from treadle.retrieval.readers import kinds
+from treadle.retrieval.structure import Structure
 from treadle.support.errors import InputError
 from treadle.support.settings import Settings
 from treadle.support.tokens import estimate_tokens
 
 _HEADING = re.compile(r"^(?:#{1,6} .*\n+)+", re.MULTILINE)
 _WRAPPED_LINE = re.compile(r"(?<=[^\n])\n(?=[a-zß-ÿа-я])")
-_MARKDOWN_TABLE = re.compile(r"^(?=.*\|)(.+)\n(?=.*-)[-:| ]+\n((?:(?=.*\|).+\n?)+)", re.MULTILINE)
+_AFTER_COLON = re.compile(r"(?<=:)\n\n")
 _CODE_BREAK = re.compile(r"\n[ \t]*\n(?=([ \t]*)[^\s)\]}])")
 _DEEPEST_INDENT = 24
 _SHORTEST_SECTION = 200  # characters; a shorter one joins the next
@@ -29,7 +30,8 @@ class SentenceSplitter(NodeParser, FromDefaults):
 
     Source code is cut between definitions. Sizes are in tokens, counted by `tokenizer`, by
     `Settings.tokenizer` if you have set it, or else by the embedding model. By default a chunk,
-    with its title, fits that model's window. `paragraph_separator` and `separator` name text
+    with its title, headings and table's caption, fits that model's window.
+    `paragraph_separator` and `separator` name text
     of your own after which to cut first. `id_func(number, document)` names each chunk.
     `include_prev_next_rel` has no effect: a chunk's offsets give its neighbours.
     """
@@ -77,28 +79,33 @@ class SentenceSplitter(NodeParser, FromDefaults):
 
     def _split(self, source: TextNode) -> Iterator[TextNode]:
         text, base = source.text, source.start_char_idx or 0
-        tables = list(_MARKDOWN_TABLE.finditer(text))
-        for number, (start, end) in enumerate(self._spans(source)):
+        title, above = (str(source.metadata.get(key) or "") for key in ("title", "headings"))
+        reader = kinds.builtin_reader(str(source.metadata.get("file_name", ""))) or kinds.PROSE
+        structure = Structure("" if reader == kinds.CODE else text, title, above)
+        for number, (start, end) in enumerate(self._spans(source, reader, structure)):
             node = TextNode(
                 text=text[start:end], start_char_idx=base + start, end_char_idx=base + end
             )
-            before = bisect_right(tables, start, key=lambda table: table.end(1))
-            if before and start < tables[before - 1].end():
-                node.metadata["table_header"] = tables[before - 1][1]
+            node.metadata = ({"headings": None} if above else {}) | structure.around(start, end)
             if self._id_func:
                 node.id_ = self._id_func(number, source)
             yield node
 
-    def _spans(self, source: TextNode) -> Iterator[Span]:
-        text, size = source.text, self.chunk_size
-        if size is None:
-            window = Settings.embed_model.max_tokens
-            size = max(window - self._count(source._lead), window // 2)
-        self._check(size)
-        cutter = _Cutter(self._count, size, self.chunk_overlap)
-        reader = kinds.builtin_reader(str(source.metadata.get("file_name", ""))) or kinds.PROSE
+    def _spans(self, source: TextNode, reader: str, structure: Structure) -> Iterator[Span]:
+        text = source.text
+        lead = source.model_copy(update={"metadata": source.metadata | {"headings": None}})._lead
+
+        @cache
+        def cutter(notes: str) -> _Cutter:
+            size = self.chunk_size
+            if size is None:
+                window = Settings.embed_model.max_tokens
+                size = max(window - self._count(lead + notes), window // 2)
+            self._check(size)
+            return _Cutter(self._count, size, self.chunk_overlap)
+
         if reader == kinds.CODE:
-            yield from cutter.code(text, 0, len(text))
+            yield from cutter("").code(text, 0, len(text))
             return
 
         cuts = [0]
@@ -107,10 +114,12 @@ class SentenceSplitter(NodeParser, FromDefaults):
                 cuts.append(heading.start())
         # A line break after a heading or inside a sentence is no boundary. Spaces keep the offsets.
         joined = _HEADING.sub(lambda heading: heading[0].replace("\n", " "), text)
+        joined = _AFTER_COLON.sub(" \n", joined)  # a list stays with what introduces it
         if reader == kinds.PROSE:  # other readers end a line only where a row or an item ends
             joined = _WRAPPED_LINE.sub(" ", joined)
         for start, end in pairwise([*cuts, len(text)]):
-            yield from cutter.separated(joined, start, end, self._separators())
+            section = cutter(structure.longest_within(start, end))
+            yield from section.separated(joined, start, end, self._separators())
 
     def _separators(self) -> list[str]:
         """Those that the user named, apart from white space, which is a boundary anyway."""

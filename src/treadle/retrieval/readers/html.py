@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile, zip_longest
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
@@ -16,6 +17,9 @@ _PARAGRAPHS = {
     *("details", "summary", "center", "fieldset"),
 }
 _HEADINGS = {f"h{level}": "#" * level for level in range(1, 7)}
+_EMPTY_HEADING = re.compile(r"(?<=\n\n)#{1,6}(?=\n\n)")
+_NO_DISPLAY = re.compile(r"display\s*:\s*none", re.IGNORECASE)
+_NEXT_ITEM = re.compile(r"(?<![\s.,;:])\n+")
 _MAX_SPAN = 100
 
 
@@ -43,10 +47,15 @@ def _text(root: LexborNode) -> str:
             words = re.sub(r"\s+", " ", item.text_content or "")
             if words := words.lstrip() if pieces[-1][-1:].isspace() else words:
                 pieces.append(words)
-        elif item.is_element_node and item.tag not in _UNSEEN and "hidden" not in item.attrs:
+        elif item.is_element_node and _is_shown(item):
             pending.extend(reversed(_contents(item)))
     lines = "\n".join(line.rstrip() for line in "".join(pieces).split("\n"))
-    return re.sub(r"\n{3,}", "\n\n", lines).strip()
+    return re.sub(r"\n{3,}", "\n\n", _EMPTY_HEADING.sub("", lines)).strip()
+
+
+def _is_shown(element: LexborNode) -> bool:
+    is_hidden = "hidden" in element.attrs or _NO_DISPLAY.search(element.attrs.get("style") or "")
+    return element.tag not in _UNSEEN and not is_hidden
 
 
 def _contents(element: LexborNode) -> list[LexborNode | str]:
@@ -71,21 +80,32 @@ def _table(table: LexborNode) -> str:
     shapes = [[cell.tag for cell in row] for row in rows if len(row) > 1]
     is_form = all(shape == ["th", "td"] for shape in shapes)
     captions = [_text(caption) for caption in table.css("caption")]
-    return "\n".join([*captions, table_text(_grid(rows), has_header=not is_form)])
+    stacked = len(list(takewhile(lambda row: {cell.tag for cell in row} == {"th"}, rows)))
+    first = next((at for at, row in enumerate(rows) if len(row) > 1), 0)  # titles come before it
+    grid = list(_grid(rows, labels=range(first, stacked) if stacked > first + 1 else range(0)))
+    if len(rows) > stacked > first + 1:
+        columns = zip_longest(*grid[first:stacked], fillvalue="")
+        grid[first:stacked] = [[" ".join(dict.fromkeys(column)) for column in columns]]
+    return "\n".join([*captions, table_text(grid, has_header=not is_form)])
 
 
-def _grid(rows: list[list[LexborNode]]) -> Iterator[list[str]]:
-    """The rows with every cell in its true column; one that spans rows is repeated in each."""
+def _grid(rows: list[list[LexborNode]], labels: range) -> Iterator[list[str]]:
+    """The rows with every cell in its true column; one that spans rows is repeated in each.
+
+    In the rows of `labels`, so is one that spans columns.
+    """
     placed: dict[int, dict[int, str]] = {}
     for number, row in enumerate(rows):
         cells, column = placed.setdefault(number, {}), 0
         for cell in row:
             while column in cells:
                 column += 1
-            text = _text(cell)
+            text = _NEXT_ITEM.sub(", ", _text(cell)) if cell.css_first("li") else _text(cell)
+            beside = text if number in labels else ""
             for below in range(_span(cell, "rowspan")):
                 for across in range(_span(cell, "colspan")):
-                    placed.setdefault(number + below, {})[column + across] = "" if across else text
+                    spanned = placed.setdefault(number + below, {})
+                    spanned[column + across] = beside if across else text
         yield [cells.get(column, "") for column in range(max(placed.pop(number), default=-1) + 1)]
 
 

@@ -14,7 +14,7 @@ from statistics import median, median_high
 from typing import NamedTuple
 
 _FIGURE = re.compile(r"\W{0,3}\d[\d\W]*\w{0,3}")  # an amount, a date, a measure
-_YEAR = re.compile(r"(19|20)\d\d")
+YEAR = re.compile(r"(19|20)\d\d")
 _LIST_MARK = re.compile(r"[^\w#%№]|\(?(\d{1,3}|[a-z]|[ivx]+)[.)]|\[\d+\]")
 _CELL_GAP, _ROW_GAP = 0.75, 2.0  # in heights of the text
 _PROSE_LINES, _WRAPPED_LINES = 6, 8
@@ -45,7 +45,9 @@ class Word(NamedTuple):
     box: Box
 
 
-class _Phrase:
+class Phrase:
+    """Words that follow each other closely. `order` is its place among those drawn."""
+
     def __init__(self, words: list[Word], order: int) -> None:
         self.words, self.order = words, order
         self.text = " ".join(word.text for word in words)
@@ -53,8 +55,8 @@ class _Phrase:
         self.box = Box(min(left), median(top), max(right), median(bottom))
 
 
-_Line = list[_Phrase]
-_Columns = list[tuple[float, float]]
+Line = list[Phrase]
+Columns = list[tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -63,14 +65,15 @@ class Table:
 
     rows: list[list[str]]
     words: list[Word]
-    columns: _Columns
+    columns: Columns
+    caption: str = ""
 
 
 def find_tables(words: list[Word], shapes: list[Box], before: Table | None) -> list[Table]:
     """The tables of a page. The edges of `shapes` are its rules; `before` ended the last page."""
-    stretches = _between_prose(_phrases(words, shapes))
+    stretches = _between_prose(phrases_of(words, shapes))
     tables = []
-    for block in (block for stretch in stretches for block in _blocks(_lines(stretch))):
+    for block in (block for stretch in stretches for block in _blocks(lines_of(stretch))):
         columns = _columns(block)
         if len(columns) < 2:
             continue
@@ -87,7 +90,8 @@ def find_tables(words: list[Word], shapes: list[Box], before: Table | None) -> l
     return tables
 
 
-def _phrases(words: list[Word], shapes: list[Box]) -> list[_Phrase]:
+def phrases_of(words: list[Word], shapes: list[Box]) -> list[Phrase]:
+    """The words, grouped where neither a gap nor a rule parts them."""
     rules = sorted((x, box) for box in shapes if box.height > 4 for x in (box.left, box.right))
     places = [x for x, _ in rules]
 
@@ -104,12 +108,12 @@ def _phrases(words: list[Word], shapes: list[Box]) -> list[_Phrase]:
         if not groups or not are_joined(groups[-1][-1].box, word.box):
             groups.append([])
         groups[-1].append(word)
-    return [_Phrase(group, order) for order, group in enumerate(groups)]
+    return [Phrase(group, order) for order, group in enumerate(groups)]
 
 
-def _between_prose(phrases: list[_Phrase]) -> list[list[_Phrase]]:
+def _between_prose(phrases: list[Phrase]) -> list[list[Phrase]]:
     """What is drawn before, between and after the long stacks of phrases that run on."""
-    stacks: list[list[_Phrase]] = []
+    stacks: list[list[Phrase]] = []
     for phrase in phrases:
         last, box = stacks[-1][-1].box if stacks else None, phrase.box
         if not (
@@ -117,7 +121,7 @@ def _between_prose(phrases: list[_Phrase]) -> list[list[_Phrase]]:
         ):
             stacks.append([])
         stacks[-1].append(phrase)
-    stretches: list[list[_Phrase]] = [[]]
+    stretches: list[list[Phrase]] = [[]]
     for stack in stacks:
         run_on = sum(len(p.text) > 15 and p.text[0].isalpha() > p.text[0].isupper() for p in stack)
         if len(stack) < _PROSE_LINES or run_on < len(stack) / 3:
@@ -131,8 +135,9 @@ def _between_prose(phrases: list[_Phrase]) -> list[list[_Phrase]]:
     return stretches
 
 
-def _lines(phrases: list[_Phrase]) -> list[_Line]:
-    lines: list[_Line] = []
+def lines_of(phrases: list[Phrase]) -> list[Line]:
+    """The phrases as they stand on the page, from top to bottom and left to right."""
+    lines: list[Line] = []
     for phrase in sorted(phrases, key=lambda phrase: phrase.box.middle):
         if not lines or phrase.box.middle - lines[-1][0].box.middle > 0.4 * phrase.box.height:
             lines.append([])
@@ -140,9 +145,9 @@ def _lines(phrases: list[_Phrase]) -> list[_Line]:
     return [sorted(line, key=lambda phrase: phrase.box.left) for line in lines]
 
 
-def _blocks(lines: list[_Line]) -> Iterator[list[_Line]]:
+def _blocks(lines: list[Line]) -> Iterator[list[Line]]:
     """Runs of close lines with several phrases each, and the wrapped lines of their cells."""
-    block: list[_Line] = []
+    block: list[Line] = []
     for line in lines:
         if block and not _extends(block, line):
             yield _trimmed(block)
@@ -153,7 +158,7 @@ def _blocks(lines: list[_Line]) -> Iterator[list[_Line]]:
         yield _trimmed(block)
 
 
-def _trimmed(block: list[_Line]) -> list[_Line]:
+def _trimmed(block: list[Line]) -> list[Line]:
     """Without the text that follows close under the first column."""
     last = max(at for at, line in enumerate(block) if len(line) > 1)
     first = block[last][0].box
@@ -164,7 +169,7 @@ def _trimmed(block: list[_Line]) -> list[_Line]:
     return block
 
 
-def _extends(block: list[_Line], line: _Line) -> bool:
+def _extends(block: list[Line], line: Line) -> bool:
     box, last = line[0].box, block[-1][0].box
     gap = (box.top - last.bottom) / max(box.height, 1)
     cells = max(reversed(block[-_WRAPPED_LINES:]), key=len)
@@ -178,11 +183,11 @@ def _extends(block: list[_Line], line: _Line) -> bool:
     return gap < (0.8 if under and under[0] is not cells[0] else 0.35)
 
 
-def _meeting(phrase: _Phrase, line: _Line) -> _Line:
+def _meeting(phrase: Phrase, line: Line) -> Line:
     return [p for p in line if p.box.left < phrase.box.right and phrase.box.left < p.box.right]
 
 
-def _columns(block: list[_Line]) -> _Columns:
+def _columns(block: list[Line]) -> Columns:
     """The stretches that the fuller lines cover. A line with spanning cells has fewer phrases."""
     usual = median_high(len(line) for line in block if len(line) > 1)
     spans = sorted((p.box.left, p.box.right) for line in block if len(line) >= usual for p in line)
@@ -201,7 +206,7 @@ def _columns(block: list[_Line]) -> _Columns:
     return columns
 
 
-def _bands(block: list[_Line], shapes: list[Box]) -> list[list[_Line]]:
+def _bands(block: list[Line], shapes: list[Box]) -> list[list[Line]]:
     """The lines, grouped by the horizontal rules between them."""
     first = block[0][0].box
     across = (box for box in shapes if box.left < first.right and first.left < box.right)
@@ -210,7 +215,7 @@ def _bands(block: list[_Line], shapes: list[Box]) -> list[list[_Line]]:
     return [list(band) for _, band in bands]
 
 
-def _rows(bands: list[list[_Line]], columns: _Columns) -> Iterator[list[str]]:
+def _rows(bands: list[list[Line]], columns: Columns) -> Iterator[list[str]]:
     for number, band in enumerate(bands):
         lines = [_cells(line, columns) for line in band]
         is_boxed = len(bands) > (2 if number else 1) and len(band) <= _WRAPPED_LINES
@@ -227,7 +232,7 @@ def _rows(bands: list[list[_Line]], columns: _Columns) -> Iterator[list[str]]:
         yield row
 
 
-def _cells(line: _Line, columns: _Columns) -> list[str]:
+def _cells(line: Line, columns: Columns) -> list[str]:
     cells: list[list[str]] = [[] for _ in columns]
 
     def overlaps(box: Box) -> list[float]:
@@ -235,7 +240,7 @@ def _cells(line: _Line, columns: _Columns) -> list[str]:
 
     for phrase in line:
         is_spanning = sum(overlap > 0 for overlap in overlaps(phrase.box)) > 1
-        pieces: Sequence[Word | _Phrase] = phrase.words if is_spanning else [phrase]
+        pieces: Sequence[Word | Phrase] = phrase.words if is_spanning else [phrase]
         for piece in pieces:
             shares = overlaps(piece.box)
             cells[shares.index(max(shares))].append(piece.text)
@@ -256,7 +261,7 @@ def _is_header(row: list[str]) -> bool:
     return (
         len(names) > len(row) / 2
         and not _LIST_MARK.fullmatch(row[0])
-        and not _figures([name for name in names if not _YEAR.fullmatch(name)])
+        and not _figures([name for name in names if not YEAR.fullmatch(name)])
         and any(re.search(r"\w\w", name) for name in names)
         and not any(name[-1] in ",\x02" or " = " in name for name in names)
     )
@@ -266,7 +271,7 @@ def _has_figures(rows: list[list[str]]) -> bool:
     return any(_figures(column) > len(rows) / 2 for column in zip(*rows, strict=True))
 
 
-def _continues(rows: list[list[str]], columns: _Columns, before: Table) -> bool:
+def _continues(rows: list[list[str]], columns: Columns, before: Table) -> bool:
     """Whether these are more rows of `before`, with no header of their own."""
     if len(columns) != len(before.columns) or rows[0] == before.rows[0]:
         return False
@@ -275,7 +280,7 @@ def _continues(rows: list[list[str]], columns: _Columns, before: Table) -> bool:
     return is_aligned and bool(_figures(rows[0])) == _has_figures(before.rows[1:])
 
 
-def _is_table(rows: list[list[str]], block: list[_Line], is_ruled: bool) -> bool:
+def _is_table(rows: list[list[str]], block: list[Line], is_ruled: bool) -> bool:
     has_figures = _has_figures(rows[1:])
     if len(rows) < (2 if has_figures and len(rows[0]) > 2 else 3):
         return False

@@ -13,11 +13,15 @@ MAX_TITLE = 120
 
 @dataclass(frozen=True)
 class Part:
-    """The text of a page, a slide, a sheet or a whole file, and the title that it goes under."""
+    """The text of a page, a slide, a sheet or a whole file, and the title that it goes under.
+
+    `headings` are those of earlier pages that it starts under.
+    """
 
     text: str
     page: int | None = None
     title: str | None = None
+    headings: str = ""
 
 
 @dataclass(frozen=True)

@@ -108,6 +108,7 @@ class File:
                 "file_name": name.name,
                 "file_path": spelled(self.path),
                 **({"page_label": str(part.page)} if part.page else {}),
+                **({"headings": part.headings} if part.headings else {}),
                 **(extra or {}),
             },
             # A file's name stays out of its vectors, so that they outlive a rename.

@@ -20,11 +20,22 @@ def table_text(rows: Iterable[Iterable[str]], *, has_header: bool = True) -> str
         if header_at is None or number <= header_at:
             line = " | ".join(filter(None, row))
         else:
-            cells = zip_longest(top[header_at], row, fillvalue="")
-            line = "; ".join(f"{name}: {cell}" if name else cell for name, cell in cells if cell)
+            line = _labelled(top[header_at], row)
         lines.append(line)
         check_length(length := length + len(line))
     return "\n".join(lines)
+
+
+def labelled_text(rows: list[list[str]]) -> str:
+    """The same for a table whose first row is known to be its header."""
+    header, *body = rows
+    lines = (_labelled(header, row) if any(row[1:]) else row[0] for row in body)
+    return "\n".join([" | ".join(filter(None, header)), *lines])
+
+
+def _labelled(header: list[str], row: list[str]) -> str:
+    cells = zip_longest(header, row, fillvalue="")
+    return "; ".join(f"{name}: {cell}" if name else cell for name, cell in cells if cell)
 
 
 def _find_header(rows: list[list[str]]) -> int | None:
