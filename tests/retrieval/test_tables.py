@@ -178,6 +178,9 @@ def test_an_endless_query_is_stopped(synced):
         "item,kind,cost\na,x,1234.5\nb,y,-500\nSumme,,734.50",
         "item,cost\na,1000\nb,234.5\nSubtotal,1234.5\nc,-400\nd,-100\nSubtotal,-500\nTotal,734.5",
         ",cost,cost,note\na,1234.5,1,x\nb,-500,2,y",
+        "item,cost\n,(EUR)\na,１２３４.５\nb,-500\n---,---",
+        "item,cost\na,1234.5\nb,-500\nTotal,734.5\nAverage,367.25",
+        "item,cost\na,1000\nb,234.5\nc,-400\nd,-100\nAll of 2024,734.5",
         "cost\n1234.5\n-500",
         "item,cost\né,1234.5\nb,-500".encode("utf-16"),
     ],
@@ -204,7 +207,7 @@ def test_a_first_row_that_is_a_record_is_not_lost_to_the_header(synced):
 def test_what_is_left_out_is_said_with_the_result(synced):
     tables = Tables(synced("item,cost\na,10\nb,pending\nc,5\nTotal,15"))
     assert tables.query("SELECT SUM(cost) FROM t").text == (
-        "15\nLeft out as totals or notes: row 5 ('Total').\n"
+        "15\nLeft out as totals, units or notes: row 5 ('Total').\n"
         "Left out of cost as no number: 'pending' in row 3."
     )
 
@@ -270,6 +273,30 @@ def test_hits_lead_to_their_sheets_which_can_be_joined(tmp_path):
     result = tables.query("SELECT price * sold, on_ FROM shop_prices JOIN shop_2 USING (item)")
     assert result.rows == [(9, "2024-02-01")]
     assert [t.source for t in result.tables] == ["Shop.xlsx, sheet Prices", "Shop.xlsx, sheet 2"]
+
+
+def test_a_sheet_shows_its_currencies_its_unsaved_formulas_and_its_second_table(synced, tmp_path):
+    book = workbook(
+        path := tmp_path / "t.xlsx",
+        Quotes=[["Firm", "Quote", "Twice"], ["North", 900, "=B2*2"], ["South", -5, 1]],
+        Stock=[["Item", "Price"], ["Rope", 12], [], ["Depot", "Staff"], ["Harbour", 9]],
+    )
+    book["Quotes"]["B2"].number_format = "[$£-809]#,##0"
+    book["Quotes"]["B3"].number_format = '"¥"#,##0'
+    book["Stock"]["B2"].number_format = "[$-409]#,##0"
+    book.save(path)
+    index = synced()
+    text = "\n".join(node.text for node in index.docstore.docs.values())
+    for row in ("Quote: £900; Twice: =B2*2", "Quote: -¥5", "Price: 12", "Depot: Harbour; Staff: 9"):
+        assert row in text
+    with pytest.raises(InputError, match="formula with no saved value"):
+        Tables(index).query("SELECT SUM(twice) FROM t_quotes")
+
+
+def test_typographic_spellings_of_a_name_are_the_same_name(synced):
+    tables = Tables(synced("name,n\nO’Neil,1\nＯ'neil\u200b,2\nNeil,4"))
+    for name in ("O''Neil", "O’Neil"):
+        assert tables.query(f"SELECT SUM(n) FROM t WHERE name = '{name}'").rows == [(3,)]
 
 
 def test_the_encoding_named_at_the_sync_is_used(synced):

@@ -3,7 +3,7 @@
 import re
 from itertools import islice
 
-from treadle.retrieval.answers.sql_text import tidy
+from treadle.retrieval.answers.sql_text import quoted, tidy
 from treadle.retrieval.answers.table_data import Column, TableData
 
 MAX_COLUMNS = 30
@@ -69,4 +69,4 @@ def _distinct(values: tuple[str, ...]) -> list[str]:
 
 def _quoted(value: str) -> str:
     cut = value if len(value) <= _LONGEST_VALUE else f"{value[: _LONGEST_VALUE // 2]}…"
-    return "'" + cut.replace("'", "''") + "'"
+    return quoted(cut)

@@ -30,8 +30,11 @@ _TOKEN = re.compile(
     r"|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?(?!\w)|[\w\x80-\U0010ffff]+|[<>!=]=|<>|\|\||\S",
     re.DOTALL | re.IGNORECASE,
 )
-_EQUALITIES = ("=", "==", "!=", "<>")
-_COMPARISONS = (*_EQUALITIES, "<", "<=", ">", ">=", "between", "in")
+_PLAINER = {
+    **str.maketrans("‘’“”", "''\"\"", "\0\u00ad\u200b\ufeff"),
+    **{code + 0xFEE0: code for code in range(0x21, 0x7F)},  # full-width forms
+}
+_COMPARISONS = ("=", "==", "!=", "<>", "<", "<=", ">", ">=", "between", "in", "like")
 _SPELLINGS = {
     "number": (r"-?\d+(\.\d+)?", "1234.5"),
     "date": (r"\d{4}-\d\d(-\d\d( \d\d:\d\d(:[\d.]+)?)?)?", "'2024-12-31'"),
@@ -39,8 +42,15 @@ _SPELLINGS = {
 
 
 def tidy(text: str) -> str:
-    """Text without stray spaces, and with each accented letter spelled one way."""
-    return unicodedata.normalize("NFC", " ".join(text.split()))
+    """Text without stray spaces, and with accents, quotes and wide letters spelled one way."""
+    if not (text.isascii() and text.isprintable()):
+        text = unicodedata.normalize("NFC", text.translate(_PLAINER))
+    return " ".join(text.split())
+
+
+def quoted(text: str) -> str:
+    """`text` as a string in SQL."""
+    return "'" + text.replace("'", "''") + "'"
 
 
 def sql_name(label: str, kind: str, taken: Container[str]) -> str:
@@ -191,7 +201,9 @@ def _is_string(term: _Term) -> bool:
 
 
 def _tidied(term: _Term) -> _Term:
-    return _Term(f"'{tidy(term.text[1:-1])}'", True) if _is_string(term) else term
+    if not _is_string(term):
+        return term
+    return _Term(quoted(tidy(term.text[1:-1].replace("''", "'"))), True)
 
 
 def _compared(terms: list[_Term], kinds: Mapping[str, str]) -> list[_Term]:
@@ -204,6 +216,9 @@ def _compared(terms: list[_Term], kinds: Mapping[str, str]) -> list[_Term]:
         values = right.inner if term.word == "in" else [right]
         values = values + terms[at + 3 : at + 4] * (term.word == "between")
         column = left.word.rpartition(" . ")[2].strip("`")
+        terms[at + 1] = right
+        if term.word == "like":
+            continue
         if kinds.get(column) in _SPELLINGS:
             _check_values(column, kinds[column], values)
         elif re.match(r"strftime\('%\w' ,|(sum|avg|count|round|_[a-z]+)\(", left.word):
@@ -211,7 +226,6 @@ def _compared(terms: list[_Term], kinds: Mapping[str, str]) -> list[_Term]:
             terms[left_at] = _Term(f"CAST({left.text} AS NUMERIC)", True)
         elif left.word.startswith(("lower(", "upper(", "trim(")):
             terms[left_at] = _Term(f"{left.text} COLLATE folded", True)
-        terms[at + 1] = right
     return terms
 
 

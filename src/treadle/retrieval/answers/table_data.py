@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from decimal import Decimal
 from itertools import chain, islice, zip_longest
+from math import fsum
 
 from treadle.retrieval.answers.columns import Kind, Spellings, has_digit, is_missing, spellings
 from treadle.retrieval.answers.exact_sql import Cell, connect
@@ -17,6 +17,9 @@ from treadle.retrieval.readers.tables import _HEADER_WITHIN, _find_header
 
 MAX_COLUMNS, MAX_CELLS = 2000, 20_000_000
 _TOTAL = re.compile(r"(grand |sub[- ]?)?totals?:?", re.IGNORECASE)
+_FORMULA = re.compile(r"=[^=]*[A-Z]\$?\d")
+_UNDER_TOTAL = 3  # rows, such as an average, that go with the total above them
+_ALPHANUMERIC = re.compile(r"[^\W_]")
 _YEAR = re.compile(r"(19|20)\d\d")
 _FIXES = {
     "number": "may have a decimal mark or a thousands separator. Save numbers as 1234.5",
@@ -70,12 +73,14 @@ def load(rows: Iterable[list[str]], *, point: str | None, is_sheet: bool) -> Tab
         notes.append(f"Row {grid.header_number} was read as the header, not as a record.")
     if extra := grid.extra_rows(spelled):
         shown = "; ".join(f"row {grid.numbers[at]} ({grid.label(at)!r:.40})" for at in extra[:3])
-        notes.append(f"Left out as totals or notes: {shown}{' and more' * (len(extra) > 3)}.")
+        notes.append(
+            f"Left out as totals, units or notes: {shown}{' and more' * (len(extra) > 3)}."
+        )
         grid.drop(set(extra))
         spelled = grid.spelled()
     proven = {each.proven for each in spelled}
     if is_sheet or not proven & {".", ","}:
-        proven = proven - {","} | {point}
+        proven.add(point)  # a sheet's own numbers have points, whatever its text has
     columns: dict[str, Column] = {}
     values = []
     for at, (label, cells) in enumerate(zip(grid.header, grid.columns, strict=True)):
@@ -105,7 +110,7 @@ class _Grid:
     """The `header`, the cells under it by column, and the `numbers` of their rows in the file."""
 
     def __init__(self, rows: Iterable[list[str]], is_sheet: bool) -> None:
-        filled = ((at, row) for at, row in enumerate(rows, 1) if "".join(row).strip())
+        filled = ((at, row) for at, row in enumerate(rows, 1) if _ALPHANUMERIC.search("".join(row)))
         top = [(at, list(map(tidy, row))) for at, row in islice(filled, _HEADER_WITHIN)]
         if not top:
             raise UnreadableFile("holds no rows")
@@ -190,7 +195,7 @@ class _Grid:
         return self.numbers[at] > self.numbers[at - 1] + 1
 
     def extra_rows(self, spelled: list[Spellings]) -> list[int]:
-        """The rows that are totals, or notes under the table."""
+        """The rows that are units under the header, totals, or notes under the table."""
         end = len(self.numbers)
         while end > 2 and self._is_note(end - 1):
             end -= 1
@@ -203,10 +208,20 @@ class _Grid:
             for at in range(end)
             if cells[at] == total and self.label(at) == total
         }
-        totals = {at for at in named if self._is_total(at, spelled, named)}
-        if end > 2 and self._is_total(end - 1, spelled, named):
+        starts = dict(zip(sorted(named), [0, *(at + 1 for at in sorted(named))], strict=False))
+        totals = {at for at in named if self._is_total(starts[at], at, spelled)}
+        if end > 2 and end - 1 not in named and self._is_total(0, end - 1, spelled):
             totals.add(end - 1)
-        return [*sorted(totals), *range(end, len(self.numbers))]
+        last = max(totals, default=0)
+        if last and end - last <= _UNDER_TOTAL + 1 and self.label(last)[:3].lower() != "sub":
+            end = last + 1
+        units = [0] if end > 1 and self._is_units(spelled) else []
+        return [*sorted({*units, *totals}), *range(end, len(self.numbers))]
+
+    def _is_units(self, spelled: list[Spellings]) -> bool:
+        """Whether the first row has only words over the numbers and dates, and no other text."""
+        cells = zip(self.row(0), spelled, strict=True)
+        return all(is_missing(cell) or (each.ways and not has_digit(cell)) for cell, each in cells)
 
     def _is_note(self, at: int) -> bool:
         is_alone = sum(map(bool, self.row(at))) == 1 < sum(map(bool, self.row(0)))
@@ -220,29 +235,28 @@ class _Grid:
             self._follows_gap(at) or kind != "text" or is_under_total or ": " in self.label(at)
         )
 
-    def _is_total(self, at: int, spelled: list[Spellings], named: set[int]) -> bool:
-        """Two signs make a total: its name, adding up the rows above, and cells unlike theirs."""
-        start = max((other + 1 for other in named if other < at), default=0)
+    def _is_total(self, start: int, at: int, spelled: list[Spellings]) -> bool:
+        """Two signs make a total: its name, adding up the rows from `start`, and unlike cells."""
         sums, is_unlike = 0, False
         for cells, each in zip(self.columns, spelled, strict=True):
             values = next(iter(each.ways.values()), {})
             if each.kind == "number" and (total := values.get(cells[at])):
                 parts = [n for cell in cells[start:at] if (n := values.get(cell))]
-                is_near = abs(sum(map(float, parts)) - float(total)) <= abs(float(total)) * 1e-6
-                if (
-                    len(parts) > 1
-                    and is_near
-                    and sum(Decimal(str(n)) for n in parts) == Decimal(str(total))
-                ):
-                    sums += 1 if len(parts) < 4 else 2  # few small numbers may add up by chance
+                miss = abs(fsum(map(float, parts)) / float(total) - 1)
+                # A few numbers may add up by chance, and many may be off by their rounding.
+                sums += (len(parts) > 1 and miss < 1e-12) + (len(parts) > 3 and miss < 1e-3)
             elif not cells[at] or (each.ways and cells[at] not in values):
                 is_unlike = is_unlike or (at > start and all(cells[start:at]))
-        is_new = not has_digit(label := self.label(at)) and all(
-            cells.count(label) < 2 for cells in self.columns[:3]
-        )
-        if at in named:
-            return bool(sums or is_unlike or (is_new and at == len(self.numbers) - 1))
-        return bool(sums and is_unlike) or (sums > 1 and is_new)
+        label = self.label(at)
+
+        def is_new() -> bool:
+            return any(map(str.isalpha, label)) and all(
+                c.count(label) < 2 for c in self.columns[:3]
+            )
+
+        if _TOTAL.fullmatch(label):
+            return bool(sums or is_unlike or (at == len(self.numbers) - 1 and is_new()))
+        return bool(sums and is_unlike) or (sums > 1 and is_new())
 
 
 def _column(
@@ -255,6 +269,9 @@ def _column(
     def place(cell: str) -> str:
         return f"{cell!r:.40} in row {numbers[cells.index(cell)]}"
 
+    if formula := next(filter(_FORMULA.match, counts), None):
+        fix = "is a formula with no saved value. Open the file in a spreadsheet and save it."
+        return Column(name, kind, doubt=f"{place(formula)} {fix}"), {}
     if kind == "text":
         commonest = sorted(counts, key=counts.__getitem__, reverse=True)
         column = Column(name, kind, values=tuple(commonest))
