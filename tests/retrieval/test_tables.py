@@ -78,6 +78,8 @@ def test_a_wide_schema_shows_the_columns_and_values_that_the_question_mentions(s
         ("SELECT CAST(SUM(qty) AS REAL) / (SELECT COUNT(*) FROM sales) FROM sales", "1.75"),
         ("SELECT SUM(qty) * 9223372036854775807 FROM sales", "64563604257983430649"),
         ("SELECT ROUND(MAX(qty) - 0.325, 2) FROM sales", "2.68"),
+        ("SELECT COUNT(*) FROM sales WHERE YEAR(date) = '2024' AND MONTH(date) = 3", "2"),
+        ("SELECT COUNT(*) FROM sales WHERE zip > 9999", "2"),
         ("SELECT MEDIAN(qty) FROM sales", "1.5"),
         ("SELECT COUNT(DISTINCT region) FROM sales", "2"),
         ("SELECT COUNT(*) FROM sales WHERE region IN ('süd ', 'x') AND region LIKE '%Ü_'", "2"),
@@ -118,6 +120,8 @@ def test_sums_of_many_decimals_are_exact_at_any_size(synced):
     [
         ("SELECT COUNT(*) FROM sales WHERE \"regio\" = 'x'", "no such column: regio.*: region"),
         ("SELECT * FROM orders", "these tables: sales"),
+        ("SELECT SUM(1 / (qty - 1)) FROM sales", "divides by zero"),
+        ("SELECT COUNT(*) FROM sales WHERE region > 5", "'North' is not a number"),
         ("SELECT 42", "these tables: sales"),
         ("SELECT SUM(region) FROM sales", "'North' is not a number"),
         ("SELECT MAX(CAST(region AS REAL)) FROM sales", "'North' is not a number"),
@@ -234,6 +238,7 @@ def test_dates_are_given_in_one_spelling(synced, days):
         (("01/02/2024", "03/04/2024"), "'01/02/2024' in row 2 may have the day or the month first"),
         (("1.234", "5.678"), "'1.234' in row 2 may have a decimal mark"),
         (("12", "about 30"), "'about 30' in row 3 can't be read as a number"),
+        (("12.5", "007"), "'007' in row 3 can't be read as a number"),
         (("£900", "¥900"), "mixes £ and ¥"),
     ],
 )
@@ -291,6 +296,19 @@ def test_a_sheet_shows_its_currencies_its_unsaved_formulas_and_its_second_table(
         assert row in text
     with pytest.raises(InputError, match="formula with no saved value"):
         Tables(index).query("SELECT SUM(twice) FROM t_quotes")
+
+
+def test_a_day_in_a_query_takes_in_all_of_its_times(synced):
+    tables = Tables(synced("n,at\n1,2024-01-31 10:00\n2,2024-02-01 09:00"))
+    for where in ("= '2024-01-31'", "= '2024-01'", "BETWEEN '2024-01-01' AND '2024-01-31'"):
+        assert tables.query(f"SELECT n FROM t WHERE at {where}").rows == [(1,)]
+
+
+def test_every_word_of_sql_can_name_a_column(synced):
+    words = [*"KEY FILTER OVER RANK WINDOW ROW IF MATCH CURRENT END".lower().split(), "2024", "额"]
+    tables = Tables(synced(",".join(words) + "\n" + ",".join("3" * len(words))))
+    names = [line.split()[0] for line in tables.describe().splitlines()[1:]]
+    assert tables.query(f"SELECT {' + '.join(f'{n} / 2' for n in names)} FROM t").rows == [(18,)]
 
 
 def test_typographic_spellings_of_a_name_are_the_same_name(synced):

@@ -143,7 +143,9 @@ def _tokens(expression: str, known: _Known) -> Iterator[str | _Operand]:
                 is_alone = before == "(" and text[found.end() :].lstrip().startswith(")")
                 if is_alone and not is_argument and not calls[-1] and known.is_bracketed(operand):
                     raise InputError(f"({part}) may mean a loss. Write -{part} or {part}.")
-                yield from [",", operand] if at else [operand]
+                if at:
+                    yield ","
+                yield operand
         elif token in (*"+-*/(),", *_FUNCTIONS):
             if token == "(":
                 is_list = before == "(" and calls[-1] and "[" in expression

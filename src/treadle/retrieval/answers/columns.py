@@ -17,6 +17,8 @@ _SAMPLE = 200  # distinct cells, which are enough to see that a column is text
 _MISSING = re.compile(r"[-–—.?*\s]*|#?n[/.]?a\.?|nan|null|none|\\n", re.IGNORECASE)
 _CURRENCY = r"[A-Z]{0,2}[$¢-¥\u20a0-\u20c0]"
 _PLAIN = re.compile(r"-?(?:0|[1-9]\d{0,12})(\.\d\d?)?")
+_CODE = re.compile(r"0\d+|\d{19,}")
+_SIGN_OR_MARK = re.compile(r"-\d+$|\d+[.,]\d+$")
 _AMOUNT = re.compile(
     rf"""(?P<before>[-−–+(]?)\ ?(?P<prefix>{_CURRENCY}|[A-Z]{{3}}\ )?\ ?(?P<inside>[-−–(]?)
     (?P<digits>[.,]?\d(?:[\d.,'’]|\ (?=\d))*)(?P<power>[eE][-+]\d\d?)?(?P<close>\)?)
@@ -81,7 +83,7 @@ def spellings(counts: Mapping[str, int]) -> Spellings:
     sample = list(islice(filter(has_digit, cells), _SAMPLE))
     if ways := _best(cells, sample, _date, ("day", "month")):
         return Spellings("date", ways)
-    is_code = any(re.fullmatch(r"0\d+", cell) for cell in cells)
+    is_code = any(map(_CODE.fullmatch, cells)) and not any(map(_SIGN_OR_MARK.match, cells))
     if is_code or not (ways := _best(cells, sample, _number, (".", ","))):
         return Spellings("text")
     units = Counter(map(_unit, next(iter(ways.values()))))

@@ -27,10 +27,11 @@ _FUNCTIONS = """
     first_value floor format glob group_concat ifnull iif instr julianday lag last_value lead length
     like ln log log10 lower ltrim max median min nth_value ntile nullif percent_rank pow power
     printf rank replace round row_number rtrim sign sqrt strftime string_agg substr substring sum
-    time total trim typeof unixepoch upper _number
+    time total trim typeof unixepoch upper year month day _number
 """
 _ALLOWED = {*_FUNCTIONS.split(), *OPERATORS.values()}
 _DECIMAL_BYTES = 200  # Python's memory is outside SQLite's limit
+_DATE = re.compile(r"(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d)")
 _PLAIN_NUMBER = re.compile(r"[-+]?\d{1,50}(\.\d{1,50})?")
 
 
@@ -68,6 +69,14 @@ class _Numbers:
             if is_taken or len(self._long) * _DECIMAL_BYTES > MAX_MEMORY_BYTES:
                 raise self.refuse("The query makes too many long numbers to keep them exact.")
         return near
+
+    def date_part(self, part: str) -> Callable[[Cell], Cell]:
+        def call(cell: Cell) -> Cell:
+            if not (found := _DATE.match(str(cell))) and cell is not None:
+                raise self.refuse(f"{cell!r:.60} is not a date.")
+            return int(found[part]) if found else None
+
+        return call
 
     def function(self, compute: Callable[..., Decimal]) -> Callable[..., Cell]:
         def call(*cells: Cell) -> Cell:
@@ -129,8 +138,9 @@ def compare_folded(left: str, right: str) -> int:
 
 
 def compare_digits(left: str, right: str) -> int:
-    """Orders whole numbers that are too long for SQLite's integers."""
-    return len(left) - len(right) or compare_folded(left, right)
+    """Orders whole numbers that are kept as text, for their length or their leading zeros."""
+    a, b = left.lstrip("0"), right.lstrip("0")
+    return len(a) - len(b) or compare_folded(a, b) or len(left) - len(right)
 
 
 def connect() -> sqlite3.Connection:
@@ -161,7 +171,13 @@ def _round(value: Decimal, places: Decimal | int = 0) -> Decimal:
 def _add_functions(db: Any, numbers: _Numbers) -> None:
     def dividing(compute: Callable[[Decimal, Decimal], Decimal]) -> Callable[..., Cell]:
         call = numbers.function(compute)
-        return lambda left, right: None if right == 0 else call(left, right)
+
+        def divide(left: Cell, right: Cell) -> Cell:
+            if right == 0 and left is not None:
+                raise numbers.refuse("The query divides by zero. Use NULLIF(divisor, 0).")
+            return call(left, right)
+
+        return divide
 
     functions: list[tuple[str, int, Callable[..., object]]] = [
         ("_add", 2, numbers.function(Decimal.__add__)),
@@ -173,12 +189,13 @@ def _add_functions(db: Any, numbers: _Numbers) -> None:
         ("abs", 1, numbers.function(Decimal.copy_abs)),
         ("round", 1, numbers.function(_round)),
         ("round", 2, numbers.function(_round)),
-        ("like", 2, _like),
         ("lower", 1, lambda cell: cell.lower() if isinstance(cell, str) else cell),
         ("upper", 1, lambda cell: cell.upper() if isinstance(cell, str) else cell),
     ]
-    for name, arguments, function in functions:
-        db.create_function(name, arguments, function, deterministic=True)
+    functions += [(part, 1, numbers.date_part(part)) for part in ("year", "month", "day")]
+    for name, arguments, compute in functions:
+        db.create_function(name, arguments, compute, deterministic=True)
+    db.create_function("like", 2, _like, deterministic=True)
     for name in ("sum", "total", "avg"):
         db.create_window_function(name, 1, partial(_Sum, numbers, name == "avg"))
     db.create_aggregate("median", 1, partial(_Median, numbers))

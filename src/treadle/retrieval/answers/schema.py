@@ -25,7 +25,11 @@ def schema(name: str, table: TableData, question: str) -> str:
     first, rest = table.columns[:3], sorted(table.columns[3:], key=bearing, reverse=True)
     shown = {column.name for column in (first + rest)[:MAX_COLUMNS]}
     lines = [f"Table {name} ({table.count} rows):"]
-    lines += [_line(each, mentioned[each.name]) for each in table.columns if each.name in shown]
+    lines += [
+        _line(each, mentioned[each.name], table.count)
+        for each in table.columns
+        if each.name in shown
+    ]
     if hidden := len(table.columns) - len(shown):
         lines.append(f"and {hidden} more columns")
     return "\n".join(lines)
@@ -48,14 +52,15 @@ def _mentioned(column: Column, asked: str, words: set[str]) -> list[str]:
     return list(islice(sorted(whole, key=len, reverse=True) or rare, _MOST_MENTIONED))
 
 
-def _line(column: Column, mentioned: list[str]) -> str:
+def _line(column: Column, mentioned: list[str], rows: int) -> str:
     line = f"{column.name} {column.kind}"
     if column.kind == "number":
         return f"{line} ({column.unit})" if column.unit else line
     if column.kind == "date":
         return f"{line} {' to '.join(map(_quoted, column.values))}".rstrip()
     values = _distinct(column.values[: 4 * _FEW_VALUES])
-    if len(values) <= _FEW_VALUES and sum(map(len, values)) <= _LONGEST_LIST:
+    room = _LONGEST_LIST if len(values) < rows else _LONGEST_VALUE // 2  # categories get more
+    if len(values) <= _FEW_VALUES and sum(map(len, values)) <= room:
         return f"{line}: {', '.join(map(_quoted, values)) or 'empty'}"
     return f"{line}, e.g. {', '.join(map(_quoted, _distinct(tuple(mentioned)) or values[:1]))}"
 

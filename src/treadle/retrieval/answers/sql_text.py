@@ -34,7 +34,8 @@ _PLAINER = {
     **str.maketrans("‘’“”", "''\"\"", "\0\u00ad\u200b\ufeff"),
     **{code + 0xFEE0: code for code in range(0x21, 0x7F)},  # full-width forms
 }
-_COMPARISONS = ("=", "==", "!=", "<>", "<", "<=", ">", ">=", "between", "in", "like")
+_ORDERINGS = ("<", "<=", ">", ">=", "between")
+_COMPARISONS = (*_ORDERINGS, "=", "==", "!=", "<>", "in", "like")
 _SPELLINGS = {
     "number": (r"-?\d+(\.\d+)?", "1234.5"),
     "date": (r"\d{4}-\d\d(-\d\d( \d\d:\d\d(:[\d.]+)?)?)?", "'2024-12-31'"),
@@ -221,7 +222,14 @@ def _compared(terms: list[_Term], kinds: Mapping[str, str]) -> list[_Term]:
             continue
         if kinds.get(column) in _SPELLINGS:
             _check_values(column, kinds[column], values)
-        elif re.match(r"strftime\('%\w' ,|(sum|avg|count|round|_[a-z]+)\(", left.word):
+            lengths = {len(v.text) - 2 if _is_string(v) else 0 for v in values if v.is_value}
+            if kinds[column] == "date" and lengths in ({7}, {10}):  # all of that month or day
+                terms[left_at] = _Term(f"substr({left.text}, 1, {lengths.pop()})", True)
+        elif kinds.get(column) and term.word in _ORDERINGS and re.match(r"-?\d", right.text):
+            terms[left_at] = _Term(f"_number({left.text})", True)
+        elif re.match(
+            r"strftime\('%\w' ,|(year|month|day|sum|avg|count|round|_[a-z]+)\(", left.word
+        ):
             # A cast makes SQLite take '03' and 3 for the same.
             terms[left_at] = _Term(f"CAST({left.text} AS NUMERIC)", True)
         elif left.word.startswith(("lower(", "upper(", "trim(")):

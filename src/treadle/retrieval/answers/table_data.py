@@ -122,8 +122,8 @@ class _Grid:
         self.header_number = top[header_at or 0][0]
         self.columns: list[list[str]] = []
         self.numbers = array("L")
-        body = chain(top if header_at is None else top[header_at + 1 :], filled)
-        body = (entry for entry in body if entry[1] != self.header)  # repeated on each page
+        rest = chain(top if header_at is None else top[header_at + 1 :], filled)
+        body = (entry for entry in rest if entry[1] != self.header)  # repeated on each page
         self._fill(body if is_sheet or not self.header else self._not_ragged(body))
         self.header += [""] * (len(self.columns) - len(self.header))
 

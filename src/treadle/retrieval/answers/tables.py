@@ -198,7 +198,7 @@ class Tables:
                         sheet = None
                         if is_workbook and len(own) > 1:
                             sheet = str(number + 1) if title == stem else title
-                        name = sql_name(f"{stem:.24} {sheet}" if sheet else stem, "table", tables)
+                        name = sql_name(_label(stem, sheet), "table", tables)
                         path = str(node.metadata.get("file_path"))
                         tables[name] = Table(name, file, sheet, id_, path, number)
             self._listed = files, list(tables.values())
@@ -207,6 +207,13 @@ class Tables:
 
 def _is_table(file: str) -> bool:
     return kinds.builtin_reader(file) in (_CSV, _WORKBOOK)
+
+
+def _label(stem: str, sheet: str | None) -> str:
+    if sheet is None:
+        return stem
+    is_repeated = f"{sql_name(sheet, 'table', ())}_".startswith(f"{sql_name(stem, 'table', ())}_")
+    return sheet if is_repeated else f"{stem:.24} {sheet}"
 
 
 def _data(table: Table, state: FileState) -> TableData:
