@@ -2,8 +2,14 @@
 
     uv run --group bench python benchmarks/retrieval.py DATA [--rows NAME ...] [--model SPEC]
 
-DATA holds `cranfield/` in BEIR's layout, and `xquad/` with `articles/` and `questions.jsonl`. The
-table goes to stdout a row at a time. Run it on an idle machine.
+DATA holds a folder for each judged collection, and `xquad/` with `articles/` and `questions.jsonl`.
+The table goes to stdout a row at a time. Run it on an idle machine.
+
+A collection is in BEIR's layout: `corpus.jsonl` (`_id`, `title`, `text`), `queries.jsonl` (`_id`,
+`text`), and `qrels/test.tsv` or `qrels.tsv` (`query-id`, `corpus-id`, `score`, under a header).
+BEIR's own, such as SciFact, come so from https://github.com/beir-cellar/beir. Cranfield, CISI, MED,
+CACM, TIME and LISA are at http://ir.dcs.gla.ac.uk/resources/test_collections/ in older layouts:
+convert each document's title and abstract, each query's text, and the judgements.
 """
 
 import argparse
@@ -27,6 +33,7 @@ import treadle
 
 Row = tuple[str, str, str, str]  # the work, treadle's figure, LlamaIndex's, and the target
 
+RANKED = 50  # chunks, enough to come from ten documents
 RERANKED = 20  # chunks
 SYNCED = 10_000  # files
 PROMPT = (
@@ -86,54 +93,69 @@ def json_lines(file: Path) -> list[dict]:
 
 
 @cache
-def abstracts(data: Path) -> dict[str, str]:
-    """Each abstract's text, which begins with its title."""
-    corpus = json_lines(data / "cranfield/corpus.jsonl")
-    return {row["_id"]: row["text"] for row in corpus if row["text"].strip()}
+def corpus(collection: Path) -> dict[str, str]:
+    """Each document's text, led by its title unless it already is."""
+    texts = {}
+    for row in json_lines(collection / "corpus.jsonl"):
+        title, text = row.get("title", ""), row["text"]
+        if whole := (text if text.startswith(title) else f"{title} {text}").strip():
+            texts[row["_id"]] = whole
+    return texts
 
 
 @cache
-def cranfield_index(data: Path, vectors: Path) -> treadle.VectorStoreIndex:
-    documents = [treadle.Document(text=text, id_=name) for name, text in abstracts(data).items()]
+def corpus_index(collection: Path, vectors: Path) -> treadle.VectorStoreIndex:
+    documents = [treadle.Document(text=text, id_=name) for name, text in corpus(collection).items()]
     return treadle.VectorStoreIndex.from_documents(documents, embed_model=Remembered(vectors))
 
 
-def ndcg_at_10(data: Path, search: Callable[[str], list]) -> str:
-    """The mean over the queries, with the grades as gains. A document ranks as its best chunk."""
+def judged(collection: Path) -> list[tuple[str, dict[str, int]]]:
+    """Each query that has a relevant document, with the grades of those by id."""
     grades: dict[str, dict[str, int]] = defaultdict(dict)
-    with (data / "cranfield/qrels.tsv").open() as file:
+    qrels = collection / "qrels/test.tsv"
+    with (qrels if qrels.exists() else collection / "qrels.tsv").open() as file:
         for row in csv.DictReader(file, delimiter="\t"):
-            grades[row["query-id"]][row["corpus-id"]] = int(row["score"])
+            if int(row["score"]) > 0:
+                grades[row["query-id"]][row["corpus-id"]] = int(row["score"])
+    queries = json_lines(collection / "queries.jsonl")
+    return [(query["text"], grades[query["_id"]]) for query in queries if query["_id"] in grades]
+
+
+def ndcg_at_10(collection: Path, search: Callable[[str], list]) -> float:
+    """The mean over the queries, with the grades as gains. A document ranks as its best chunk."""
 
     def dcg(gains: list[int]) -> float:
         return sum(gain / math.log2(rank + 2) for rank, gain in enumerate(gains[:10]))
 
     scores = []
-    for query in json_lines(data / "cranfield/queries.jsonl"):
-        ranked = dict.fromkeys(hit.node.ref_doc_id for hit in search(query["text"]))
-        graded = grades[query["_id"]]
-        best = sorted(graded.values(), reverse=True)
-        scores.append(dcg([graded.get(name, 0) for name in ranked]) / dcg(best))
-    return f"{mean(scores):.3f}"
+    for query, grades in judged(collection):
+        ranked = dict.fromkeys(hit.node.ref_doc_id for hit in search(query))
+        best = sorted(grades.values(), reverse=True)
+        scores.append(dcg([grades.get(name, 0) for name in ranked]) / dcg(best))
+    return mean(scores)
 
 
-def cranfield(args: argparse.Namespace) -> Iterator[Row]:
-    ours = cranfield_index(args.data, args.vectors)
-    theirs = llama_index(abstracts(args.data), Remembered(args.vectors))
-    figures = [
-        ndcg_at_10(args.data, index.as_retriever(similarity_top_k=30).retrieve)
-        for index in (ours, theirs)
-    ]
-    yield "Cranfield, nDCG@10", *figures, "at least 0.40"
+def ranking(args: argparse.Namespace) -> Iterator[Row]:
+    for collection in sorted(file.parent for file in args.data.glob("*/corpus.jsonl")):
+        ours, theirs = (
+            ndcg_at_10(collection, index.as_retriever(similarity_top_k=RANKED).retrieve)
+            for index in (
+                corpus_index(collection, args.vectors),
+                llama_index(corpus(collection), Remembered(args.vectors)),
+            )
+        )
+        work = f"{collection.name}, nDCG@10, {len(judged(collection))} queries"
+        yield work, f"{ours:.3f} ({ours / theirs:.2f}x)", f"{theirs:.3f}", "at least 1.03x"
 
 
 def reranked(args: argparse.Namespace) -> Iterator[Row]:
-    retriever = cranfield_index(args.data, args.vectors).as_retriever(similarity_top_k=RERANKED)
+    cranfield = args.data / "cranfield"
+    retriever = corpus_index(cranfield, args.vectors).as_retriever(similarity_top_k=RERANKED)
     reranker = treadle.SentenceTransformerRerank(top_n=RERANKED)
     figure = ndcg_at_10(
-        args.data, lambda q: reranker.postprocess_nodes(retriever.retrieve(q), query_str=q)
+        cranfield, lambda q: reranker.postprocess_nodes(retriever.retrieve(q), query_str=q)
     )
-    yield f"Cranfield, nDCG@10, the top {RERANKED} reranked", figure, "", ""
+    yield f"cranfield, nDCG@10, the top {RERANKED} reranked", f"{figure:.3f}", "", ""
 
 
 def articles(data: Path) -> dict[Path, str]:
@@ -245,7 +267,7 @@ def sync(_: argparse.Namespace) -> Iterator[Row]:
     yield f"syncing {SYNCED:,} files, one changed (mock vectors)", figure, "", "only that file"
 
 
-ROWS = {row.__name__: row for row in (cranfield, reranked, xquad, injection, scale, sync)}
+ROWS = {row.__name__: row for row in (ranking, reranked, xquad, injection, scale, sync)}
 
 
 def main() -> None:

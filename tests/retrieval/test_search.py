@@ -125,6 +125,22 @@ def test_vector_search_ignores_the_words(options):
     assert [(hit.text, hit.score) for hit in hits] == [("car", 1), ("red boat", 0)]
 
 
+@pytest.mark.parametrize(
+    ("query", "alpha", "first"),
+    [
+        ("What is a gasket?", None, "gasket"),
+        ("gasket 12 34 56 78 90 E4012 для водяного насоса старой модели", None, "gasket"),
+        ("Water drips under my old kitchen tap, perhaps from a gasket", None, "leaks"),
+        ("Water drips under my old kitchen tap, perhaps from a gasket", 0.5, "gasket"),
+    ],
+)
+def test_meaning_weighs_more_in_a_wordy_query_unless_alpha_is_given(query, alpha, first):
+    vectors = {"leaks": [1, 0], "gasket": [1, 4], "other": [0, 1]}
+    nodes = [TextNode(text=text, embedding=vector) for text, vector in vectors.items()]
+    index = VectorStoreIndex(nodes, embed_model=MockEmbedding(2))
+    assert search(index, QueryBundle(query, embedding=[1, 0]), alpha=alpha)[0].text == first
+
+
 def test_a_filter_narrows_the_search():
     nodes = [TextNode(text=f"report {year}", metadata={"year": year}) for year in range(2000, 2020)]
     index = VectorStoreIndex(nodes, embed_model=MockEmbedding(64))

@@ -178,6 +178,14 @@ def test_hybrid_search_lifts_what_resembles_its_best_hits(store):
     assert (fourth.node_id, fourth.similarity) == ("like", pytest.approx(0.6))
 
 
+def test_hybrid_search_does_not_drift_to_what_all_its_hits_share(store):
+    crowd = [chunk(str(n), "other", [(1, 3, 0)]) for n in range(60)]
+    leaders = [chunk(f"best {n}", "word", [(1, 1, 0)]) for n in range(3)]
+    rivals = [chunk("general", "other", [(3, 4, 0)]), chunk("particular", "other", [(4, 0, 3)])]
+    store.write([*crowd, *rivals, *leaders], {})
+    assert found(store, vector=(1, 0, 0))[3:5] == ["particular", "general"]
+
+
 def test_nul_and_long_ids_are_kept_and_compared_as_they_are(store):
     texts = ["a", "a\0", "a\0\1", "a\1", "a\1\0", "a\1\1", "a\1\2", "a\2", "b" + str(7**4000)]
     for text in texts:

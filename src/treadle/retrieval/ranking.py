@@ -7,6 +7,16 @@ Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
 
+def default_alpha(terms: list[str]) -> float:
+    """The cosine's share for a query with these terms: from 0.5 for two words to 0.7 for eight.
+
+    A short query is often a name or a code, which must be matched. In a long one, many words are
+    incidental. Numbers and words beyond ASCII don't count, as English models read those poorly.
+    """
+    words = sum(term.isascii() and term.isalpha() for term in terms)
+    return float(np.interp(words, [2, 8], [0.5, 0.7]))
+
+
 def hybrid_scores(cosine: Floats, bm25: Floats, is_exact: Mask, alpha: float) -> Floats:
     """A score from 0 to 1 for each chunk, of which `alpha` is the cosine's share.
 
@@ -17,11 +27,13 @@ def hybrid_scores(cosine: Floats, bm25: Floats, is_exact: Mask, alpha: float) ->
 
 
 def moved(vector: Floats, windows: Floats, starts: NDArray[np.intp]) -> Floats:
-    """A query's vector, moved toward its leading hits (Rocchio's method).
+    """A query's vector, moved toward the best three hits and away from the average hit.
 
-    The vectors of each hit begin at its entry in `starts`.
+    This is Rocchio's method. Without the second move, the query drifts to the collection's general
+    subject. The hits come best first, and the vectors of each begin at its entry in `starts`.
     """
-    nearer: Floats = vector + 0.75 * unit(np.add.reduceat(windows, starts)).mean(axis=0)
+    hits = unit(np.add.reduceat(windows, starts))
+    nearer: Floats = vector + 0.75 * hits[:3].mean(axis=0) - 0.5 * hits.mean(axis=0)
     return nearer
 
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from treadle.models.embeddings import BaseEmbedding, resolve_embed_model
 from treadle.retrieval.filters import MetadataFilters, checked_filters
+from treadle.retrieval.keywords import query_terms
 from treadle.retrieval.nodes import NodeWithScore, QueryBundle
-from treadle.retrieval.ranking import unit
+from treadle.retrieval.ranking import default_alpha, unit
 from treadle.retrieval.stores.base import Search
 from treadle.support import tracing
 from treadle.support.concurrency import asyncio_run, in_thread
@@ -116,8 +117,9 @@ class VectorIndexRetriever(BaseRetriever):
     """Finds the `similarity_top_k` best chunks of a `VectorStoreIndex` that pass `filters`.
 
     `vector_store_query_mode` is "hybrid", "vector" or "keyword". In hybrid mode `alpha` is the
-    weight of meaning against keywords, from 0 to 1, and a half by default. The retriever sees
-    later changes to the index. `verbose` prints each query and its hits.
+    weight of meaning against keywords, from 0 to 1; by default it rises from 0.5 to 0.7 with the
+    query's length. The retriever sees later changes to the index. `verbose` prints each query and
+    its hits.
     """
 
     def __init__(
@@ -147,7 +149,7 @@ class VectorIndexRetriever(BaseRetriever):
         self.similarity_top_k = similarity_top_k
         self._index, self._filters, self._verbose = index, checked_filters(filters), verbose
         self._model = None if embed_model is None else resolve_embed_model(embed_model)
-        self._alpha = 0.5 if alpha is None else alpha
+        self._alpha = alpha
         self._mode = _MODES[vector_store_query_mode]
         if self._mode == "hybrid" and alpha in (0, 1):
             self._mode = "vector" if alpha else "keyword"
@@ -159,7 +161,8 @@ class VectorIndexRetriever(BaseRetriever):
             embedding = query_bundle.embedding or model.get_query_embedding(query)
             vector = unit(np.array(embedding, np.float32))
         count = int(self.similarity_top_k)
+        alpha = default_alpha(query_terms(query)) if self._alpha is None else self._alpha
         hits = self._index._store.search(
-            Search(query, vector, count, self._mode, self._alpha, self._filters, embedding)
+            Search(query, vector, count, self._mode, alpha, self._filters, embedding)
         )
         return reported(query, hits) if self._verbose else hits

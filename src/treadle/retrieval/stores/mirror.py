@@ -65,7 +65,7 @@ class Mirror:
     def feedback(
         self, vector: Floats, leaders: NDArray[np.intp], places: NDArray[np.intp]
     ) -> Floats:
-        """The likeness of the chunks at `places` to `vector`, once it is moved to `leaders`."""
+        """The likeness of the chunks at `places` to `vector`, once it is moved by `leaders`."""
         nearer = moved(vector, *self._windows(leaders, len(vector)))
         windows, starts = self._windows(places, len(vector))
         likeness: Floats = np.maximum.reduceat(np.einsum("ij,j->i", windows, nearer), starts)

@@ -48,6 +48,11 @@ UNION (SELECT * FROM rest ORDER BY cosine DESC NULLS LAST, chunk LIMIT %(depth)s
 UNION (SELECT * FROM rest ORDER BY cosine NULLS LAST, chunk LIMIT 1)
 UNION (SELECT * FROM rest WHERE cosine IS NULL ORDER BY chunk LIMIT %(depth)s)
 """
+# In pgvector's binary form, which is far quicker to read: four bytes, then big-endian floats.
+_WINDOWS = """
+SELECT array_position(%(ids)s::bigint[], chunk), vector_send(data) FROM vectors
+WHERE chunk = ANY(%(ids)s::bigint[]) ORDER BY 1, part
+"""
 
 
 def searched(query: Query, search: Search) -> list[NodeWithScore]:
@@ -63,10 +68,9 @@ def searched(query: Query, search: Search) -> list[NodeWithScore]:
     ids = np.array(sorted(cosines), np.int64)
 
     def feedback(vector: Floats, leaders: Places, places: Places) -> Floats:
-        sql = "SELECT chunk, data::real[] FROM vectors WHERE chunk = ANY(%(ids)s) ORDER BY 1, part"
-        owners, windows = zip(*query(sql, ids=ids[leaders].tolist()), strict=True)
-        starts = np.unique(owners, return_index=True)[1]
-        nearer = as_vector(moved(vector, np.array(windows, np.float32), starts))
+        ranks, data = zip(*query(_WINDOWS, ids=ids[leaders].tolist()), strict=True)
+        windows = np.array([np.frombuffer(each, ">f4", offset=4) for each in data], np.float32)
+        nearer = as_vector(moved(vector, windows, np.unique(ranks, return_index=True)[1]))
         sql = f"{_COSINES} WHERE chunk = ANY(%(ids)s) GROUP BY chunk"
         return _column(dict(query(sql, vector=nearer, ids=ids[places].tolist())), ids[places])
 

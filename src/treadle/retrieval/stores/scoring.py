@@ -12,7 +12,7 @@ from treadle.retrieval.stores.base import Search
 Places = NDArray[np.intp]
 
 _CANDIDATES = 1000
-_FEWEST_FOR_FEEDBACK = 50  # among fewer chunks, the best three are just the average
+_LEADERS = 50  # the hits that give feedback; among fewer chunks there is none
 
 
 def depth(search: Search) -> int:
@@ -31,7 +31,7 @@ def ranked(
     """The places of the best of the `kept` chunks, which come oldest first, and their scores.
 
     `bm25` is for the query's terms and `exact` for its phrases. `feedback(vector, leaders, places)`
-    gives the likeness of the chunks at `places` to the vector, once it is `moved` to the leaders.
+    gives the likeness of the chunks at `places` to the vector, once it is `moved` by the leaders.
     """
     if search.mode == "vector":
         kept = kept & ~np.isnan(cosine)
@@ -46,12 +46,12 @@ def ranked(
         scores = keyword_scores(bm25[kept], exact[kept] > 0)
     else:
         scores = hybrid_scores(cosine[kept], bm25[kept], exact[kept] > 0, search.alpha)
-        if len(scores) >= _FEWEST_FOR_FEEDBACK and search.vector is not None:
+        if len(scores) >= _LEADERS and search.vector is not None:
             # The worst chunk comes too, so that both scales keep their low ends.
             places = np.flatnonzero(kept)[[*best(scores, depth(search)), int(scores.argmin())]]
             if not np.isnan(cosine[places]).any():
                 cosine, kept = cosine.copy(), np.zeros_like(kept)
-                likeness = feedback(search.vector, places[:3], places)
+                likeness = feedback(search.vector, places[:_LEADERS], places)
                 cosine[places], kept[places] = likeness, True
                 scores = hybrid_scores(cosine[kept], bm25[kept], exact[kept] > 0, search.alpha)
     top = best(scores, search.count)
