@@ -1,13 +1,14 @@
-"""Citations, assigned in code: each sentence of an answer gets the passages that have its words."""
+"""Citations, assigned in code: each sentence of an answer gets the passages that support it."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from types import UnionType
 from typing import TypeVar
 
 from treadle.retrieval.nodes import NodeWithScore
 from treadle.retrieval.passages import Citation, Passage
+from treadle.retrieval.sources import Sources
 from treadle.retrieval.wording import Wording
 from treadle.support.errors import InputError
 from treadle.support.unwrapped import refuse_unwrapped
@@ -16,7 +17,8 @@ T = TypeVar("T")
 
 _LINE = re.compile(r"^```(?s:.+?)^```|^.*", re.MULTILINE)
 _PARTS = re.compile(r"(\s*(?:(?:[-*+]|\d+[.)])\s+)?)(.*)", re.DOTALL)  # a list's bullet, the rest
-_FRAME = re.compile(r"#{1,6} .*|\*\*[^*.]*\*\*|[^.]*:\W*|```.*", re.DOTALL)
+_FRAME = re.compile(r"#{1,6} .*|[^.]*:\W*|```.*|[\W_]*", re.DOTALL)
+_BOLD = re.compile(r"\*\*[^*.]*\*\*")
 
 
 @dataclass(frozen=True)
@@ -43,42 +45,46 @@ def cite(
     *,
     drop_unsupported: bool = False,
 ) -> CitedAnswer:
-    """Give each sentence of `answer` the passages of `sources` that it rests on. No model is asked.
+    """Give each sentence of `answer` the fewest passages of `sources` that support it.
 
-    A sentence is supported if the sources have every name and number that it adds to `question`,
-    and a third of its other words. The answer's own marks, such as `[1]`, are removed.
+    They must have each of its names and numbers, and an entailment model on this machine must find
+    that it follows from them. A short answer is read with `question`. In languages other than
+    English, they must hold it word for word. The answer's own marks, such as `[1]`, are removed.
 
     The result's `text` has `[n]` after each supported sentence, `citations` has each one's file,
     page and quote, and `unsupported` lists the others, which `drop_unsupported` takes out.
     """
-    terms = {
-        passage: Wording(passage.text).terms
+    from treadle.retrieval.support import YES_OR_NO, support_for
+
+    known = Sources(
+        passage
         for source in checked_sources(sources, NodeWithScore | Passage)
         for passage in ([source] if isinstance(source, Passage) else Passage.all_in(source))
-    }
-    labels = " ".join({f"{passage.file} {passage.topic}" for passage in terms})
-    known, asked = Wording(labels).terms.union(*terms.values()), Wording(question).terms
+    )
+    answer = Wording(answer).unmarked.strip()
     numbers: dict[Passage, int] = {}
     unsupported: list[str] = []
 
     def checked(sentence: str) -> str:
-        claim = Wording(sentence)
-        if claim.is_refusal or not claim.terms:
+        if not any(map(str.isalnum, sentence)):
             return sentence
-        added = claim.terms - asked
-        is_grounded = claim.specifics - asked <= known and 3 * len(added & known) >= len(added)
-        if not (is_grounded and (passages := _support(claim, terms, asked))):
+        if not (passages := support_for(sentence, known, question, is_alone=sentence == answer)):
             unsupported.append(sentence)
             return "" if drop_unsupported else sentence
         marks = sorted(numbers.setdefault(passage, len(numbers) + 1) for passage in passages)
         return f"{sentence} {''.join(f'[{n}]' for n in marks)}"
 
     lines = []
-    for line in _LINE.findall(Wording(answer).unmarked):
+    for line in _LINE.findall(answer):
         [(bullet, rest), *_] = _PARTS.findall(line)
-        if not rest or _FRAME.fullmatch(rest):  # a heading, a lead-in or code: it claims nothing
+        # A heading, a lead-in or code claims nothing.
+        if _FRAME.fullmatch(rest) or (_BOLD.fullmatch(rest) and rest != answer):
             lines.append(line)
-        elif kept := " ".join(filter(None, (checked(s.strip()) for s in Wording(rest).sentences))):
+            continue
+        sentences = [sentence.strip() for sentence in Wording(rest).sentences]
+        if YES_OR_NO.fullmatch(sentences[0]):  # it rests on the reason that follows it
+            sentences[:2] = [" ".join(sentences[:2])]
+        if kept := " ".join(filter(None, map(checked, sentences))):
             lines.append(bullet + kept)
     text = re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
     return CitedAnswer(text, list(numbers), unsupported)
@@ -94,18 +100,3 @@ def checked_sources(sources: Iterable[T], kind: type | UnionType) -> list[T]:
                 "NodeWithScore(node=TextNode(text=…), score=…)."
             )
     return sources
-
-
-def _support(
-    claim: Wording, terms: Mapping[Passage, frozenset[str]], asked: frozenset[str]
-) -> list[Passage]:
-    """The fewest passages that have the claim's terms; those that it adds count double."""
-    wanted, vital = claim.terms, claim.specifics - asked
-    chosen: list[Passage] = []
-    while shared := {passage: both for passage, has in terms.items() if (both := wanted & has)}:
-        best = max(shared, key=lambda p: len(shared[p]) + len(shared[p] - asked))
-        if chosen and len(shared[best] - asked) < 2 and not shared[best] & vital:
-            break
-        chosen.append(best)
-        wanted -= shared[best]
-    return chosen

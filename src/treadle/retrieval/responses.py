@@ -11,6 +11,8 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import aclosing
+from copy import deepcopy
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -18,13 +20,16 @@ from pydantic import BaseModel, ConfigDict, Field
 from treadle.models.blocking import iterate
 from treadle.retrieval.citations import CitedAnswer, cite
 from treadle.retrieval.nodes import NodeWithScore
-from treadle.retrieval.passages import Citation, origin
+from treadle.retrieval.passages import Citation, Passage, origin
 from treadle.support import tracing
 from treadle.support.concurrency import asyncio_run, in_thread
 from treadle.support.errors import InputError
 from treadle.support.inert import inert
 
 NOTHING_FOUND = "Nothing was found in the documents for this question."
+
+# Kept by content, outside the response: one can be changed, and is compared and stored by field.
+_cited = lru_cache(64)(cite)
 
 
 class _Readable(ABC):
@@ -37,7 +42,8 @@ class _Readable(ABC):
     @property
     def cited(self) -> CitedAnswer:
         """What `cite` makes of the answer: its `text` with `[n]` marks, and the `unsupported`."""
-        return cite(str(self), self.source_nodes, self.query_str)
+        passages = tuple(each for hit in self.source_nodes for each in Passage.all_in(hit))
+        return deepcopy(_cited(str(self), passages, self.query_str))
 
     @property
     def citations(self) -> list[Citation]:

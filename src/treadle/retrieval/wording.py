@@ -1,26 +1,23 @@
-"""What a text says, judged by its words alone."""
+"""A text's sentences, words and names."""
 
 import re
 import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 
-_COMMON = set(
-    """a about according after all also an and any are as at be because been before being between
-    both but by can could did do does during each for from had has have he her his how however if
-    in into is it its many may more most much no not of on only or other s she should so some such
-    t text than that the their them then there these they this those to up was were what when where
-    which while who whom whose why will with would yes you your""".split()  # noqa: SIM905
+from treadle.retrieval.numbers import numbers_in
+
+_UNSPACED = r"\u0e00-\u0eff\u3040-\u9fff"  # Thai, Lao, Japanese and Chinese: a term a letter
+_LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0970-\u0dff])"  # with India's vowel signs
+_WORD = re.compile(rf"[{_UNSPACED}]|{_LETTER}+(?:(?<=\d)[.,]\d{_LETTER}*)*")
+# A name with a number in it, such as GPT-4o or A320, or a version, such as 1.2.3.
+_CODE = re.compile(
+    r"\b(?:[A-Z][A-Za-z]*[-‑]?|[a-z]+)\d[A-Za-z\d]*(?:\.\d+)*|\b\d+(?:\.\d\d?){2,}\b"
 )
-_NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve"
-_DIGITS = {word: str(n) for n, word in enumerate(_NUMBERS.split())}
-_WORD = re.compile(r"\d+(?:[.,]\d+)*|[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+")
-_STEM = 5  # letters of a word that are compared
-_REFUSAL = re.compile(
-    r"^\W*not (stated|found)\b|\b(text|notes|documents?|passages?) (do(es)?n.t|do(es)? not) "
-    r"(\w+ly )?(say|state|mention|contain|provide|specify|give|hold|answer)",
-    re.IGNORECASE,
-)
+_POSSESSIVE = re.compile(r"(?<=\w)['’][sS]\b")
+_DOTTED = re.compile(r"\b(?:[A-Z]\.){2,}")
+_OPENING = re.compile(r"""(?:^|[.!?:]\s)[\W_]*$""")
+_ACCENT = re.compile(r"[\u0300-\u036f]")
 _SENTENCE_END = re.compile(r"""[.!?]["'”’)\]*]*(?:\s+(?=[^\sa-z])|$)|[。！？]""")
 _CODE_OR_MARK = re.compile(r"(`[^`]*`)|(?<! ) *\[\^?\d+(?: *[,–-] *\d+)*\]")
 _ABBREVIATION = re.compile(r"\b(?:[A-Za-z]|Mrs?|Ms|Dr|St|No|Fig|Prof|Gen|Mt|vs|al)$")
@@ -29,7 +26,7 @@ _ITEM_NUMBER = re.compile(r"\W*\d+$")
 
 @dataclass(frozen=True)
 class Wording:
-    """A text as `cite` compares it, for checks of your own on what a model wrote.
+    """A text's sentences and terms, for checks of your own on what a model wrote.
 
     `Wording(answer).specifics - Wording(source).terms` are the names and numbers that it made up.
     """
@@ -38,16 +35,15 @@ class Wording:
 
     @cached_property
     def terms(self) -> frozenset[str]:
-        """The stems of the words that carry the meaning."""
-        words = _WORD.findall(self.text)
-        return frozenset(_stem(word) for word in words if word.casefold() not in _COMMON)
+        """Its words, whole, without case or accents, and its numbers, each in one spelling."""
+        words = [word for word in words_in(self.text) if not word[0].isdigit()]
+        return frozenset(map(folded, words + codes_in(self.text))) | _values(self.text)
 
     @cached_property
     def specifics(self) -> frozenset[str]:
         """The terms that no paraphrase would change: numbers, and names past a sentence's start."""
-        inner = re.sub(r"(^|[.!?:]\s)\W*[^\W\d]+", " ", self.text)
-        names = [word for word in _WORD.findall(inner) if word[0].isupper() and len(word) > 1]
-        return Wording(" ".join([*names, *re.findall(r"\d+(?:[.,]\d+)*", self.text)])).terms
+        names = names_in(self.text) + codes_in(self.text)
+        return frozenset(map(folded, names)) | _values(without_codes(self.text))
 
     @property
     def sentences(self) -> list[str]:
@@ -68,15 +64,45 @@ class Wording:
         """The text without citation marks such as `[1]`, except inside backticks."""
         return _CODE_OR_MARK.sub(lambda found: found[1] or "", self.text)
 
-    @property
-    def is_refusal(self) -> bool:
-        """Whether it is a model saying that it has no answer."""
-        return bool(_REFUSAL.search(self.text))
+
+def words_in(text: str) -> list[str]:
+    """The words and numbers of a text, in order, without possessives or the dots of `U.S.`."""
+    return _WORD.findall(_plain(text))
 
 
-def _stem(word: str) -> str:
-    word = _DIGITS.get(word.casefold(), word.casefold())
-    if word[0].isdigit():
-        return word.replace(",", "")
-    plain = "".join(c for c in unicodedata.normalize("NFKD", word) if not unicodedata.combining(c))
-    return re.sub(r"(?<=...)(ing|ed|es|e|s)$", "", plain)[:_STEM]
+def names_in(text: str) -> list[str]:
+    """The words that have a capital for another reason than that they open a sentence."""
+    text = without_codes(_plain(text))
+    return [
+        word
+        for found in _WORD.finditer(text)
+        if (word := found[0]) != "I" and not word[0].isdigit() and word != word.lower()
+        if word[1:] != word[1:].lower()
+        or not _OPENING.search(text, max(0, found.start() - 8), found.start())
+    ]
+
+
+def codes_in(text: str) -> list[str]:
+    """The names that hold a number, such as `GPT-4o`."""
+    return _CODE.findall(text)
+
+
+def without_codes(text: str) -> str:
+    """The text with a placeholder of the same length for each of `codes_in`."""
+    return _CODE.sub(lambda found: "x" * len(found[0]), text)
+
+
+def folded(word: str) -> str:
+    """A word without case, accents or hyphens."""
+    if not word.isascii():
+        word = _ACCENT.sub("", unicodedata.normalize("NFKD", word)).replace("‐", "")
+    return word.casefold().replace("-", "")
+
+
+def _plain(text: str) -> str:
+    text = _POSSESSIVE.sub("", unicodedata.normalize("NFC", text))
+    return _DOTTED.sub(lambda found: found[0].replace(".", "") + " ", text)
+
+
+def _values(text: str) -> frozenset[str]:
+    return frozenset(f"{(n.values[0] * n.scale).normalize():f}" for n in numbers_in(text))

@@ -13,6 +13,7 @@ from treadle.models.providers.bert import is_bert, scorer_graph, tokenizer_in
 from treadle.models.providers.graphs import session
 from treadle.support.errors import ModelUnavailableError
 
+DEFAULT = "cross-encoder/ms-marco-MiniLM-L6-v2"
 FILES = ("config.json", "tokenizer.json", "model.safetensors")
 _LOADING = threading.Lock()  # so that threads which start together load a model once
 
@@ -64,7 +65,6 @@ def _scorer(model: str) -> _Scorer:
     kind = (config.get("architectures"), len(config.get("id2label", "")))
     if kind != (["BertForSequenceClassification"], 1) or not is_bert(config):
         raise ModelUnavailableError(
-            f"{model!r} is not a BERT cross-encoder with one label. "
-            "Name one such as 'cross-encoder/ms-marco-MiniLM-L6-v2'."
+            f"{model!r} is not a BERT cross-encoder with one label. Name one such as {DEFAULT!r}."
         )
     return _Scorer(folder, config["max_position_embeddings"])
