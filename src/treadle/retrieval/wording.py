@@ -18,6 +18,11 @@ _POSSESSIVE = re.compile(r"(?<=\w)['’][sS]\b")
 _DOTTED = re.compile(r"\b(?:[A-Z]\.){2,}")
 _OPENING = re.compile(r"""(?:^|[.!?:]\s)[\W_]*$""")
 _ACCENT = re.compile(r"[\u0300-\u036f]")
+_REFUSAL = re.compile(
+    r"^\W*not (stated|found)\b|\b(text|notes|documents?|passages?) (do(es)?n.t|do(es)? not) "
+    r"(\w+ly )?(say|state|mention|contain|provide|specify|give|hold|answer)",
+    re.IGNORECASE,
+)
 _SENTENCE_END = re.compile(r"""[.!?]["'”’)\]*]*(?:\s+(?=[^\sa-z])|$)|[。！？]""")
 _CODE_OR_MARK = re.compile(r"(`[^`]*`)|(?<! ) *\[\^?\d+(?: *[,–-] *\d+)*\]")
 _ABBREVIATION = re.compile(r"\b(?:[A-Za-z]|Mrs?|Ms|Dr|St|No|Fig|Prof|Gen|Mt|vs|al)$")
@@ -63,6 +68,11 @@ class Wording:
     def unmarked(self) -> str:
         """The text without citation marks such as `[1]`, except inside backticks."""
         return _CODE_OR_MARK.sub(lambda found: found[1] or "", self.text)
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether it is a model saying that it has no answer."""
+        return bool(_REFUSAL.search(self.text))
 
 
 def words_in(text: str) -> list[str]:
