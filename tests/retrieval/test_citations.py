@@ -151,3 +151,9 @@ def test_wording_compares_whole_terms():
     assert Wording("It cost Jose's firm 1874 in 12 days.").specifics <= source.terms
     made_up = Wording("In Australia, GPT-4 cost -12.").specifics - source.terms
     assert made_up == {"australia", "gpt4", "-12"}
+
+
+def test_a_number_is_not_borrowed_from_a_neighbouring_sentence():
+    source = "There were 1,388 married couples. The average household size was 3.07."
+    assert quotes("The average household size was 1,388.", source) == []
+    assert quotes("1,388", source, question="What was the average household size?") == []

@@ -48,9 +48,13 @@ def support_for(
             is_on_topic = not is_bare or group[0] in sources.carrying(asked)
             if is_on_topic and _is_quoted(specifics, group, is_bare):
                 return group
-        elif _signs_agree(specifics, sources, group, asked) and (
-            _answers(premise, asked, claim) if is_bare else _follows(premise, claim)
-        ):
+        elif is_bare and not _is_about(asked, specifics, sources, group):
+            continue
+        elif (
+            _answers(premise, asked, claim)
+            if is_bare
+            else _follows(premise, specifics, sources, group)
+        ) and _signs_agree(specifics, sources, group, asked):
             return group
     return []
 
@@ -61,8 +65,20 @@ def inference(sentence: str, passages: Sequence[Passage]) -> Inference:
     return infer(_PREAMBLE + _premise(Specifics(claim), Sources(passages), passages), claim)
 
 
-def _follows(premise: str, claim: str) -> bool:
-    return infer(_PREAMBLE + premise, claim).entailment > _LIKELY
+def _follows(premise: str, specifics: Specifics, sources: Sources, group: list[Passage]) -> bool:
+    """Whether the claim follows. Several passages must do more than hold its parts between them."""
+    claim = specifics.sentence
+    if infer(_PREAMBLE + premise, claim).entailment < (_LIKELY if len(group) == 1 else _SURE):
+        return False
+    if len(group) == 1 or any(each.quote.endswith(":") for each in group):
+        return True
+    # A passage that says nearly the same, of another name or number, is not outvoted by the rest.
+    keys = keys_of(claim)
+    return not any(
+        infer(_PREAMBLE + _premise(specifics, sources, [each]), claim).contradiction > _LIKELY
+        for each in group
+        if 3 * len(keys & keys_of(each.text)) >= 2 * len(keys)
+    )
 
 
 def _premise(
@@ -125,6 +141,26 @@ def _asked(question: str) -> str:
     return next((each for each in reversed(sentences) if "?" in each), sentences[-1])[-_LONGEST:]
 
 
+def _is_about(question: str, specifics: Specifics, sources: Sources, group: list[Passage]) -> bool:
+    """Whether the passage with a bare answer is one that answers the question.
+
+    The entailment model is unsure of questions, and the reranker was trained on them.
+    """
+    keys = keys_of(specifics.sentence)
+    holder = max(group, key=lambda each: len(keys & keys_of(each.text)))
+    read = [each for each in group if each is holder or each.quote.endswith(":")]
+    score = _relevance(question, _premise(specifics, sources, read, question))
+    return score > 0 or all(
+        score >= _relevance(question, _premise(specifics, sources, [rival], question))
+        for rival in sources.carrying(question)
+        if rival not in read
+    )
+
+
+def _relevance(question: str, text: str) -> float:
+    return CrossEncoder(DEFAULT).score(question, [text])[0]
+
+
 def _answers(premise: str, question: str, answer: str) -> bool:
     """Whether the premise gives a bare answer to this question, and not to some other."""
     answer, question = answer.rstrip("."), question.rstrip("? ")
@@ -132,16 +168,10 @@ def _answers(premise: str, question: str, answer: str) -> bool:
     if alone.contradiction > _LIKELY or not (alone.entailment > _LIKELY or _holds(premise, answer)):
         return False
     together = infer(premise, f"{question}? {answer}.")
-    if together.entailment > _LIKELY:
-        return True
-    if infer(premise, f"{answer} is {question[:1].lower()}{question[1:]}.").entailment > _LIKELY:
-        return True
-    # The entailment model is unsure of questions. The reranker knows what answers one.
-    return (
-        together.contradiction < _LIKELY
-        and alone.entailment > _LIKELY
-        and CrossEncoder(DEFAULT).score(question, [premise])[0] > 0
-    )
+    if max(together.entailment, together.contradiction) > _LIKELY:
+        return together.entailment > _LIKELY
+    stated = infer(premise, f"{answer} is {question[:1].lower()}{question[1:]}.")
+    return stated.entailment > _LIKELY
 
 
 def _for_verdict(is_yes: bool, reason: str, sources: Sources, question: str) -> list[Passage]:
@@ -159,7 +189,7 @@ def _for_verdict(is_yes: bool, reason: str, sources: Sources, question: str) -> 
         if _is_english(statement, premise) and max(found.entailment, found.contradiction) > _LIKELY:
             # The model also calls a premise that is about something else a contradiction.
             denied = infer(premise, f"It is not true that {statement}").entailment > _SURE
-            is_no = denied and CrossEncoder(DEFAULT).score(question, [premise])[0] > 0
+            is_no = denied and _relevance(question, premise) > 0
             is_right = (
                 found.entailment > _LIKELY if is_yes else is_no and found.entailment < _LIKELY
             )
