@@ -17,6 +17,7 @@ from treadle.retrieval.readers.layout import (
     Phrase,
     Table,
     Word,
+    find_tables,
     lines_of,
     phrases_of,
 )
@@ -35,8 +36,8 @@ def find_figure_tables(words: list[Word], shapes: list[Box], before: Table | Non
     """The tables of figures that have a header, or that go on from `before` or from each other."""
     lines = _drawn_lines(phrases_of(words, shapes))
     free = {id(phrase): phrase for line in lines for phrase in line}
-    tables = []
-    for body in _bodies(lines):
+    tables, continued = [], before
+    for body in map(_top_down, _bodies(lines)):
         columns = _columns(body)
         inside = {id(phrase) for line in body for phrase in line}
         if not columns or not inside <= free.keys():
@@ -49,16 +50,26 @@ def find_figure_tables(words: list[Word], shapes: list[Box], before: Table | Non
             labels, caption = _labels(header, columns)
         rows = list(_rows(body, columns))
         if not (header and all(labels[1:]) and sum(map(_is_row, body)) + len(columns) > 2):
-            if not (before and (labels := _inherited(columns, before))):
+            if header or not (before and (labels := _inherited(columns, before))):
                 continue
-            header, caption = [], before.caption
+            caption = before.caption
         held = [free.pop(id(phrase)) for line in header + body for phrase in line]
         stub = (min(line[0].box.left for line in body), columns[0][0])
         before = Table(
             [labels, *rows], [w for p in held for w in p.words], [stub, *columns], caption
         )
         tables.append(before)
-    return tables
+    wholes = find_tables(words, shapes, continued) if tables else []
+    return [table for table in tables if not any(_is_piece(table, whole) for whole in wholes)]
+
+
+def _is_piece(table: Table, whole: Table) -> bool:
+    """Whether `whole` is a full grid with more cells in the same rows, drawn at another time."""
+    cells = [cell for row in whole.rows for cell in row]
+    own, held = set(table.words), set(whole.words)
+    lines = {round(word.box.middle) for word in own & held if _AMOUNT.fullmatch(word.text)}
+    beside = {round(word.box.middle) for word in held - own}
+    return sum(map(bool, cells)) > 0.8 * len(cells) and 2 * len(lines & beside) > len(lines)
 
 
 def _drawn_lines(phrases: list[Phrase]) -> list[Line]:
@@ -122,6 +133,14 @@ def _bodies(lines: list[Line]) -> Iterator[list[Line]]:
         between = []
     if body:
         yield body
+
+
+def _top_down(body: list[Line]) -> list[Line]:
+    """The lines as they are seen, if the rows were drawn in pieces or in another order."""
+    rows = [line[-1].box for line in body if _is_row(line)]
+    if all(a.middle < b.top for a, b in pairwise(rows)):
+        return body
+    return lines_of([phrase for line in body for phrase in line])
 
 
 def _goes_on(last: Line, between: list[Line], row: Line) -> bool:
@@ -279,11 +298,9 @@ def _spans(cells: Line, columns: Columns, below: list[list[str]]) -> list[range]
 
 
 def _inherited(columns: Columns, before: Table) -> list[str]:
-    """The labels of `before`, if each of these columns stands under a different one of its own."""
+    """The labels of `before`, if these columns stand under its own."""
     unders = [_under(Box(left, 0, right, 0), before.columns[1:]) for left, right in columns]
-    if any(len(under) != 1 for under in unders) or len({u[0] for u in unders}) < len(columns):
-        return []
-    return [before.rows[0][0], *(before.rows[0][1 + under[0]] for under in unders)]
+    return before.rows[0] if unders == [[at] for at in range(len(before.columns) - 1)] else []
 
 
 def _rows(body: list[Line], columns: Columns) -> list[list[str]]:

@@ -70,7 +70,7 @@ def _page(page: pdfium.PdfPage, before: Table | None) -> tuple[list[TextLine], T
     shapes = [_shown(path.get_bounds(), turns) for path in paths]
 
     figures = find_figure_tables(words, shapes, before)
-    others = find_tables(_outside(figures, words), shapes, None if figures else before)
+    others = find_tables(_outside(figures, words), shapes, before)
     placed = dict(_lines(layer, text, _outside(figures + others, words)))
     for tables, write in ((figures, labelled_text), (others, table_text)):
         for table in tables:
