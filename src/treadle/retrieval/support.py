@@ -127,7 +127,8 @@ def _signs_agree(
     specifics: Specifics, sources: Sources, group: Sequence[Passage], question: str
 ) -> bool:
     """Whether a claim that drops a minus sign says it in words, as "fell by 27" does."""
-    signed, dropped = set(), set()
+    signed: set[Number] = set()
+    dropped: set[Number] = set()
     for source in sources.read(group, specifics.sentence):
         for claimed, stated in specifics.matches(source):
             (dropped if _loses_sign(specifics, claimed, source, stated) else signed).add(claimed)
