@@ -54,6 +54,7 @@ def test_answers_that_are_not_text_are_kept_as_written(read):
         ('{"question": "a", "answers": [["b"]]}', "line 1: `answers` holds"),
         ('{"question": "a", "x": ' + "[" * 100_000, "line 1: this is not JSON"),
         ("query,answer\na,b", "no `question` column"),
+        ("", "is empty"),
         ("question,answer\n", "holds no questions"),
         ("question,answer,answers\na,b,c", "two columns"),
         ('question,answer\n"a\nb",c\nd,1,200', "line 4: this row has more cells"),

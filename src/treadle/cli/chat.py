@@ -131,8 +131,9 @@ def _answer(session: Session, pack: "ResearchPack", question: str) -> bool:
     """Show the answer, or why there is none. At a terminal, Ctrl-C ends only this question."""
     try:
         show_report(session.ask(pack, question))
-    except TreadleError as error:
-        tell(f"Error: {error}\n")
+    except Exception as error:
+        kind = "" if isinstance(error, TreadleError) else f"{type(error).__name__}: "
+        tell(f"Error: {kind}{error}\n")
         return False
     except KeyboardInterrupt:
         session.drop_unfinished()

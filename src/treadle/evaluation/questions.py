@@ -57,7 +57,8 @@ def read_questions(path: Path) -> list[KnownQuestion]:
         raise InputError(f"There is no file of questions at {str(path)!r}. Check the path.")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES >> 20} MiB. Divide it.")
-    data = path.read_bytes()
+    if not (data := path.read_bytes()):
+        raise InputError(f"{path} is empty. Write a question on each line.")
     try:
         text = decode(data, encoding_of(data, path.name), "strict")
         is_json = text.lstrip().startswith("{") or path.suffix.lower().startswith(".json")
