@@ -29,6 +29,10 @@ if TYPE_CHECKING:
     from treadle.agents.tools import BaseTool as BaseTool
     from treadle.agents.tools import ToolMetadata as ToolMetadata
     from treadle.agents.tools import ToolOutput as ToolOutput
+    from treadle.evaluation.evaluators import CorrectnessEvaluator as CorrectnessEvaluator
+    from treadle.evaluation.evaluators import EvaluationResult as EvaluationResult
+    from treadle.evaluation.evaluators import FaithfulnessEvaluator as FaithfulnessEvaluator
+    from treadle.evaluation.evaluators import RetrieverEvaluator as RetrieverEvaluator
     from treadle.interop.adapt import from_llama_index as from_llama_index
     from treadle.models.custom import CustomLLM as CustomLLM
     from treadle.models.custom import llm_completion_callback as llm_completion_callback
@@ -82,6 +86,9 @@ if TYPE_CHECKING:
     from treadle.packs.builtin.research import ResearchPack as ResearchPack
     from treadle.packs.download import download_integration as download_integration
     from treadle.packs.download import download_llama_pack as download_llama_pack
+    from treadle.retrieval.answers.arithmetic import calculate as calculate
+    from treadle.retrieval.answers.evidence import EvidenceRetriever as EvidenceRetriever
+    from treadle.retrieval.answers.tables import Tables as Tables
     from treadle.retrieval.base import BaseIndex as BaseIndex
     from treadle.retrieval.chat import BaseChatEngine as BaseChatEngine
     from treadle.retrieval.chat import ChatMode as ChatMode
@@ -221,6 +228,9 @@ _NAMES = {
     "agents.react": "ReActAgent",
     "agents.team": "AgentWorkflow",
     "agents.tools": "BaseTool ToolMetadata ToolOutput",
+    "evaluation.evaluators": (
+        "CorrectnessEvaluator EvaluationResult FaithfulnessEvaluator RetrieverEvaluator"
+    ),
     "interop.adapt": "from_llama_index",
     "models.custom": "CustomLLM llm_completion_callback",
     "models.embeddings": "BaseEmbedding MockEmbedding",
@@ -246,6 +256,9 @@ _NAMES = {
     "packs.builtin.llava": "LlavaCompletionPack",
     "packs.builtin.research": "ResearchPack",
     "packs.download": "download_integration download_llama_pack",
+    "retrieval.answers.arithmetic": "calculate",
+    "retrieval.answers.evidence": "EvidenceRetriever",
+    "retrieval.answers.tables": "Tables",
     "retrieval.base": "BaseIndex",
     "retrieval.chat": "BaseChatEngine ChatMode",
     "retrieval.citations": "cite",

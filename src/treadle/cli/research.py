@@ -17,8 +17,18 @@ from treadle.cli.terminal import JsonFlag, leave, show, show_json, tell
 from treadle.support.errors import InputError
 
 if TYPE_CHECKING:
+    from treadle.models.messages import ChatMessage
     from treadle.packs.builtin.research import ResearchCitation, ResearchPack, ResearchReport
     from treadle.workflow.events import Event
+
+ModelOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="SPEC",
+        help="local:REPO_OR_PATH, gemini:NAME, openai:NAME, anthropic:NAME or ollama:NAME. "
+        "Default: TREADLE_MODEL, or a local model.",
+    ),
+]
 
 
 def research(
@@ -27,14 +37,7 @@ def research(
         str,
         typer.Argument(metavar="QUESTION", help="What to find out, or a request for a summary."),
     ],
-    model: Annotated[
-        str | None,
-        typer.Option(
-            metavar="SPEC",
-            help="local:REPO_OR_PATH, gemini:NAME, openai:NAME, anthropic:NAME or ollama:NAME. "
-            "Default: TREADLE_MODEL, or a local model.",
-        ),
-    ] = None,
+    model: ModelOption = None,
     review: Annotated[
         bool, typer.Option("--review", help="Show the notes and ask before writing.")
     ] = False,
@@ -85,7 +88,7 @@ def research(
         index, _ = synced_index(path)
         tell(f"Run {run_id}")
         pack = ResearchPack(index, llm, default_journal(), review, web=web, search=retriever)
-        report = run_in_foreground(_follow(pack, question, run_id))
+        report = run_in_foreground(follow(pack, question, run_id))
     except KeyboardInterrupt:
         tell(f"\nInterrupted. {how_to_continue}")
         leave(130)
@@ -98,10 +101,15 @@ def research(
     if as_json:
         show_json(report.model_dump(mode="json"))
     else:
-        show("\n\n".join([report.answer, *map(_quoted, report.citations)]))
+        show_report(report)
     if output:
         output.write_text(report.markdown(), encoding="utf-8")
         tell(f"Saved the report to {output}")
+
+
+def show_report(report: "ResearchReport") -> None:
+    """Print the answer and its sources."""
+    show("\n\n".join([report.answer, *map(_quoted, report.citations)]))
 
 
 def _check_writable(file: Path) -> None:
@@ -113,13 +121,18 @@ def _check_writable(file: Path) -> None:
         raise InputError(f"--output can't be saved: you may not write {file}.")
 
 
-async def _follow(pack: "ResearchPack", question: str, run_id: str) -> "ResearchReport":
+async def follow(
+    pack: "ResearchPack",
+    question: str,
+    run_id: str,
+    chat_history: "list[ChatMessage] | None" = None,
+) -> "ResearchReport":
     """Start or continue the run, show its progress, and put its questions to the person."""
     from treadle.cli.foreground import ask
     from treadle.packs.builtin.research import ReviewRequest
     from treadle.workflow.events import HumanResponseEvent
 
-    handler = pack.start(question, run_id=run_id)
+    handler = pack.start(question, run_id, chat_history=chat_history)
     async for event in handler.stream_events():
         if isinstance(event, ReviewRequest):
             tell("\n\n".join(["\nNotes:", *map(_quoted, event.notes), ""]))

@@ -1,7 +1,7 @@
 """Citations, assigned in code: each sentence of an answer gets the passages that support it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import UnionType
 from typing import TypeVar
@@ -54,40 +54,60 @@ def cite(
     The result's `text` has `[n]` after each supported sentence, `citations` has each one's file,
     page and quote, and `unsupported` lists the others, which `drop_unsupported` takes out.
     """
-    from treadle.retrieval.support import YES_OR_NO, support_for
+    from treadle.retrieval.support import support_for
 
     known = Sources(
         passage
         for source in checked_sources(sources, NodeWithScore | Passage)
         for passage in ([source] if isinstance(source, Passage) else Passage.all_in(source))
     )
-    answer = Wording(answer).unmarked.strip()
-    numbers: dict[Passage, int] = {}
-    unsupported: list[str] = []
+    claims = Claims(answer)
+    support = {
+        sentence: support_for(sentence, known, question, is_alone=sentence == claims.text)
+        for sentence in claims.sentences
+    }
+    return claims.cited(support, drop_unsupported=drop_unsupported)
 
-    def checked(sentence: str) -> str:
-        if not any(map(str.isalnum, sentence)):
-            return sentence
-        if not (passages := support_for(sentence, known, question, is_alone=sentence == answer)):
-            unsupported.append(sentence)
-            return "" if drop_unsupported else sentence
-        marks = sorted(numbers.setdefault(passage, len(numbers) + 1) for passage in passages)
-        return f"{sentence} {''.join(f'[{n}]' for n in marks)}"
 
-    lines = []
-    for line in _LINE.findall(answer):
-        [(bullet, rest), *_] = _PARTS.findall(line)
-        # A heading, a lead-in or code claims nothing.
-        if _FRAME.fullmatch(rest) or (_BOLD.fullmatch(rest) and rest != answer):
-            lines.append(line)
-            continue
-        sentences = [sentence.strip() for sentence in Wording(rest).sentences]
-        if YES_OR_NO.fullmatch(sentences[0]):  # it rests on the reason that follows it
-            sentences[:2] = [" ".join(sentences[:2])]
-        if kept := " ".join(filter(None, map(checked, sentences))):
-            lines.append(bullet + kept)
-    text = re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
-    return CitedAnswer(text, list(numbers), unsupported)
+class Claims:
+    """The `sentences` of an answer that need a source, and the lines in which they stand."""
+
+    def __init__(self, answer: str) -> None:
+        from treadle.retrieval.support import YES_OR_NO
+
+        self.text = Wording(answer).unmarked.strip()
+        self._lines: list[tuple[str, list[str]]] = []
+        for line in _LINE.findall(self.text):
+            [(bullet, rest), *_] = _PARTS.findall(line)
+            # A heading, a lead-in or code claims nothing.
+            if _FRAME.fullmatch(rest) or (_BOLD.fullmatch(rest) and rest != self.text):
+                self._lines.append((line, []))
+                continue
+            sentences = [sentence.strip() for sentence in Wording(rest).sentences]
+            if YES_OR_NO.fullmatch(sentences[0]):  # it rests on the reason that follows it
+                sentences[:2] = [" ".join(sentences[:2])]
+            self._lines.append((bullet, sentences))
+        said = (sentence for _, sentences in self._lines for sentence in sentences)
+        self.sentences = [each for each in dict.fromkeys(said) if any(map(str.isalnum, each))]
+
+    def cited(
+        self, support: Mapping[str, Sequence[Passage]], *, drop_unsupported: bool
+    ) -> CitedAnswer:
+        """The answer, with marks for the passages that `support` gives each sentence."""
+        numbers: dict[Passage, int] = {}
+
+        def marked(sentence: str) -> str:
+            if not (passages := support.get(sentence)):
+                return "" if drop_unsupported and sentence in support else sentence
+            marks = sorted({numbers.setdefault(passage, len(numbers) + 1) for passage in passages})
+            return f"{sentence} {''.join(f'[{n}]' for n in marks)}"
+
+        lines = []
+        for start, sentences in self._lines:
+            if (kept := " ".join(filter(None, map(marked, sentences)))) or not sentences:
+                lines.append(start + kept)
+        text = re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
+        return CitedAnswer(text, list(numbers), [s for s in self.sentences if not support[s]])
 
 
 def checked_sources(sources: Iterable[T], kind: type | UnionType) -> list[T]:

@@ -59,6 +59,20 @@ def support_for(
     return []
 
 
+def nearest_support(sentence: str, sources: Sources, question: str = "") -> list[Passage]:
+    """Passages that have the names and numbers of `sentence`, and don't plainly deny it."""
+    claim = respelled(YES_OR_NO.sub("", sentence, 1) if YES_OR_NO.match(sentence) else sentence)
+    specifics = Specifics(claim, _opening_name(claim))
+    groups = list(islice(sources.candidates(specifics, question), _TRIES))
+    if not groups or len(claim) > _LONGEST:
+        return []
+    keys = keys_of(claim)
+    group = max(groups, key=lambda each: len(keys & keys_of(" ".join(p.text for p in each))))
+    premise = _premise(specifics, sources, group)
+    is_denied = infer(_PREAMBLE + premise, claim).contradiction > _SURE
+    return group if not is_denied and _signs_agree(specifics, sources, group, "") else []
+
+
 def inference(sentence: str, passages: Sequence[Passage]) -> Inference:
     """How likely the passages, read together, are to entail `sentence`, and to contradict it."""
     claim = respelled(sentence)
@@ -198,12 +212,15 @@ def _for_verdict(is_yes: bool, reason: str, sources: Sources, question: str) -> 
     return []
 
 
+def is_name(word: str) -> bool:
+    """Whether a word with a capital has it as a name: English mostly writes it so."""
+    return not word.istitle() or rarity(word.lower()) >= 2 * rarity(word)
+
+
 def _opening_name(claim: str) -> str:
-    """The first word, if it is a name: one that English mostly writes with a capital."""
+    """The first word, if it is a name."""
     first = re.match(r"\W*([^\W\d_]{2,})(?![\w,-])", claim)
-    if not first or not first[1].istitle():
-        return ""
-    return first[1] if rarity(first[1].lower()) >= 2 * rarity(first[1]) else ""
+    return first[1] if first and first[1].istitle() and is_name(first[1]) else ""
 
 
 def _is_english(claim: str, premise: str) -> bool:

@@ -16,7 +16,7 @@ _CODE = re.compile(
 )
 _POSSESSIVE = re.compile(r"(?<=\w)['’][sS]\b")
 _DOTTED = re.compile(r"\b(?:[A-Z]\.){2,}")
-_OPENING = re.compile(r"""(?:^|[.!?:]\s)[\W_]*$""")
+_OPENING = re.compile(r"""(?:^|[!?]|[.:]\s)[\W_]*$""")
 _ACCENT = re.compile(r"[\u0300-\u036f]")
 _REFUSAL = re.compile(
     r"^\W*not (stated|found)\b|\b(text|notes|documents?|passages?) (do(es)?n.t|do(es)? not) "

@@ -16,7 +16,9 @@ from treadle.models.providers.local_request import LocalRequest, overflow
 from treadle.support.errors import ModelError, ModelUnavailableError
 
 _BATCH = 192  # tokens of a prompt that are read at once; a stop waits for them
-_GUESS = 5  # tokens that are tried beside the next, which costs half as much as one more turn
+# How many tokens are tried beside the next, by the length of the match that suggests them. A dozen
+# cost less than one more turn.
+_GUESSES = {4: 10, 3: 7, 2: 5, 1: 3}
 _LEAST_SHARE = 0.05  # of the likeliest token's probability, for another to be sampled
 
 
@@ -130,9 +132,9 @@ class _Chooser:
 
 
 def _quoted_next(tokens: list[int], written: int) -> list[int]:
-    """What followed the last time that the newest three tokens were seen, or else two."""
+    """What followed the last time that the newest tokens were seen, the more of them the better."""
     known = np.array(tokens)
-    for length, most in ((3, _GUESS), (2, _GUESS // 2)):
+    for length, most in _GUESSES.items():
         if written >= length:
             spans = np.lib.stride_tricks.sliding_window_view(known[:-1], length)
             if len(starts := np.flatnonzero((spans == known[-length:]).all(axis=1))):

@@ -45,7 +45,7 @@ class EvidenceRetriever(BaseRetriever):
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         question = query_bundle.query_str
         searches = [self._search.retrieve(query_bundle)]
-        if asking := _asking_part(question):
+        if (asking := asking_part(question)) != question:
             searches.append(self._further.retrieve(asking))
         hits = self._ranked(question, searches)
         if not hits:
@@ -97,11 +97,11 @@ class EvidenceRetriever(BaseRetriever):
         return list(kept.values())
 
 
-def _asking_part(question: str) -> str:
-    """The sentences with a question mark, or else the last. Nothing if that is all of them."""
+def asking_part(question: str) -> str:
+    """A question without the story around it: the sentences with a question mark, or the last."""
     sentences = Wording(question).sentences
     asking = [each for each in sentences if re.search("[?？؟]", each)] or sentences[-1:]
-    return "".join(asking).strip() if len(asking) < len(sentences) else ""
+    return "".join(asking).strip() if len(asking) < len(sentences) else question
 
 
 def _with_file(hit: NodeWithScore) -> NodeWithScore:

@@ -24,6 +24,7 @@ from treadle.retrieval.answers.table_data import TableData, load
 from treadle.retrieval.base import BaseIndex
 from treadle.retrieval.citations import checked_sources
 from treadle.retrieval.nodes import NodeWithScore
+from treadle.retrieval.passages import Passage
 from treadle.retrieval.readers import kinds, sheets
 from treadle.retrieval.readers.parts import UnreadableFile
 from treadle.retrieval.readers.reading import File
@@ -108,14 +109,17 @@ class Tables:
         self._store, self._timeout = index._ingester.store, timeout
         self._listed: tuple[dict[str, FileState], list[Table]] = {}, []
 
-    def among(self, hits: Iterable[NodeWithScore]) -> list[Table]:
-        """The tables that `hits` come from, in their order. No file is opened."""
-        nodes = [hit.node for hit in checked_sources(hits, NodeWithScore)]
-        if not any(_is_table(str(node.metadata.get("file"))) for node in nodes):
-            return []
-        tables = {table._document: table for table in self._list()[1]}
-        documents = dict.fromkeys(node.ref_doc_id for node in nodes)
-        return [tables[document] for document in documents if document in tables]
+    def among(self, hits: Iterable[NodeWithScore | Passage]) -> list[Table]:
+        """The tables that hits or their passages come from, in their order. No file is opened."""
+        found: list[Table] = []
+        for hit in checked_sources(hits, NodeWithScore | Passage):
+            file = hit.file if isinstance(hit, Passage) else str(hit.metadata.get("file"))
+            own = [t for t in self._list()[1] if t.file == file] if _is_table(file) else []
+            if isinstance(hit, Passage):  # its topic begins with its sheet's name, if that has one
+                found += [t for t in own if f"{hit.topic}, ".startswith(f"{t.sheet}, ")] or own
+            else:
+                found += [table for table in own if table._document == hit.node.ref_doc_id]
+        return list(dict.fromkeys(found))
 
     def describe(self, tables: Iterable[Table] | None = None, question: str = "") -> str:
         """The names, types and some values of the columns of `tables`, or of all, for a prompt.

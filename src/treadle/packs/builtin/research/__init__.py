@@ -4,6 +4,13 @@ It imports only treadle's public names, so a copy of this folder runs as it is.
 """
 
 from .pack import ResearchPack
-from .report import ResearchCitation, ResearchReport, ReviewRequest, Summarizing
+from .report import Drafting, ResearchCitation, ResearchReport, ReviewRequest, Summarizing
 
-__all__ = ["ResearchCitation", "ResearchPack", "ResearchReport", "ReviewRequest", "Summarizing"]
+__all__ = [
+    "Drafting",
+    "ResearchCitation",
+    "ResearchPack",
+    "ResearchReport",
+    "ReviewRequest",
+    "Summarizing",
+]

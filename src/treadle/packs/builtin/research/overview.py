@@ -1,32 +1,42 @@
-"""What an overview is written from: excerpts spread over the files, of a bounded size in all."""
+"""What an overview is written from: excerpts spread over the files, or on request all of them."""
 
+import asyncio
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from pathlib import PurePath
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from treadle import LLM, NodeWithScore, VectorStoreIndex
+from treadle import Answerer, InputError, NodeWithScore, VectorStoreIndex
 
-from .intent import files_to_cover, may_be_overview
+from . import prompts
 from .passages import ResearchNote
 
 T = TypeVar("T")
 
 REWORDED = 6  # excerpts that a small model puts in its own words; the rest are quoted
 _MOST_FILES = 30
+_MOST_CHUNKS = 10_000  # that are read in full: about 3,000 pages
 # Sizes are in bytes, which follow a model's tokens in any script better than characters do.
 _SMALL_EXCERPT = 500
 _EXCERPT = 1200
+_SMALL_PART = 2400
 _MOST_READ = 36_000
 
 
 class Overview(BaseModel, frozen=True):
-    """The `excerpts` of the `files` that were asked about, which may be their `whole` text."""
+    """The `excerpts` of the `files` that were asked about, which may be their `whole` text.
+
+    They are `in_full` if the user asked for every page to be read.
+    """
 
     excerpts: list[list[ResearchNote]]
     files: int
     whole: bool
+    in_full: bool = False
 
     @property
     def notes(self) -> list[ResearchNote]:
@@ -43,34 +53,108 @@ class Overview(BaseModel, frozen=True):
                 "Name a file or a subfolder for an overview of it."
             )
         files = min(read) if self.files == 1 else f"all {self.files} files"
-        return f"This covers {'the text of' if self.whole else 'excerpts from'} {files}."
+        if self.whole:
+            return f"This covers the text of {files}."
+        return f"This covers excerpts from {files}. Ask for every page to be read to cover it all."
 
 
-def skim(index: VectorStoreIndex, llm: LLM, guided: bool, question: str) -> Overview | None:
-    """The excerpts for a request for an overview, or None if the question is not one."""
-    if not may_be_overview(question):
+async def overview_for(answerer: Answerer, index: VectorStoreIndex, request: str) -> Overview | None:
+    """The excerpts for a request, or None if it names a subject and no file: that is searched for."""
+    limit: dict[str, Any] = {"max_tokens": 40, "temperature": 0} if answerer.guided else {}
+    reply = await answerer.llm.achat(prompts.name_the_documents(request), **limit)
+    names = {_plain(name) for name in reply.message.content.split(";")} - {""}
+    chunks, titles = await asyncio.to_thread(_contents, index)
+    folder = index.folder.name if index.folder else ""
+    named = [_files_called(name, titles, folder) for name in names - {prompts.ALL, prompts.IN_FULL}]
+    if not all(named):
         return None
-    chunks, titles = _contents(index)
-    if not (asked := files_to_cover(question, titles, index.folder.name if index.folder else "")):
-        return None
-    room = min(_MOST_READ, llm.metadata.context_window - llm.metadata.num_output)
-    files = _spread(asked, _MOST_FILES if guided else min(_MOST_FILES, 1 + room // _SMALL_EXCERPT))
+    asked = {file: chunks[file] for file in sorted(set[str]().union(*named) or chunks)}
+    read = _everything if prompts.IN_FULL in names else _sample
+    return await asyncio.to_thread(read, answerer, index, asked) if asked else None
+
+
+def parts(answerer: Answerer, passages: Iterable[ResearchNote]) -> list[list[ResearchNote]]:
+    """The passages, in as many parts as a model needs. A small one reads one file at a time."""
+    size, left = part_size(answerer), 0
+    found: list[list[ResearchNote]] = []
+    for passage in (piece for each in passages for piece in _pieces(each, size)):
+        left -= len(passage.text.encode())
+        if left < 0 or (answerer.guided and passage.file != found[-1][0].file):
+            found.append([])
+            left = size - len(passage.text.encode())
+        found[-1].append(passage)
+    return found
+
+
+def part_size(answerer: Answerer) -> int:
+    """The bytes that a model reads at once."""
+    room = answerer.llm.metadata.context_window - answerer.llm.metadata.num_output
+    return min(_SMALL_PART if answerer.guided else _MOST_READ, room)
+
+
+def _sample(
+    answerer: Answerer, index: VectorStoreIndex, chunks: dict[str, list[str]]
+) -> Overview | None:
+    guided, room = answerer.guided, part_size(answerer)
+    most = _MOST_FILES if guided else min(_MOST_FILES, 1 + room // _SMALL_EXCERPT)
+    files = _spread(list(chunks), most)
     places = _share(REWORDED if guided else room // _EXCERPT, [len(chunks[f]) for f in files])
     ids = [id_ for file, n in zip(files, places, strict=True) for id_ in _spread(chunks[file], n)]
-    size = _SMALL_EXCERPT if guided else room // len(ids)
-    texts = [
-        ResearchNote.all_in(NodeWithScore(node=node)) for node in index.docstore.get_nodes(ids)
-    ]
+    size, texts = _SMALL_EXCERPT if guided else room // len(ids), _passages(index, ids)
     excerpts: list[list[ResearchNote]] = []
     seen: set[ResearchNote] = set()  # chunks overlap
     for passages in texts:
-        if excerpt := _opening([passage for passage in passages if passage not in seen], size):
+        if excerpt := opening([passage for passage in passages if passage not in seen], size):
             excerpts.append(excerpt)
             seen.update(excerpt)
-    whole = len(ids) == sum(len(chunks[file]) for file in asked) and all(
-        map(seen.issuperset, texts)
-    )
-    return Overview(excerpts=excerpts, files=len(asked), whole=whole) if excerpts else None
+    whole = len(ids) == sum(map(len, chunks.values())) and all(map(seen.issuperset, texts))
+    return Overview(excerpts=excerpts, files=len(chunks), whole=whole) if excerpts else None
+
+
+def _everything(
+    answerer: Answerer, index: VectorStoreIndex, chunks: dict[str, list[str]]
+) -> Overview | None:
+    ids = [id_ for each in chunks.values() for id_ in each]
+    if len(ids) > _MOST_CHUNKS:
+        raise InputError(
+            f"That is {len(ids):,} chunks to read, and the limit is {_MOST_CHUNKS:,}. "
+            "Name a file or a subfolder."
+        )
+    excerpts = parts(answerer, dict.fromkeys(chain.from_iterable(_passages(index, ids))))
+    files = len({passage.file for excerpt in excerpts for passage in excerpt})
+    return Overview(excerpts=excerpts, files=files, whole=True, in_full=True) if files else None
+
+
+def _passages(index: VectorStoreIndex, ids: list[str]) -> list[list[ResearchNote]]:
+    return [ResearchNote.all_in(NodeWithScore(node=n)) for n in index.docstore.get_nodes(ids)]
+
+
+def _files_called(name: str, titles: dict[str, str], folder: str) -> set[str]:
+    """By path or name; or else by title or folder; or else by some words of any of them."""
+    exact, loose, partly = set[str](), set[str](), set[str]()
+    for file, title in titles.items():
+        path = PurePath(file)
+        others = [path.stem, title, folder, str(path.parent), *path.parts[:-1]]
+        if name in (_plain(file), _plain(path.name)):
+            exact.add(file)
+        elif name in map(_plain, others):
+            loose.add(file)
+        elif set(name.split()) <= set(_plain(f"{file} {title}").split()):
+            partly.add(file)
+    return exact or loose or partly
+
+
+def _plain(text: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", text.casefold()))
+
+
+def _pieces(passage: ResearchNote, size: int) -> list[ResearchNote]:
+    """A passage, cut up if it is too long, as one with no full stops may be."""
+    if len(passage.text.encode()) <= size:
+        return [passage]
+    step = size // 4  # characters, of up to four bytes
+    cuts = (passage.quote[at : at + step] for at in range(0, len(passage.quote), step))
+    return [passage.model_copy(update={"quote": cut, "columns": ""}) for cut in cuts if cut.strip()]
 
 
 def _contents(index: VectorStoreIndex) -> tuple[dict[str, list[str]], dict[str, str]]:
@@ -107,7 +191,7 @@ def _share(total: int, wanted: list[int]) -> list[int]:
     return [min(n, most) for n in wanted]
 
 
-def _opening(passages: list[ResearchNote], size: int) -> list[ResearchNote]:
+def opening(passages: list[ResearchNote], size: int) -> list[ResearchNote]:
     """All that fit; failing that the first full sentences, rather than bylines or code."""
     if sum(len(passage.text.encode()) for passage in passages) <= size:
         return passages

@@ -1,24 +1,24 @@
 """The research pack: two agents, one library, and a report."""
 
 import os
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from treadle import (
     LLM,
     AgentWorkflow,
+    Answerer,
     BaseLlamaPack,
     BaseRetriever,
     ChatMessage,
     InputError,
-    LocalLLM,
-    Settings,
     VectorStoreIndex,
     WorkflowHandler,
     asyncio_run,
 )
 
 from .citing import report
-from .library import Library
 from .report import ResearchReport
 from .researcher import research_agent
 from .web import web_retriever, web_search
@@ -34,7 +34,7 @@ class ResearchPack(BaseLlamaPack):
     name, by default `Settings.llm`. With a `journal`, a run continues after a crash. With `review`,
     a run streams a `ReviewRequest` and waits for the reply before it writes.
 
-    A `guided` team leaves the model only the reading and one sentence, which a small model does
+    A `guided` team gives the model one small task at a time, which a small model does
     dependably; otherwise the model searches as it likes and writes a longer report. By default, a
     `LocalLLM` is guided and no other is.
 
@@ -54,11 +54,10 @@ class ResearchPack(BaseLlamaPack):
         web: bool = False,
         search: BaseRetriever | str | None = None,
     ) -> None:
-        with Settings.override(llm=Settings.llm if llm is None else llm):
-            self.llm: LLM = Settings.llm
-        guided = isinstance(self.llm, LocalLLM) if guided is None else guided
+        model = Answerer(llm, guided=guided)  # a wrong name is refused before any indexing
+        self.llm: LLM = model.llm
         web = web or search is not None
-        retriever = web_retriever(self.llm, search, guided) if web else None
+        retriever = web_retriever(self.llm, search, model.guided) if web else None
         source = index_or_path
         self.index = _indexed(source) if isinstance(source, str | os.PathLike) else source
         if not isinstance(self.index, VectorStoreIndex):
@@ -67,14 +66,14 @@ class ResearchPack(BaseLlamaPack):
                 f"{type(source).__name__}."
             )
         self._review, self._web = review, web
-        library = Library(self.index)
-        online = web_search(self.llm, retriever, library if guided else None) if web else None
-        self._researcher = research_agent(library, self.llm, guided, online)
-        self._writer = write_agent(self.llm, guided, review)
+        answerer = Answerer(self.llm, self.index, guided=guided)
+        online = web_search(self.llm, retriever, answerer.guided) if web else None
+        self._researcher = research_agent(answerer, self.index, online)
+        self._writer = write_agent(answerer, review)
         self.workflow = AgentWorkflow[ResearchReport](
             [self._researcher, self._writer],
             root_agent=self._researcher.name,
-            finish=report,
+            finish=partial(report, answerer),
             journal=journal,
             workflow_name="ResearchPack",
         )
@@ -99,27 +98,46 @@ class ResearchPack(BaseLlamaPack):
             )
         return question
 
-    def start(self, question: str, run_id: str | None = None) -> WorkflowHandler[ResearchReport]:
+    def start(
+        self,
+        question: str,
+        run_id: str | None = None,
+        *,
+        chat_history: Sequence[ChatMessage] | None = None,
+    ) -> WorkflowHandler[ResearchReport]:
         """Start a run, or continue the one with this id. Stream it, or await its report.
 
         An id belongs to its question, folder, `review` and `web`: with others, it is an error.
+        With `chat_history`, the question may be a follow-up to those messages.
         """
         # Part of the run's input, which the journal compares. No model is sent it.
         scope = {"research": {"folder": str(self.index.folder), "review": self._review}}
         if self._web:
             scope["research"]["web"] = True
         message = ChatMessage(self._check_question(question), additional_kwargs=scope)
-        return self.workflow.run(message, run_id=run_id)
+        return self.workflow.run(message, chat_history=list(chat_history or ()) or None, run_id=run_id)
 
-    async def arun(self, question: str, run_id: str | None = None) -> ResearchReport:
+    async def arun(
+        self,
+        question: str,
+        run_id: str | None = None,
+        *,
+        chat_history: Sequence[ChatMessage] | None = None,
+    ) -> ResearchReport:
         """The report, with its `status`, `answer` and `citations`; `markdown()` makes it a page."""
         if self._review:
             raise InputError("A review needs its reply: use start(), and answer the ReviewRequest.")
-        return await self.start(question, run_id)
+        return await self.start(question, run_id, chat_history=chat_history)
 
-    def run(self, question: str, run_id: str | None = None) -> ResearchReport:
+    def run(
+        self,
+        question: str,
+        run_id: str | None = None,
+        *,
+        chat_history: Sequence[ChatMessage] | None = None,
+    ) -> ResearchReport:
         """`arun`, blocking."""
-        return asyncio_run(self.arun(question, run_id))
+        return asyncio_run(self.arun(question, run_id, chat_history=chat_history))
 
 
 def _indexed(path: str | os.PathLike[str]) -> VectorStoreIndex:

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from treadle import Citation, Event, InputRequiredEvent, Usage
 
-NOT_FOUND = "The documents don't hold the answer."
-NOT_FOUND_ANYWHERE = "Neither the documents nor the web gave the answer."
+NOT_FOUND = "No answer was found in the documents."
+NOT_FOUND_ANYWHERE = "No answer was found in the documents or on the web."
 DECLINED = "The notes were declined, so no answer was written."
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>&~|]|^[#+-]")
@@ -16,7 +16,7 @@ _LINK_OR_TAG = re.compile(r"(?<=\])[(:]|<|\\(?=\W)")
 
 
 class ResearchCitation(Citation):
-    """A span of a file's extracted text, or a web page.
+    """A span of a file's extracted text, a table that was queried (with no quote), or a web page.
 
     For a web page, `file` and `url` are its address, and `quote` is a span of the search result's
     snippet. Google Search gives none of a page's text, so then `quote` is empty, and `summary` is
@@ -49,17 +49,25 @@ class ReviewRequest(InputRequiredEvent):
 
 
 class Summarizing(Event):
-    """Progress: a small model is starting on excerpt `n` of `total`, which is from `source`."""
+    """Progress: a model is starting on excerpt `n` of `total`, which is from `source`."""
 
     source: str
     n: int
     total: int
 
 
+class Drafting(Event):
+    """Progress: the next piece of the model's answer. It is not checked yet, and may be withheld."""
+
+    delta: str
+
+
 class ResearchReport(BaseModel):
     """The result of a run. Each `[n]` in `answer` is one of the `citations`.
 
-    `omitted` has the sentences that the writer wrote but no note supports.
+    `omitted` has the sentences that the writer wrote but no note supports, and `working` the
+    arithmetic or query behind the answer. `evidence` is all that the searches found, and `closest`
+    its likeliest passages if they gave no answer. `searched_for` is a follow-up, restated.
     """
 
     run_id: str
@@ -69,18 +77,22 @@ class ResearchReport(BaseModel):
     citations: list[ResearchCitation] = []
     omitted: list[str] = []
     usage: Usage
+    evidence: list[ResearchCitation] = []
+    closest: list[ResearchCitation] = []
+    working: str | None = None
+    searched_for: str = ""
 
     def markdown(self) -> str:
         """The report as a Markdown page, on which no document or model can put a link or a tag."""
         parts = [f"# {_literal(self.question)}", _LINK_OR_TAG.sub(_escape, self.answer)]
-        if self.citations:
-            parts.append("## Sources")
-        for citation in self.citations:
-            mark = "" if citation.summary else "> "
-            parts += [
-                f"[{citation.n}] {_literal(citation.source)}",
-                mark + _literal(citation.excerpt),
-            ]
+        if self.working:
+            parts += ["## Working", *map(_literal, self.working.splitlines())]
+        for heading, citations in (("Sources", self.citations), ("Closest passages", self.closest)):
+            parts += [f"## {heading}"] if citations else []
+            for citation in citations:
+                parts.append(f"[{citation.n}] {_literal(citation.source)}")
+                if excerpt := _literal(citation.excerpt):
+                    parts.append(excerpt if citation.summary else f"> {excerpt}")
         return "\n\n".join(parts) + "\n"
 
 

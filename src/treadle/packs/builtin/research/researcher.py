@@ -2,75 +2,69 @@
 
 It keeps the `question`, the `passages` found and the `notes` chosen from them in the run's store.
 A passage's number is its position in `passages`, from 1, so a note can only be a real span.
-For an overview there is no search: the notes are excerpts, kept as the `overview`.
+For an overview there is no search: it keeps excerpts as the `overview`.
 """
 
-import asyncio
+from functools import partial
 from typing import Any
 
 from treadle import (
-    LLM,
+    Answerer,
     ChatMessage,
     ChatRequest,
     Context,
+    EvidenceRetriever,
     FunctionAgent,
     ToolOutput,
     ToolSelection,
     TreadleError,
-    Wording,
+    VectorStoreIndex,
 )
 
 from . import prompts
-from .checks import is_grounded, restates
-from .library import Library
-from .overview import skim
+from .overview import overview_for
 from .passages import ResearchNote, as_list
 from .web import WebSearch, searched
 
 _MOST_TURNS = 8  # then what has been found goes to the writer
-_MOST_NOTES = 40  # from the documents, and as many from the web
+_MOST_NOTES = 300  # from the documents, and as many from the web
 _HANDOFF = ToolSelection(tool_name="handoff", tool_kwargs={"to_agent": "WriteAgent"})
 
 
 def research_agent(
-    library: Library, llm: LLM, guided: bool, web: WebSearch | None
+    answerer: Answerer, index: VectorStoreIndex, web: WebSearch | None
 ) -> FunctionAgent:
-    """The agent. A `guided` one has its steps chosen for it, and its model only reads."""
-    find = library.closest if guided else library.search
+    """The agent. A guided one has its steps chosen for it, and its model only reads."""
+    retriever = EvidenceRetriever(index, tokens=answerer.tokens)
 
     async def search(ctx: Context[Any], query: str) -> str:
         """Search the documents. Gives numbered passages under their sources."""
-        return await _numbered(ctx, await asyncio.to_thread(find, query))
+        hits = await retriever.aretrieve(query)
+        return await _numbered(ctx, [note for hit in hits for note in ResearchNote.all_in(hit)])
 
     async def search_web(ctx: Context[Any], query: str) -> str:
         """Search the web. Gives numbered passages under their sources."""
         assert web
         return await _numbered(ctx, await searched(ctx, web, query))
 
-    usual_turn = _guided_turn if guided else _free_turn
+    usual_turn = partial(_guided_turn, answerer) if answerer.guided else _free_turn
 
     async def turn(
         ctx: Context[Any], request: ChatRequest
     ) -> ChatRequest | ToolSelection | list[ToolSelection]:
-        latest = request.messages[-1]
-        if latest.role == "user" and (
-            overview := await asyncio.to_thread(skim, library.index, llm, guided, latest.content)
-        ):
-            await ctx.store.set("question", latest.content)
-            await ctx.store.set("overview", overview)
-            await ctx.store.set("notes", overview.notes)
-            return _HANDOFF
-        return await _opening(ctx, request, web) or await usual_turn(ctx, request)
+        if request.messages[-1].role == "user":
+            return await _first_turn(answerer, index, ctx, request)
+        return await _web_turn(ctx, request, web) or await usual_turn(ctx, request)
 
     return FunctionAgent(
         name="ResearchAgent",
         description="Searches the documents and records notes with their sources.",
         system_prompt=prompts.RESEARCHER + (prompts.WITH_THE_WEB if web else ""),
         tools=[search, search_web, record_notes] if web else [search, record_notes],
-        llm=llm,
+        llm=answerer.llm,
         can_handoff_to=["WriteAgent"],
         before_turn=turn,
-        after_turn=_check_finding if guided else _keep_to_the_team,
+        after_turn=_keep_to_the_team,
     )
 
 
@@ -91,24 +85,33 @@ async def record_notes(ctx: Context[Any], passages: list[int]) -> str | ToolOutp
     return "Recorded."
 
 
-async def _guided_turn(ctx: Context[Any], request: ChatRequest) -> ChatRequest | ToolSelection:
-    passages = await ctx.store.get("passages")
+async def _first_turn(
+    answerer: Answerer, index: VectorStoreIndex, ctx: Context[Any], request: ChatRequest
+) -> ToolSelection:
+    """Searches for the question itself, which no model's wording beats."""
+    *earlier, asked = request.messages
+    question = await answerer.restated(asked.content, earlier)
+    kind = await answerer.kind(question)
+    overview = await overview_for(answerer, index, question) if kind == "overview" else None
+    for key, value in {"asked": asked.content, "question": question, "kind": kind}.items():
+        await ctx.store.set(key, value)
+    if not overview:
+        return ToolSelection(tool_name="search", tool_kwargs={"query": question})
+    await ctx.store.set("overview", overview)
+    return _HANDOFF
+
+
+async def _guided_turn(answerer: Answerer, ctx: Context[Any], _: ChatRequest) -> ToolSelection:
+    """The model reads what was found. If the answer is not there, it says what to search for."""
+    question, passages = ctx.store["question"], await ctx.store.get("passages")
     if not passages or "notes" in ctx.store:
         return _HANDOFF
-    messages = prompts.find_the_answer(passages, ctx.store["question"])
-    return ChatRequest(messages, max_tokens=20, temperature=0)
-
-
-async def _check_finding(ctx: Context[Any], reply: ChatMessage) -> ToolSelection:
-    """The passages become notes only if the model read an answer in them, and not in its memory."""
-    passages, question = ctx.store["passages"], ctx.store["question"]
-    words = reply.content.split()
-    finding = " ".join(words[:-1] if len(words) > 5 else words)  # a long one is cut mid-word
-    if not Wording(finding).is_refusal and is_grounded(finding, passages, question):
-        await ctx.store.set("finding", reply.content)
-    elif not any(restates(passage, question) for passage in passages):
+    if await answerer.has_answer(question, passages):
+        return await _record_all(ctx)
+    if "missing" in ctx.store:
         return _HANDOFF
-    return await _record_all(ctx)
+    await ctx.store.set("missing", await answerer.missing(question, passages))
+    return ToolSelection(tool_name="search", tool_kwargs={"query": ctx.store["missing"]})
 
 
 async def _free_turn(ctx: Context[Any], request: ChatRequest) -> ChatRequest | list[ToolSelection]:
@@ -132,16 +135,12 @@ async def _keep_to_the_team(ctx: Context[Any], reply: ChatMessage) -> list[ToolS
     return None
 
 
-async def _opening(
+async def _web_turn(
     ctx: Context[Any], request: ChatRequest, web: WebSearch | None
 ) -> ToolSelection | None:
-    """On the first turns, searches for the question itself, which no model's wording beats."""
-    latest = request.messages[-1]
-    if latest.role == "user":
-        await ctx.store.set("question", latest.content)
-        return ToolSelection(tool_name="search", tool_kwargs={"query": latest.content})
+    """After the documents, searches the web for the question."""
     if "passages" not in ctx.store:  # a failed search must not pass for "not found"
-        raise TreadleError(f"The documents can't be searched: {latest.content}")
+        raise TreadleError(f"The documents can't be searched: {request.messages[-1].content}")
     if web and "web" not in ctx.store:
         # Searched here, and not first in the tool, so that a failure stops the run, which can be
         # resumed, and doesn't pass for "not found".

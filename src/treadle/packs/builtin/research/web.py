@@ -1,19 +1,24 @@
 """Searching the web for passages."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from treadle import LLM, AgentSearchRetriever, BaseRetriever, Context, GoogleGenAI
+from treadle import (
+    LLM,
+    AgentSearchRetriever,
+    BaseRetriever,
+    Context,
+    GoogleGenAI,
+    SentenceTransformerRerank,
+)
 
 from . import prompts
-from .library import Library
 from .passages import ResearchNote
 
 WebSearch = Callable[[Context[Any], str], Awaitable[list[ResearchNote]]]
 
-_PAGES = 6
+_PAGES, _FEW_PAGES = 6, 3
 
 
 def web_retriever(
@@ -27,17 +32,18 @@ def web_retriever(
     return search
 
 
-def web_search(llm: LLM, retriever: BaseRetriever | None, library: Library | None) -> WebSearch:
-    """The way to search. With a `library`, it keeps only the passages likeliest to answer."""
-    return partial(_snippets, retriever, library) if retriever else _google(llm)
+def web_search(llm: LLM, retriever: BaseRetriever | None, guided: bool) -> WebSearch:
+    """The way to search. A `guided` team keeps only the pages likeliest to answer."""
+    return partial(_snippets, retriever, guided) if retriever else _google(llm)
 
 
 async def _snippets(
-    retriever: BaseRetriever, library: Library | None, ctx: Context[Any], query: str
+    retriever: BaseRetriever, guided: bool, ctx: Context[Any], query: str
 ) -> list[ResearchNote]:
     hits = await ctx.call(retriever.aretrieve, query)
-    if library and hits:
-        return await asyncio.to_thread(library.closest_in, hits, ResearchNote.on_the_web, query)
+    if guided and hits:
+        reranker = SentenceTransformerRerank(top_n=_FEW_PAGES)
+        hits = await reranker.apostprocess_nodes(hits, query_str=query)
     return [passage for hit in hits for passage in ResearchNote.on_the_web(hit)]
 
 

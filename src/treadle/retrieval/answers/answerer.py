@@ -1,0 +1,217 @@
+"""Reading passages for the answer to a question."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import Literal
+
+from treadle.models.llm import LLM
+from treadle.models.messages import ChatMessage
+from treadle.models.providers.local import LocalLLM
+from treadle.models.window import Window
+from treadle.retrieval.answers import prompts
+from treadle.retrieval.answers.arithmetic import calculate
+from treadle.retrieval.answers.checking import NOTHING, Checker, Finding
+from treadle.retrieval.answers.evidence import asking_part
+from treadle.retrieval.answers.querying import queried
+from treadle.retrieval.answers.tables import Tables
+from treadle.retrieval.answers.tasks import Tasks
+from treadle.retrieval.base import BaseIndex
+from treadle.retrieval.passages import Passage
+from treadle.retrieval.retrievers import MAX_QUERY
+from treadle.retrieval.wording import Wording
+from treadle.support.errors import InputError
+from treadle.support.settings import Settings
+
+Kind = Literal["fact", "yes_or_no", "calculation", "overview"]
+OnDraft = Callable[[str], object] | None
+
+_KINDS: dict[str, Kind] = {"yes": "yes_or_no", "calc": "calculation", "over": "overview"}
+_SMALL_EVIDENCE, _EVIDENCE = 700, 6000  # tokens of one search
+_AROUND_PASSAGES = 400  # tokens of a prompt's tasks and of replies to earlier ones
+_REMEMBERED, _LONGEST_MESSAGE = 6, 600  # the newest messages, and characters of each
+
+
+class Answerer:
+    """Has a model read passages, works out figures in code, and checks what the model wrote.
+
+    `ResearchEngine` and `ResearchPack` are built on it. With an `index`, its CSV files and sheets
+    are queried whole. A `guided` model gets one small task at a time and writes a sentence, which a
+    small model does dependably. By default, a `LocalLLM` is guided and no other is.
+    """
+
+    def __init__(
+        self,
+        llm: LLM | str | None = None,
+        index: BaseIndex | None = None,
+        *,
+        guided: bool | None = None,
+    ) -> None:
+        with Settings.override(llm=Settings.llm if llm is None else llm):
+            self.llm: LLM = Settings.llm
+        self.guided = isinstance(self.llm, LocalLLM) if guided is None else guided
+        self._tasks = Tasks(self.llm, self.guided)
+        self._tables = None if index is None else Tables(index)
+
+    @property
+    def tokens(self) -> int:
+        """How much evidence a search should bring, so that a second one fits beside it."""
+        room = self.llm.metadata.context_window - self.llm.metadata.num_output
+        return max(1, min(_SMALL_EVIDENCE if self.guided else _EVIDENCE, room // 3))
+
+    async def restated(self, question: str, chat_history: Sequence[ChatMessage]) -> str:
+        """A follow-up, such as "and in 2022?", in words that are clear without the conversation."""
+        said = [
+            f"{message.role.value}: {message.content[:_LONGEST_MESSAGE]}"
+            for message in chat_history
+            if message.role in ("user", "assistant") and message.content and not message.tool_calls
+        ]
+        if not said:
+            return question
+        messages = prompts.restating("\n".join(said[-_REMEMBERED:]), question)
+        return (await self._tasks.text(messages, 40 + len(question) // 2))[:MAX_QUERY] or question
+
+    async def kind(self, question: str) -> Kind:
+        """What a question calls for: a "fact", "yes_or_no", a "calculation" or an "overview"."""
+        reply = (await self._tasks.text(prompts.sorting(question), 2)).casefold()
+        return next((kind for cue, kind in _KINDS.items() if cue in reply[:12]), "fact")
+
+    async def has_answer(self, question: str, passages: Sequence[Passage]) -> bool:
+        """Whether the model finds the answer in the passages, or they lead to a table to query."""
+        is_table = bool(self._tables and self._tables.among(passages))
+        return is_table or await self._finds(question, passages)
+
+    async def missing(self, question: str, passages: Sequence[Passage]) -> str:
+        """A search for what the passages lack."""
+        reply = await self._tasks.text(self._reading(passages, question, prompts.MISSING), 24)
+        return reply.strip().partition("\n")[0].strip('"“” ')[:MAX_QUERY] or asking_part(question)
+
+    async def answer(
+        self,
+        question: str,
+        passages: Sequence[Passage],
+        kind: Kind = "fact",
+        *,
+        guidance: str = "",
+        on_draft: OnDraft = None,
+    ) -> Finding:
+        """The checked answer, from passages that `has_answer` or the caller found to hold it.
+
+        `guidance` says how to write it. `on_draft` is given pieces of it before they are checked.
+        """
+
+        async def read(passages: Sequence[Passage], kind: Kind) -> Finding:
+            if self.guided and kind == "yes_or_no":
+                return await self._verdict(question, passages)
+            if self.guided and kind == "calculation":
+                if found := await self._calculated(question, passages):
+                    return found
+            return await self._written(question, passages, guidance, on_draft)
+
+        if not (self._tables and (tables := self._tables.among(passages))):
+            return await read(passages, kind) if passages else NOTHING
+        prose = [each for each in passages if each.file not in {table.file for table in tables}]
+        if prose[:1] == [passages[0]] and await self._finds(question, prose):
+            if (found := await read(prose, kind)).text:
+                return found
+        if by_query := await queried(self._tasks, self._tables, tables, question):
+            return by_query
+        return await read(passages, kind) if await self._finds(question, passages) else NOTHING
+
+    async def check(self, text: str, passages: Sequence[Passage], question: str = "") -> Finding:
+        """The sentences of `text` that the passages support, each with its citations."""
+        return await Checker(self._tasks, passages, question).checked(text)
+
+    async def _finds(self, question: str, passages: Sequence[Passage]) -> bool:
+        if not passages:
+            return False
+        absent = Checker(self._tasks, passages, question).absent
+        warning = f"The passages don't mention {', '.join(absent)}. " if absent else ""
+        messages = self._reading(passages, question, warning + prompts.HAS_ANSWER)
+        return await self._tasks.word(messages) != "no"
+
+    async def _written(
+        self, question: str, passages: Sequence[Passage], guidance: str, on_draft: OnDraft
+    ) -> Finding:
+        """The model's answer. If a small model's fails the check, the passage that it points to."""
+        task = prompts.SENTENCE if self.guided else prompts.REPORT
+        messages = self._reading(passages, question, f"{task}\n{guidance}".strip())
+        draft = await self._tasks.text(messages, 200 if guidance else 70, on_draft)
+        if draft.strip('"* ').startswith(prompts.NOT_STATED):
+            return NOTHING
+        checker = Checker(self._tasks, passages, question)
+        if not self.guided:
+            return await checker.checked(draft)
+        draft = draft if guidance else _first_claim(draft)
+        found = await checker.checked(draft)
+        if found.text or checker.is_off_subject(draft):
+            return found
+        _, quoted = await self._quote(checker, self._reading(passages, question, prompts.QUOTE))
+        if not quoted:
+            return found
+        return replace(Finding.of(_in_quotes(quoted), quoted), unsupported=found.unsupported)
+
+    async def _verdict(self, question: str, passages: Sequence[Passage]) -> Finding:
+        """Yes or no, and the words that decide. Asked for it first, a small model says yes."""
+        messages = self._reading(passages, question, prompts.DECIDING)
+        reply, quoted = await self._quote(Checker(self._tasks, passages, question), messages)
+        if not quoted:
+            return NOTHING
+        task = prompts.VERDICT.format(question=asking_part(question))
+        said = await self._tasks.text(prompts.followed(messages, reply, task), 2)
+        verdict = re.search(r"\w+", said)
+        return Finding.of(f"{verdict[0]}. {_in_quotes(quoted)}", quoted) if verdict else NOTHING
+
+    async def _quote(
+        self, checker: Checker, messages: list[ChatMessage]
+    ) -> tuple[str, list[Passage]]:
+        reply, words = await self._tasks.fields(messages, 70, "quote", whole=False)
+        return reply, checker.quoted(words)
+
+    async def _calculated(self, question: str, passages: Sequence[Passage]) -> Finding | None:
+        """The result of the model's arithmetic. None if it has none: the figure may be stated."""
+        messages = self._reading(passages, question, prompts.ARITHMETIC)
+        for _ in range(2):
+            reply, expression = await self._tasks.fields(messages, 160, "figures", "expression")
+            try:
+                result = calculate(expression, passages, question=question)
+            except InputError as error:
+                messages = prompts.followed(messages, reply, f"{error} Reply again.")
+                continue
+            if not result.passages or re.fullmatch(r"\S+ = \S+", result.working):
+                return None
+            task = prompts.WORDED.format(result=result.text)
+            sentence = _first_claim(
+                await self._tasks.text(prompts.followed(messages, reply, task), 60)
+            )
+            checker = Checker(self._tasks, passages, question)
+            if checker.is_off_subject(sentence):
+                return Finding("", [], [sentence])
+            figure = result.text.strip("-%")
+            is_sound = figure in sentence and checker.adds_nothing(sentence, result.text)
+            return Finding.of(sentence if is_sound else result.text, result.passages, result.working)
+        return None
+
+    def _reading(self, passages: Sequence[Passage], question: str, task: str) -> list[ChatMessage]:
+        """A task on as many of the passages as the model's window holds."""
+        room = self.llm.metadata.context_window - self.llm.metadata.num_output - _AROUND_PASSAGES
+        messages = prompts.reading(passages, question, task)
+        if sum(len(message.content.encode()) for message in messages) > room:  # a token or more
+            window = Window.of(self.llm)
+            if (excess := window.cost(messages) - room) > 0:
+                sizes = accumulate(window.count(each.text) for each in reversed(passages))
+                dropped = 1 + sum(size < excess for size in sizes)
+                return prompts.reading(passages[:-dropped] or passages[:1], question, task)
+        return messages
+
+
+def _first_claim(text: str) -> str:
+    """What follows a small model's first sentence is mostly that again, or its memory."""
+    sentences = Wording(" ".join(text.split())).sentences
+    count = 2 if sentences and len(sentences[0].split()) == 1 else 1  # after a yes or no
+    return "".join(sentences[:count]).strip()
+
+
+def _in_quotes(passages: Sequence[Passage]) -> str:
+    return " ".join(f'"{passage.text}"' for passage in passages)

@@ -1,0 +1,62 @@
+"""Putting small tasks to a model, and reading replies that may not keep to their form."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import from_json
+
+from treadle.models.llm import LLM, Options
+from treadle.models.messages import ChatMessage
+from treadle.retrieval.wording import Wording
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """A model. One that `is_small` is cut off after `tokens`; another may need more to think."""
+
+    llm: LLM
+    is_small: bool
+
+    async def text(
+        self,
+        messages: Sequence[ChatMessage],
+        tokens: int,
+        on_delta: Callable[[str], object] | None = None,
+    ) -> str:
+        """The reply, less a last sentence that was cut off."""
+        async for reply in await self.llm.astream_chat(messages, **self._limited(tokens)):
+            if on_delta and reply.delta:
+                on_delta(reply.delta)
+        text = reply.message.content.strip()
+        if reply.truncated:
+            return "".join(Wording(text + " …").sentences[:-1]).strip() or text
+        return text
+
+    async def word(self, messages: Sequence[ChatMessage]) -> str:
+        """The reply's first word, in lower case."""
+        found = re.search(r"\w+", await self.text(messages, 1))
+        return found[0].casefold() if found else ""
+
+    async def fields(
+        self, messages: Sequence[ChatMessage], tokens: int, *names: str, whole: bool = True
+    ) -> tuple[str, str]:
+        """A reply of text fields, and the last one. Unless it must be `whole`, it may be cut."""
+        schema = {
+            "type": "object",
+            "properties": {name: {"type": "string"} for name in names},
+            "required": list(names),
+            "additionalProperties": False,
+        }
+        reply = await self.llm.achat(messages, **(self._limited(tokens) | {"schema": schema}))
+        text = reply.message.content
+        try:
+            given: Any = from_json(text, allow_partial=False if whole else "trailing-strings")
+        except ValueError:
+            given = {}
+        value = given.get(names[-1]) if isinstance(given, dict) else None
+        return text, value if isinstance(value, str) else ""
+
+    def _limited(self, tokens: int) -> Options:
+        return {"max_tokens": tokens, "temperature": 0} if self.is_small else {}
