@@ -86,7 +86,10 @@ if TYPE_CHECKING:
     from treadle.packs.builtin.research import ResearchPack as ResearchPack
     from treadle.packs.download import download_integration as download_integration
     from treadle.packs.download import download_llama_pack as download_llama_pack
+    from treadle.retrieval.answers.answerer import Answerer as Answerer
     from treadle.retrieval.answers.arithmetic import calculate as calculate
+    from treadle.retrieval.answers.checking import Finding as Finding
+    from treadle.retrieval.answers.engine import ResearchEngine as ResearchEngine
     from treadle.retrieval.answers.evidence import EvidenceRetriever as EvidenceRetriever
     from treadle.retrieval.answers.tables import Tables as Tables
     from treadle.retrieval.base import BaseIndex as BaseIndex
@@ -256,7 +259,10 @@ _NAMES = {
     "packs.builtin.llava": "LlavaCompletionPack",
     "packs.builtin.research": "ResearchPack",
     "packs.download": "download_integration download_llama_pack",
+    "retrieval.answers.answerer": "Answerer",
     "retrieval.answers.arithmetic": "calculate",
+    "retrieval.answers.checking": "Finding",
+    "retrieval.answers.engine": "ResearchEngine",
     "retrieval.answers.evidence": "EvidenceRetriever",
     "retrieval.answers.tables": "Tables",
     "retrieval.base": "BaseIndex",

@@ -42,7 +42,7 @@ class Examiner:
             result.omitted, result.working = report.omitted, report.working
             result.tokens = report.usage
         result.seconds = round(perf_counter() - began, 3)
-        result.sources = [chunk.source for chunk in read.chunks]
+        result.sources = list(dict.fromkeys(chunk.source for chunk in read.chunks))
         await in_thread(self._judge, question, result, read)
         return result
 

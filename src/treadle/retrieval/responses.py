@@ -21,6 +21,7 @@ from treadle.models.blocking import iterate
 from treadle.retrieval.citations import CitedAnswer, cite
 from treadle.retrieval.nodes import NodeWithScore
 from treadle.retrieval.passages import Citation, Passage, origin
+from treadle.retrieval.wording import Wording
 from treadle.support import tracing
 from treadle.support.concurrency import asyncio_run, in_thread
 from treadle.support.errors import InputError
@@ -32,16 +33,25 @@ NOTHING_FOUND = "Nothing was found in the documents for this question."
 _cited = lru_cache(64)(cite)
 
 
+def plain(answer: CitedAnswer) -> str:
+    """A checked answer as a response gives it: without its marks."""
+    return Wording(answer.text).unmarked.strip() or NOTHING_FOUND
+
+
 class _Readable(ABC):
     """What a whole answer and a streamed one share."""
 
     if TYPE_CHECKING:
         source_nodes: list[NodeWithScore]
+        metadata: dict[str, Any]
         query_str: str
 
     @property
     def cited(self) -> CitedAnswer:
         """What `cite` makes of the answer: its `text` with `[n]` marks, and the `unsupported`."""
+        checked = self.metadata.get("cited")  # by the engine; it holds unless the text is changed
+        if isinstance(checked, CitedAnswer) and str(self) == plain(checked):
+            return deepcopy(checked)
         passages = tuple(each for hit in self.source_nodes for each in Passage.all_in(hit))
         return deepcopy(_cited(str(self), passages, self.query_str))
 

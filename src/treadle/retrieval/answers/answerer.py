@@ -8,6 +8,7 @@ from typing import Literal
 
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage
+from treadle.models.providers.cross_encoder import DEFAULT, CrossEncoder
 from treadle.models.providers.local import LocalLLM
 from treadle.models.window import Window
 from treadle.retrieval.answers import prompts
@@ -21,6 +22,7 @@ from treadle.retrieval.base import BaseIndex
 from treadle.retrieval.passages import Passage
 from treadle.retrieval.retrievers import MAX_QUERY
 from treadle.retrieval.wording import Wording
+from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
 from treadle.support.settings import Settings
 
@@ -30,6 +32,7 @@ OnDraft = Callable[[str], object] | None
 _KINDS: dict[str, Kind] = {"yes": "yes_or_no", "calc": "calculation", "over": "overview"}
 _SMALL_EVIDENCE, _EVIDENCE = 700, 6000  # tokens of one search
 _AROUND_PASSAGES = 400  # tokens of a prompt's tasks and of replies to earlier ones
+_CLOSEST = 3
 _REMEMBERED, _LONGEST_MESSAGE = 6, 600  # the newest messages, and characters of each
 
 
@@ -122,6 +125,13 @@ class Answerer:
     async def check(self, text: str, passages: Sequence[Passage], question: str = "") -> Finding:
         """The sentences of `text` that the passages support, each with its citations."""
         return await Checker(self._tasks, passages, question).checked(text)
+
+    async def closest(self, question: str, passages: Sequence[Passage]) -> list[Passage]:
+        """The few passages that come nearest to an answer, for a person to judge."""
+        texts = [f"{each.topic}\n{each.text}" for each in passages]
+        scores = await in_thread(CrossEncoder(DEFAULT).score, question, texts) if texts else []
+        ranked = sorted(zip(scores, passages, strict=True), key=lambda pair: -pair[0])
+        return [passage for _, passage in ranked[:_CLOSEST]]
 
     async def _finds(self, question: str, passages: Sequence[Passage]) -> bool:
         if not passages:
