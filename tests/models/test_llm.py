@@ -136,7 +136,7 @@ def test_a_key_alone_selects_no_remote_model(monkeypatch):
     monkeypatch.delenv("TREADLE_MODEL", raising=False)
     monkeypatch.setenv("OPENAI_API_KEY", "unused")
     with Settings.override(llm=None):
-        assert "SmolLM2-1.7B" in Settings.llm.metadata.model_name
+        assert "SmolLM3-3B" in Settings.llm.metadata.model_name
 
 
 def test_predict_and_call_makes_the_calls_of_one_reply():

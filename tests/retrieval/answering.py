@@ -1,6 +1,9 @@
 """Parts that the tests of engines share."""
 
+import json
+
 from treadle import BaseRetriever, NodeWithScore, TextNode
+from treadle.retrieval.answers import prompts
 
 
 def hits(*texts, **metadata):
@@ -24,3 +27,34 @@ class Shelf(BaseRetriever):
 def sent(llm):
     """The text of each request."""
     return ["\n".join(message.content for message in each.messages) for each in llm.requests]
+
+
+def reader(answer="", researcher=None, **replies):
+    """Plays a model for `ScriptedLLM`, with a reply to each task by name; a list is used in turn."""
+    replies = {"kind": "a fact", "has_answer": "Yes", "judged": "No", "scope": "all"} | replies
+    fields = {"quote", "expression", "sql"}
+
+    def reply(messages):
+        system, last = messages[0].content, messages[-1].content
+        if "record_notes" in system:
+            return researcher(messages)
+        asked = {
+            "kind": "what kind of reply" in system,
+            "scope": "wants an overview of" in system,
+            "restated": "Rewrite the next question" in system,
+            "judged": "You check a statement" in system,
+            "worded": last.count("The result is"),
+            "sql": "SQLite" in system,
+            "has_answer": last.endswith(prompts.HAS_ANSWER),
+            "missing": last.endswith(prompts.MISSING),
+            "verdict": last.startswith("Given that"),
+            "quote": '"quote"' in last,
+            "expression": any(prompts.ARITHMETIC in each.content for each in messages),
+        }
+        task = next((name for name, is_asked in asked.items() if is_asked), None)
+        given = replies.get(task, "") if task else answer
+        given = given.pop(0) if isinstance(given, list) else given
+        given = given(messages) if callable(given) else given
+        return json.dumps({task: given}) if task in fields else given
+
+    return reply

@@ -217,7 +217,7 @@ def test_each_bad_file_is_named_with_its_reason_and_the_rest_is_read(tmp_path, c
         "empty.md": (b"", "empty"),
         "blank.md": (b" \n", "no text"),
         "huge.txt": (b"", "200 MB"),
-        "wide.csv": (b"h" * 50_000 + b",b\n" + b"x,y\n" * 500, "20,000,000 characters"),
+        "wide.csv": (b"h" * 50_000 + b",b\n" + b"x,y\n" * 2500, "100,000,000 characters"),
         "bomb.pptx": (b"", "unpacks to over 500 MB"),
     }
     for name, (content, _) in bad.items():

@@ -4,6 +4,8 @@ import os
 import re
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from textwrap import indent
 from typing import TYPE_CHECKING, Annotated
@@ -13,7 +15,7 @@ import typer
 
 from treadle.cli.documents import PathArgument, synced_index
 from treadle.cli.options import RunIdOption
-from treadle.cli.terminal import JsonFlag, leave, show, show_json, tell
+from treadle.cli.terminal import Draft, JsonFlag, leave, show, show_json, tell
 from treadle.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -108,8 +110,10 @@ def research(
 
 
 def show_report(report: "ResearchReport") -> None:
-    """Print the answer and its sources."""
-    show("\n\n".join([report.answer, *map(_quoted, report.citations)]))
+    """Print the answer, with its working and sources, or else the passages that came closest."""
+    parts = [report.answer, *([f"Working: {report.working}"] if report.working else [])]
+    parts += ["The closest passages:"] if report.closest else []
+    show("\n\n".join([*parts, *_quoted([*report.citations, *report.closest])]))
 
 
 def _check_writable(file: Path) -> None:
@@ -129,16 +133,20 @@ async def follow(
 ) -> "ResearchReport":
     """Start or continue the run, show its progress, and put its questions to the person."""
     from treadle.cli.foreground import ask
-    from treadle.packs.builtin.research import ReviewRequest
+    from treadle.packs.builtin.research import Drafting, ReviewRequest
     from treadle.workflow.events import HumanResponseEvent
 
     handler = pack.start(question, run_id, chat_history=chat_history)
-    async for event in handler.stream_events():
-        if isinstance(event, ReviewRequest):
-            tell("\n\n".join(["\nNotes:", *map(_quoted, event.notes), ""]))
-            await handler.send_event(HumanResponseEvent(response=await ask(event.prefix)))
-        elif line := _progress(event):
-            tell(line)
+    with closing(Draft()) as draft:
+        async for event in handler.stream_events():
+            if isinstance(event, Drafting):
+                draft.add(event.delta)
+            elif isinstance(event, ReviewRequest):
+                tell("\n\n".join(["\nNotes:", *_quoted(event.notes), ""]))
+                await handler.send_event(HumanResponseEvent(response=await ask(event.prefix)))
+            elif line := _progress(event):
+                draft.close()
+                tell(line)
     report: ResearchReport = await handler
     return report
 
@@ -152,10 +160,14 @@ def _progress(event: "Event") -> str | None:
     if isinstance(event, AgentInput):
         return f"{event.current_agent_name}: asking the model"
     if isinstance(event, ToolCall):
+        if isinstance(notes := event.tool_kwargs.get("passages"), list):
+            return f"{event.current_agent_name}: {event.tool_name}({len(notes)} passages)"
         arguments = ", ".join(map(repr, event.tool_kwargs.values()))
         return f"{event.current_agent_name}: {event.tool_name}({arguments:.200})"
     return None
 
 
-def _quoted(citation: "ResearchCitation") -> str:
-    return f"[{citation.n}] {citation.source}\n{indent(citation.excerpt, '    ')}"
+def _quoted(citations: "list[ResearchCitation]") -> Iterator[str]:
+    """Each quote under its number and source."""
+    for each in citations:
+        yield f"[{each.n}] {each.source}\n{indent(each.excerpt, '    ')}".rstrip()

@@ -73,12 +73,6 @@ def nearest_support(sentence: str, sources: Sources, question: str = "") -> list
     return group if not is_denied and _signs_agree(specifics, sources, group, "") else []
 
 
-def inference(sentence: str, passages: Sequence[Passage]) -> Inference:
-    """How likely the passages, read together, are to entail `sentence`, and to contradict it."""
-    claim = respelled(sentence)
-    return infer(_PREAMBLE + _premise(Specifics(claim), Sources(passages), passages), claim)
-
-
 def _follows(premise: str, specifics: Specifics, sources: Sources, group: list[Passage]) -> bool:
     """Whether the claim follows. Several passages must do more than hold its parts between them."""
     claim = specifics.sentence

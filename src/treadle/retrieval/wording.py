@@ -7,6 +7,8 @@ from functools import cached_property
 
 from treadle.retrieval.numbers import numbers_in
 
+NOT_STATED = "Not stated"  # what a model is told to reply when it has no answer
+_REFUSALS = ("The text does not mention it.", "I do not know the answer.")
 _UNSPACED = r"\u0e00-\u0eff\u3040-\u9fff"  # Thai, Lao, Japanese and Chinese: a term a letter
 _LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0970-\u0dff])"  # with India's vowel signs
 _WORD = re.compile(rf"[{_UNSPACED}]|{_LETTER}+(?:(?<=\d)[.,]\d{_LETTER}*)*")
@@ -18,11 +20,6 @@ _POSSESSIVE = re.compile(r"(?<=\w)['’][sS]\b")
 _DOTTED = re.compile(r"\b(?:[A-Z]\.){2,}")
 _OPENING = re.compile(r"""(?:^|[!?]|[.:]\s)[\W_]*$""")
 _ACCENT = re.compile(r"[\u0300-\u036f]")
-_REFUSAL = re.compile(
-    r"^\W*not (stated|found)\b|\b(text|notes|documents?|passages?) (do(es)?n.t|do(es)? not) "
-    r"(\w+ly )?(say|state|mention|contain|provide|specify|give|hold|answer)",
-    re.IGNORECASE,
-)
 _SENTENCE_END = re.compile(r"""[.!?]["'”’)\]*]*(?:\s+(?=[^\sa-z])|$)|[。！？]""")
 _CODE_OR_MARK = re.compile(r"(`[^`]*`)|(?<! ) *\[\^?\d+(?: *[,–-] *\d+)*\]")
 _ABBREVIATION = re.compile(r"\b(?:[A-Za-z]|Mrs?|Ms|Dr|St|No|Fig|Prof|Gen|Mt|vs|al)$")
@@ -71,8 +68,12 @@ class Wording:
 
     @property
     def is_refusal(self) -> bool:
-        """Whether it is a model saying that it has no answer."""
-        return bool(_REFUSAL.search(self.text))
+        """Whether it is a model saying that it has no answer, as the entailment model judges."""
+        from treadle.models.providers.entailment import infer
+
+        if words_in(self.text.lower())[:2] == NOT_STATED.lower().split():
+            return True
+        return any(infer(self.text, each).entailment > 0.75 for each in _REFUSALS)
 
 
 def words_in(text: str) -> list[str]:

@@ -21,7 +21,7 @@ from treadle.retrieval.answers.tasks import Tasks
 from treadle.retrieval.base import BaseIndex
 from treadle.retrieval.passages import Passage
 from treadle.retrieval.retrievers import MAX_QUERY
-from treadle.retrieval.wording import Wording
+from treadle.retrieval.wording import NOT_STATED, Wording
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
 from treadle.support.settings import Settings
@@ -148,7 +148,7 @@ class Answerer:
         task = prompts.SENTENCE if self.guided else prompts.REPORT
         messages = self._reading(passages, question, f"{task}\n{guidance}".strip())
         draft = await self._tasks.text(messages, 200 if guidance else 70, on_draft)
-        if draft.strip('"* ').startswith(prompts.NOT_STATED):
+        if draft.strip('"* ').startswith(NOT_STATED):
             return NOTHING
         checker = Checker(self._tasks, passages, question)
         if not self.guided:
@@ -157,6 +157,8 @@ class Answerer:
         found = await checker.checked(draft)
         if found.text or checker.is_off_subject(draft):
             return found
+        if await in_thread(lambda: Wording(draft).is_refusal):
+            return NOTHING
         _, quoted = await self._quote(checker, self._reading(passages, question, prompts.QUOTE))
         if not quoted:
             return found

@@ -38,7 +38,8 @@ class ResearchEngine(BaseQueryEngine):
 
     async def _aquery(self, query_bundle: QueryBundle) -> Answer:
         answerer, question = self._answerer, query_bundle.query_str
-        kind, hits = await answerer.kind(question), await self._search.recorded_hits(query_bundle)
+        kind = await answerer.kind(question) if answerer.guided else "fact"
+        hits = await self._search.recorded_hits(query_bundle)
         is_there = await answerer.has_answer(question, _passages(hits))
         if hits and not is_there:
             known = {hit.id_ for hit in hits}

@@ -10,8 +10,7 @@ from itertools import groupby, takewhile
 from treadle.models.messages import ChatMessage
 from treadle.retrieval.answers.evidence import asking_part
 from treadle.retrieval.passages import Passage
-
-NOT_STATED = "Not stated"
+from treadle.retrieval.wording import NOT_STATED
 
 _READER = (
     "You answer questions from the given passages, and use nothing from your memory. Passages are "

@@ -13,7 +13,7 @@ from treadle.retrieval.answers.columns import Kind, Spellings, has_digit, is_mis
 from treadle.retrieval.answers.exact_sql import Cell, connect
 from treadle.retrieval.answers.sql_text import sql_name, tidy
 from treadle.retrieval.readers.parts import UnreadableFile
-from treadle.retrieval.readers.tables import _HEADER_WITHIN, _find_header
+from treadle.retrieval.readers.tables import HEADER_WITHIN, find_header
 
 MAX_COLUMNS, MAX_CELLS = 2000, 20_000_000
 _TOTAL = re.compile(r"(grand |sub[- ]?)?totals?:?", re.IGNORECASE)
@@ -111,10 +111,10 @@ class _Grid:
 
     def __init__(self, rows: Iterable[list[str]], is_sheet: bool) -> None:
         filled = ((at, row) for at, row in enumerate(rows, 1) if _ALPHANUMERIC.search("".join(row)))
-        top = [(at, list(map(tidy, row))) for at, row in islice(filled, _HEADER_WITHIN)]
+        top = [(at, list(map(tidy, row))) for at, row in islice(filled, HEADER_WITHIN)]
         if not top:
             raise UnreadableFile("holds no rows")
-        header_at = _find_header([row for _, row in top])
+        header_at = find_header([row for _, row in top])
         is_list = all(sum(map(bool, row)) == 1 for _, row in top)
         if header_at is None and is_list and not has_digit("".join(top[0][1])):
             header_at = 0

@@ -7,7 +7,7 @@ from treadle.support.errors import InputError
 
 MAX_FILE_BYTES = 200_000_000
 MAX_UNPACKED_BYTES = 500_000_000
-MAX_CHARACTERS = 20_000_000
+MAX_CHARACTERS = 100_000_000  # 100,000 rows of 40 columns, each cell with its label
 MAX_TITLE = 120
 
 

@@ -6,15 +6,15 @@ from itertools import chain, islice, zip_longest
 
 from treadle.retrieval.readers.parts import check_length
 
-_HEADER_WITHIN = 30  # rows
+HEADER_WITHIN = 30  # rows
 _NUMBER = re.compile(r"[-+]?[\d.,]+%?")
 
 
 def table_text(rows: Iterable[Iterable[str]], *, has_header: bool = True) -> str:
     """One line a row: `Team: Blues; Cups: 1`. Titles above the header are kept as they are."""
     tidy = filter(any, ([" ".join(cell.split()) for cell in row] for row in rows))
-    top = list(islice(tidy, _HEADER_WITHIN))
-    header_at = _find_header(top) if has_header else None
+    top = list(islice(tidy, HEADER_WITHIN))
+    header_at = find_header(top) if has_header else None
     lines, length = [], 0
     for number, row in enumerate(chain(top, tidy)):
         if header_at is None or number <= header_at:
@@ -38,7 +38,7 @@ def _labelled(header: list[str], row: list[str]) -> str:
     return "; ".join(f"{name}: {cell}" if name else cell for name, cell in cells if cell)
 
 
-def _find_header(rows: list[list[str]]) -> int | None:
+def find_header(rows: list[list[str]]) -> int | None:
     """The first row that is about as wide as the table, unless it is plainly data."""
     widths = list(map(_width, rows))
     usual = sorted(widths)[(len(widths) - 1) * 3 // 4] if widths else 0  # one ragged row aside

@@ -11,7 +11,9 @@ from treadle import (
     VectorStoreIndex,
 )
 from treadle.packs.builtin.research import ReviewRequest
-from treadle.testing import ScriptedLLM
+from treadle.testing import ScriptedLLM, call
+
+from ....retrieval.answering import reader, sent
 
 FILES = {
     "bees.txt": "A hive holds one queen and many workers. Workers live for six weeks.",
@@ -19,7 +21,7 @@ FILES = {
     "judgment.md": "The court gave summary judgment for the harbour in 1902.",
 }
 BEES, LIGHTHOUSE, JUDGMENT = FILES
-GISTS = ["A hive has one queen.", "Ada Brandt built the lighthouse.", "The harbour won in court."]
+GISTS = ["A hive has one queen.", "Ada Brandt built the lighthouse.", "The court gave judgment in 1902."]
 
 
 def indexed(documents):
@@ -37,74 +39,61 @@ def index(tmp_path_factory):
     return index
 
 
-def covered(index, question):
-    """The files that an overview cites; None if the question went to search."""
-    report = ResearchPack(index, ScriptedLLM(lambda _: "Not stated")).run(question)
-    return [c.file for c in report.citations] if "This covers" in report.answer else None
+def small(answer="Not stated", scope="all"):
+    return ScriptedLLM(reader(answer, kind="an overview", scope=scope))
+
+
+def strong(answer="Not stated", **scope):
+    return ScriptedLLM(reader(answer, lambda _: call("overview", **{"names": []} | scope)))
 
 
 @pytest.mark.parametrize(
-    "question",
+    ("scope", "files"),
     [
-        "summarize these documents",
-        "Summarise.",
-        "TL;DR",
-        "Can you give me a high-level overview of this folder, please?",
-        "What are these files about?",
-        "What's in here? Sum it all up in 3 bullet points.",
-        "What's in this folder?",
-        "What are the main themes across the papers?",
-        "What topics are covered?",
-        "Tell me about these documents",
-        "Summarize my notes for a new colleague",
-        "Write a one-paragraph summary of everything.",
+        ("all", list(FILES)),
+        ("coast/lighthouse.md", [LIGHTHOUSE]),
+        ("Lighthouse.md", [LIGHTHOUSE]),
+        ("Skerry Light", [LIGHTHOUSE]),
+        ("coast", [LIGHTHOUSE]),
+        ("bees; judgment.md", [BEES, JUDGMENT]),
     ],
 )
-def test_there_are_many_ways_to_ask_for_an_overview(index, question):
-    assert covered(index, question) == list(FILES)
+def test_an_overview_is_of_the_files_that_the_model_names(index, scope, files):
+    report = ResearchPack(index, small(scope=scope), guided=True).run("Sum it up")
+    assert [citation.file for citation in report.citations] == files
 
 
-@pytest.mark.parametrize(
-    ("question", "files"),
-    [
-        ("Summarize coast/lighthouse.md", [LIGHTHOUSE]),
-        ("What is in lighthouse.md?", [LIGHTHOUSE]),
-        ("What is Skerry Light about?", [LIGHTHOUSE]),
-        ("Give an overview of the coast folder", [LIGHTHOUSE]),
-        ("summarize the bees file", [BEES]),
-        ("Summarize bees.txt and judgment.md for a child", [BEES, JUDGMENT]),
-    ],
-)
-def test_an_overview_may_be_of_named_files(index, question, files):
-    assert covered(index, question) == files
+def test_a_subject_that_is_no_file_is_searched_for(index):
+    llm = small("Workers live for six weeks.", scope="life of workers")
+    report = ResearchPack(index, llm, guided=True).run("Summarize the life of workers")
+    assert report.answer == "Workers live for six weeks. [1]"
 
 
-@pytest.mark.parametrize(
-    "question",
-    [
-        "What is summary judgment?",
-        "Who wrote the summary?",
-        "When was the overview of the documents written?",
-        "What does the summary say about the harbour?",
-        "What does the overview say about bees?",
-        "What do the documents say about bees?",
-        "What is in the lighthouse?",
-        "What is the main point of a queen?",
-        "How many pages does the summary have?",
-        "Summarize missing.pdf",
-    ],
-)
-def test_other_questions_go_to_search(index, question):
-    assert covered(index, question) is None
+def test_a_strong_model_is_told_when_no_file_has_the_name(index):
+    llm = ScriptedLLM([call("overview", names=["missing.pdf"]), "Enough.", "Not stated"])
+    assert ResearchPack(index, llm).run("Summarize missing.pdf").status == "not_found"
+    assert "No file or subfolder" in sent(llm)[1]
+
+
+@pytest.mark.parametrize("guided", [True, False])
+def test_everything_is_read_on_request(guided):
+    sentences = [f"Sample {n} was weighed at the dock." for n in range(1200)]
+    index = indexed([Document(text=" ".join(sentences), metadata={"file": "a.txt"})])
+    llm = small(scope="all; in full") if guided else strong(in_full=True)
+    report = ResearchPack(index, llm, guided=guided).run("Read every page and sum it up")
+    read = "".join(sent(llm))
+    assert all(sentence in read for sentence in sentences)
+    assert report.answer.endswith("This covers the text of a.txt.")
+    assert len(report.citations) <= 12
 
 
 def test_a_small_models_line_is_checked_against_its_own_file(index):
-    llm = ScriptedLLM([GISTS[0], "The lighthouse was built in 1902.", GISTS[2]])
+    llm = small([GISTS[0], "The lighthouse was built in 1902.", GISTS[2]])
     report = ResearchPack(index, llm, guided=True).run("Summarize these documents")
     assert report.answer.splitlines() == [
         "- bees.txt: A hive has one queen. [1]",
         '- coast/lighthouse.md: "The lighthouse was built in 1874 by Ada Brandt." [2]',
-        "- judgment.md: The harbour won in court. [3]",
+        "- judgment.md: The court gave judgment in 1902. [3]",
         "",
         "This covers the text of all 3 files.",
     ]
@@ -114,7 +103,7 @@ def test_a_small_models_line_is_checked_against_its_own_file(index):
 
 
 def test_a_strong_model_writes_it_in_one_call(index):
-    llm = ScriptedLLM([f"{GISTS[1]} It cost 900 pounds. {GISTS[0]}"])
+    llm = strong(f"{GISTS[1]} It cost 900 pounds. {GISTS[0]}")
     report = ResearchPack(index, llm).run("Give me an overview")
     assert report.answer.startswith(f"{GISTS[1]} [1] {GISTS[0]} [2]\n")
     assert report.omitted == ["It cost 900 pounds."]
@@ -130,10 +119,10 @@ def test_the_work_is_bounded_and_spread_over_everything(guided, files, sentences
         return " ".join(f"Sample {file + n} was weighed at the dock." for n in range(sentences))
 
     index = indexed(Document(text=text(n), metadata={"file": f"{n}.txt"}) for n in range(files))
-    llm = ScriptedLLM(lambda _: "Not stated")
+    llm = small() if guided else strong()
     report = ResearchPack(index, llm, guided=guided).run("summarize these documents")
-    assert len(llm.requests) <= 6
-    read = sum(len(request.messages[-1].content) for request in llm.requests)
+    assert len(llm.requests) <= 8
+    read = sum(len(request.messages[-1].content) for request in llm.requests[1:])
     assert read < (4000 if guided else 45_000)
     assert re.search(coverage, report.answer)
     assert max(int(c.quote.split()[1]) for c in report.citations) > files * sentences / 2
@@ -148,14 +137,14 @@ def test_a_resumed_overview_pays_for_no_line_twice(index, tmp_path):
         return pack.run("summarize", run_id="overview")
 
     with pytest.raises(ModelError):
-        run(GISTS[0], down)
+        run("an overview", "all", GISTS[0], down)
     report = run(*GISTS[1:])
     assert all(gist in report.answer for gist in GISTS)
     assert run() == report
 
 
 async def test_an_overview_waits_for_review(index):
-    handler = ResearchPack(index, ScriptedLLM([]), review=True, guided=True).start("summarize")
+    handler = ResearchPack(index, small(), review=True, guided=True).start("summarize")
     async for event in handler.stream_events():
         if isinstance(event, ReviewRequest):
             assert {note.file for note in event.notes} == set(FILES)
@@ -166,5 +155,5 @@ async def test_an_overview_waits_for_review(index):
 def test_pages_that_the_user_numbered_as_text_are_read_in_order():
     pages = {"10": "The keeper left in 1931.", "2": "The lamp was lit in 1874.", None: "A preface."}
     index = indexed([Document(text=t, metadata={"file": "a", "page": p}) for p, t in pages.items()])
-    report = ResearchPack(index, ScriptedLLM(lambda _: "Not stated")).run("Summarize.")
+    report = ResearchPack(index, strong()).run("Summarize.")
     assert [citation.page for citation in report.citations] == [None, 2, 10]

@@ -8,6 +8,7 @@ import pytest
 
 import treadle
 from treadle import (
+    ChatMessage,
     Document,
     HumanResponseEvent,
     InputError,
@@ -18,13 +19,16 @@ from treadle import (
     VectorStoreIndex,
 )
 from treadle.packs.builtin import research
-from treadle.packs.builtin.research import ResearchCitation, ReviewRequest
+from treadle.packs.builtin.research import Drafting, ResearchCitation, ReviewRequest
 from treadle.testing import ScriptedLLM, call
+
+from ....retrieval.answering import reader, sent
 
 BUILT = "The Skerry lighthouse was built in 1874 by Ada Brandt."
 LAMP = "Its lamp burned paraffin\nuntil 1931."
 QUESTION = "Who built the Skerry lighthouse?"
 ANSWER = "Ada Brandt built the Skerry lighthouse."
+FOUND = ("a fact", "Yes")  # the question's kind, and that the passages answer it
 HANDOFF = call("handoff", to_agent="WriteAgent")
 
 
@@ -53,47 +57,71 @@ def guided(folder, *replies, **options):
     return ResearchPack(folder, ScriptedLLM(replies), guided=True, **options)
 
 
+def reading(folder, answer, **replies):
+    return ResearchPack(folder, ScriptedLLM(reader(answer, **replies)), guided=True)
+
+
 def written(folder, text):
     llm = ScriptedLLM([noting("Brandt", "paraffin"), HANDOFF, text])
     return ResearchPack(folder, llm).run("What is the lighthouse's history?")
 
 
 async def test_the_team_searches_takes_notes_hands_off_and_cites(folder):
-    handler = guided(folder, "Ada Brandt", ANSWER).start(QUESTION)
-    tools = [e.tool_name async for e in handler.stream_events() if isinstance(e, ToolCall)]
+    handler = guided(folder, *FOUND, ANSWER).start(QUESTION)
+    events = [event async for event in handler.stream_events()]
+    tools = [event.tool_name for event in events if isinstance(event, ToolCall)]
+    assert "".join(event.delta for event in events if isinstance(event, Drafting)) == ANSWER
     report = await handler
     assert tools == ["search", "record_notes", "handoff"]
     assert (report.status, report.answer) == ("answered", f"{ANSWER} [1]")
     assert report.citations == [ResearchCitation(n=1, file="lighthouse.md", page=None, quote=BUILT)]
-    assert report.usage.completion_tokens == 8
+    assert report.usage.completion_tokens == 9
 
 
-@pytest.mark.parametrize(
-    "question", ["What is the boiling point of nitrogen?", "Who built the Fastnet lighthouse?"]
-)
-def test_a_question_with_no_likely_passage_costs_no_model_call(folder, question):
-    report = guided(folder).run(question)
+def test_nothing_is_called_absent_before_two_searches_are_read(folder):
+    pack = reading(folder, "", has_answer="No", missing="queen of a hive")
+    report = pack.run("Who painted the Skerry lighthouse?")
     assert (report.status, report.citations) == ("not_found", [])
+    assert BUILT in sent(pack.llm)[1]
+    assert "one queen" in sent(pack.llm)[-1]
+    assert report.closest[0].quote == BUILT
+    assert "## Closest passages" in report.markdown()
+
+
+def test_a_second_search_can_bring_the_answer(folder):
+    replies = {"has_answer": ["No", "Yes"], "missing": "How long do workers live?"}
+    report = reading(folder, "Workers live for six weeks.", **replies).run(QUESTION)
+    assert [citation.file for citation in report.citations] == ["bees.txt"]
 
 
 @pytest.mark.parametrize(
-    "replies",
+    "answer",
     [
-        ["Not stated", "Not stated"],
-        ["Robert Stevenson", "Robert Stevenson built it."],
-        ["Ada Brandt", "Ada Brandt built it in 1902."],
-        ["Ada Brandt", "The Skerry lighthouse was built."],
-        ["Ada Brandt", "The text does not say who built it."],
+        "Not stated",
+        "Robert Stevenson built it.",
+        "Ada Brandt built it in 1902.",
+        "Ada Brandt did not build the lighthouse.",
+        "The text does not say who built it.",
     ],
 )
-def test_a_refusal_an_invention_or_an_echo_is_no_answer(folder, replies):
-    assert guided(folder, *replies).run(QUESTION).status == "not_found"
+def test_a_refusal_or_an_invention_is_no_answer(folder, answer):
+    assert reading(folder, answer).run(QUESTION).status == "not_found"
 
 
-@pytest.mark.parametrize("finding", ["Not stated", "Robert Stevenson"])
-def test_only_a_close_passage_outlasts_a_finding_of_nothing(folder, finding):
-    assert guided(folder, finding).run("Who painted the Skerry lighthouse?").status == "not_found"
-    assert guided(folder, finding, ANSWER).run(QUESTION).status == "answered"
+def test_a_follow_up_is_searched_for_as_restated(folder):
+    history = [ChatMessage("Where is the Skerry lighthouse?"), ChatMessage("At sea.", "assistant")]
+    pack = reading(folder, ANSWER, restated=QUESTION)
+    report = pack.run("Who built it?", chat_history=history)
+    assert (report.question, report.searched_for) == ("Who built it?", QUESTION)
+    assert "At sea." in sent(pack.llm)[0]
+    assert report.status == "answered"
+
+
+def test_the_report_shows_its_working(folder):
+    replies = {"kind": "a calculation", "expression": "1931 - 1874", "worded": "For 57 years."}
+    report = reading(folder, "", **replies).run("How long did the lamp burn paraffin?")
+    assert (report.answer, report.working) == ("For 57 years. [1][2]", "1931 - 1874 = 57")
+    assert "## Working\n\n1931 - 1874 = 57" in report.markdown()
 
 
 def test_a_strong_model_searches_again_and_the_writer_sees_only_the_notes(folder):
@@ -164,17 +192,17 @@ def test_a_quote_is_one_sentence_item_or_row(text, quote, answer):
 @pytest.mark.parametrize(
     ("response", "status", "told"),
     [
-        ("yes", "answered", "one complete"),
+        ("yes", "answered", "one short sentence"),
         ("Be curt.", "answered", "Be curt."),
         ("No", "declined", ""),
     ],
 )
 async def test_a_review_comes_before_the_writing(folder, response, status, told):
-    pack = guided(folder, "Ada Brandt", ANSWER, review=True)
+    pack = guided(folder, *FOUND, ANSWER, review=True)
     handler = pack.start(QUESTION)
     async for event in handler.stream_events():
         if isinstance(event, ReviewRequest):
-            assert (event.notes[0].quote, len(pack.llm.requests)) == (BUILT, 1)
+            assert (event.notes[0].quote, len(pack.llm.requests)) == (BUILT, 2)
             await handler.send_event(HumanResponseEvent(response=response))
     assert (await handler).status == status
     assert told in pack.llm.requests[-1].messages[-1].content
@@ -183,7 +211,7 @@ async def test_a_review_comes_before_the_writing(folder, response, status, told)
 def test_a_run_that_failed_continues_without_repeating_a_model_call(folder, tmp_path):
     journal = tmp_path / "runs.db"
     with pytest.raises(InputError, match="script ends"):
-        guided(folder, "Ada Brandt", journal=journal).run(QUESTION, "r1")
+        guided(folder, *FOUND, journal=journal).run(QUESTION, "r1")
     report = guided(folder, ANSWER, journal=journal).run(QUESTION, "r1")
     assert report.status == "answered"
     assert guided(folder, journal=journal).run(QUESTION, "r1") == report
@@ -191,7 +219,7 @@ def test_a_run_that_failed_continues_without_repeating_a_model_call(folder, tmp_
 
 def test_a_run_id_belongs_to_its_question_and_folder(folder, tmp_path):
     journal = tmp_path / "runs.db"
-    guided(folder, "Ada Brandt", ANSWER, journal=journal).run(QUESTION, "r1")
+    guided(folder, *FOUND, ANSWER, journal=journal).run(QUESTION, "r1")
     other = shutil.copytree(folder, tmp_path / "other")
     for path, question in [(folder, "When was it built?"), (other, QUESTION)]:
         with pytest.raises(TreadleError, match="r1"):
@@ -227,12 +255,6 @@ llm = ScriptedLLM(["Done.", {ANSWER!r}])
 print(ResearchPack("documents", llm, "runs.db").run({QUESTION!r}).status)
 """
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path) == b"answered\n"
-
-
-def test_a_phrase_that_the_writer_reworded_is_given_in_the_documents_words(folder):
-    pack = guided(folder, "paraffin until 1931", "The lamp burned paraffin up to 1931.")
-    report = pack.run("What did the lighthouse's lamp burn?")
-    assert report.answer.endswith('1931. [1] The document says "paraffin until 1931". [1]')
 
 
 def test_prose_with_colons_is_not_taken_for_a_row():

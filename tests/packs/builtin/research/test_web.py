@@ -12,6 +12,8 @@ from treadle import (
 )
 from treadle.testing import ScriptedLLM, call
 
+from ....retrieval.answering import reader
+
 QUESTION = "What is the history of the Skerry lighthouse?"
 BUILT = "The Skerry lighthouse was built in 1874."
 AUTOMATED = "The Skerry lighthouse was automated in 1987."
@@ -60,7 +62,7 @@ def test_a_statement_with_no_web_address_is_no_note(gemini, index):
     finish(gemini, [1], AUTOMATED)
     report = ResearchPack(index, GoogleGenAI(), web=True).run(QUESTION)
     assert (report.status, report.citations) == ("not_found", [])
-    assert "nor the web" in report.answer
+    assert "or on the web" in report.answer
 
 
 def test_a_failed_search_stops_the_run_which_then_resumes(gemini, index, tmp_path):
@@ -110,14 +112,15 @@ def test_a_providers_snippet_is_quoted_and_no_search_is_repeated(web, index, tmp
 
 
 def test_a_guided_team_reads_only_the_likely_snippets(web, index):
-    web.pages = [("https://b.example", "Bread", "Yeast makes dough rise."), (URL, "", AUTOMATED)]
-    llm = ScriptedLLM(["1987", AUTOMATED])
+    web.pages = [(f"{URL}/{n}", "", f"The Skerry lighthouse has {n} rooms.") for n in range(3)]
+    web.pages += [("https://b.example", "Bread", "Yeast makes dough rise."), (URL, "", AUTOMATED)]
+    llm = ScriptedLLM(reader(AUTOMATED))
     pack = ResearchPack(index, llm, guided=True, search=web.named("searxng"))
     report = pack.run("When was the Skerry lighthouse automated?")
     assert [(c.source, c.quote) for c in report.citations] == [(URL, AUTOMATED)]
     assert "Yeast" not in str(llm.requests)
     web.pages = []
-    assert "nor the web" in pack.run("Who painted the Mona Lisa?").answer
+    assert "or on the web" in pack.run("Who painted the Mona Lisa?").answer
 
 
 def test_many_passages_from_files_leave_room_in_the_notes_for_the_web(gemini):

@@ -17,7 +17,7 @@ async def report(answerer: Answerer, ctx: Context[Any], output: AgentOutput) -> 
         "run_id": ctx.run_id,
         "question": asked,
         "searched_for": "" if asked == question else question,
-        "evidence": _citations(passages),
+        "evidence": _citations(overview.notes if overview else passages),
         "usage": output.usage,
     }
     if "declined" in ctx.store:

@@ -1,6 +1,5 @@
 """What an overview is written from: excerpts spread over the files, or on request all of them."""
 
-import asyncio
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -58,19 +57,25 @@ class Overview(BaseModel, frozen=True):
         return f"This covers excerpts from {files}. Ask for every page to be read to cover it all."
 
 
-async def overview_for(answerer: Answerer, index: VectorStoreIndex, request: str) -> Overview | None:
-    """The excerpts for a request, or None if it names a subject and no file: that is searched for."""
-    limit: dict[str, Any] = {"max_tokens": 40, "temperature": 0} if answerer.guided else {}
-    reply = await answerer.llm.achat(prompts.name_the_documents(request), **limit)
-    names = {_plain(name) for name in reply.message.content.split(";")} - {""}
-    chunks, titles = await asyncio.to_thread(_contents, index)
+async def scope_of(answerer: Answerer, request: str) -> tuple[list[str], bool]:
+    """What a small model finds named in a request, and whether it asks for every page."""
+    messages = prompts.name_the_documents(request)
+    reply = await answerer.llm.achat(messages, max_tokens=40, temperature=0)
+    names = {_plain(name) for name in reply.message.content.split(";")}
+    return sorted(names - {"", prompts.ALL, prompts.IN_FULL}), prompts.IN_FULL in names
+
+
+def overview_of(
+    answerer: Answerer, index: VectorStoreIndex, names: list[str], in_full: bool
+) -> Overview | None:
+    """Excerpts of the files with these names, or of all. None if a name is no file's or folder's."""
+    chunks, titles = _contents(index)
     folder = index.folder.name if index.folder else ""
-    named = [_files_called(name, titles, folder) for name in names - {prompts.ALL, prompts.IN_FULL}]
-    if not all(named):
+    named = [_files_called(_plain(name), titles, folder) for name in names]
+    if not (chunks and all(named)):
         return None
     asked = {file: chunks[file] for file in sorted(set[str]().union(*named) or chunks)}
-    read = _everything if prompts.IN_FULL in names else _sample
-    return await asyncio.to_thread(read, answerer, index, asked) if asked else None
+    return (_everything if in_full else _sample)(answerer, index, asked)
 
 
 def parts(answerer: Answerer, passages: Iterable[ResearchNote]) -> list[list[ResearchNote]]:

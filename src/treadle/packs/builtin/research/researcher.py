@@ -2,9 +2,10 @@
 
 It keeps the `question`, the `passages` found and the `notes` chosen from them in the run's store.
 A passage's number is its position in `passages`, from 1, so a note can only be a real span.
-For an overview there is no search: it keeps excerpts as the `overview`.
+For an overview it keeps excerpts instead, as the `overview`.
 """
 
+import asyncio
 from functools import partial
 from typing import Any
 
@@ -22,7 +23,7 @@ from treadle import (
 )
 
 from . import prompts
-from .overview import overview_for
+from .overview import overview_of, scope_of
 from .passages import ResearchNote, as_list
 from .web import WebSearch, searched
 
@@ -47,20 +48,32 @@ def research_agent(
         assert web
         return await _numbered(ctx, await searched(ctx, web, query))
 
+    async def overview(ctx: Context[Any], names: list[str], in_full: bool = False) -> str:
+        """Have the writer summarize whole files or subfolders, by name, or with [] all of them.
+
+        It reads excerpts, unless the user asked for every page to be read: then set in_full.
+        """
+        if not (found := await asyncio.to_thread(overview_of, answerer, index, names, in_full)):
+            return "No file or subfolder has that name. If it is a subject, search for it."
+        await ctx.store.set("overview", found)
+        return "Recorded."
+
     usual_turn = partial(_guided_turn, answerer) if answerer.guided else _free_turn
 
     async def turn(
         ctx: Context[Any], request: ChatRequest
     ) -> ChatRequest | ToolSelection | list[ToolSelection]:
         if request.messages[-1].role == "user":
-            return await _first_turn(answerer, index, ctx, request)
+            return await _first_turn(answerer, ctx, request)
+        if "overview" in ctx.store:
+            return _HANDOFF
         return await _web_turn(ctx, request, web) or await usual_turn(ctx, request)
 
     return FunctionAgent(
         name="ResearchAgent",
         description="Searches the documents and records notes with their sources.",
         system_prompt=prompts.RESEARCHER + (prompts.WITH_THE_WEB if web else ""),
-        tools=[search, search_web, record_notes] if web else [search, record_notes],
+        tools=[search, *([search_web] if web else []), record_notes, overview],
         llm=answerer.llm,
         can_handoff_to=["WriteAgent"],
         before_turn=turn,
@@ -86,19 +99,20 @@ async def record_notes(ctx: Context[Any], passages: list[int]) -> str | ToolOutp
 
 
 async def _first_turn(
-    answerer: Answerer, index: VectorStoreIndex, ctx: Context[Any], request: ChatRequest
-) -> ToolSelection:
+    answerer: Answerer, ctx: Context[Any], request: ChatRequest
+) -> list[ToolSelection]:
     """Searches for the question itself, which no model's wording beats."""
     *earlier, asked = request.messages
     question = await answerer.restated(asked.content, earlier)
-    kind = await answerer.kind(question)
-    overview = await overview_for(answerer, index, question) if kind == "overview" else None
+    kind = await answerer.kind(question) if answerer.guided else "fact"
+    calls = [ToolSelection(tool_name="search", tool_kwargs={"query": question})]
+    if kind == "overview":
+        names, in_full = await scope_of(answerer, question)
+        scope = {"names": names, "in_full": in_full}
+        calls.append(ToolSelection(tool_name="overview", tool_kwargs=scope))
     for key, value in {"asked": asked.content, "question": question, "kind": kind}.items():
         await ctx.store.set(key, value)
-    if not overview:
-        return ToolSelection(tool_name="search", tool_kwargs={"query": question})
-    await ctx.store.set("overview", overview)
-    return _HANDOFF
+    return calls
 
 
 async def _guided_turn(answerer: Answerer, ctx: Context[Any], _: ChatRequest) -> ToolSelection:
