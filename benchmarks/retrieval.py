@@ -62,13 +62,24 @@ class Remembered(treadle.HuggingFaceEmbedding):
         return self._get_text_embedding(query)
 
 
-def llama_index(texts: dict[str, str], model: treadle.BaseEmbedding):
-    """LlamaIndex's default index of these texts, on a treadle embedding model."""
-    from llama_index.core import Document, VectorStoreIndex
-    from llama_index.core.embeddings import BaseEmbedding
+def default_splitter(**sizes):
+    """LlamaIndex's, with its own sentence tokenizer.
+
+    Left to itself, it also loads stop words that it doesn't use, and NLTK refuses that file where
+    uv has hard-linked it.
+    """
     from llama_index.core.node_parser import SentenceSplitter
     from llama_index.core.node_parser.text.utils import split_by_sentence_tokenizer_internal
     from nltk.tokenize import PunktSentenceTokenizer
+
+    sentences = partial(split_by_sentence_tokenizer_internal, tokenizer=PunktSentenceTokenizer())
+    return SentenceSplitter(chunking_tokenizer_fn=sentences, **sizes)
+
+
+def llama_index(texts: dict[str, str], model: treadle.BaseEmbedding, metadata: dict | None = None):
+    """LlamaIndex's default index of these texts, on a treadle embedding model."""
+    from llama_index.core import Document, VectorStoreIndex
+    from llama_index.core.embeddings import BaseEmbedding
 
     class Wrapped(BaseEmbedding):
         def _get_text_embedding(self, text):
@@ -80,11 +91,9 @@ def llama_index(texts: dict[str, str], model: treadle.BaseEmbedding):
         async def _aget_query_embedding(self, query):
             return await model.aget_query_embedding(query)
 
-    documents = [Document(text=text, id_=name) for name, text in texts.items()]
-    # The default splitter and sentence tokenizer. Left to itself, it also loads stop words that it
-    # doesn't use, and NLTK refuses that file where uv has hard-linked it.
-    sentences = partial(split_by_sentence_tokenizer_internal, tokenizer=PunktSentenceTokenizer())
-    stages = [SentenceSplitter(chunking_tokenizer_fn=sentences)]
+    about = metadata or {}
+    documents = [Document(text=t, id_=id_, metadata=about.get(id_, {})) for id_, t in texts.items()]
+    stages = [default_splitter()]
     return VectorStoreIndex.from_documents(documents, embed_model=Wrapped(), transformations=stages)
 
 

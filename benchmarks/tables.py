@@ -2,8 +2,8 @@
 
     uv run python benchmarks/tables.py [ROWS ...]
 
-The file is made-up orders. Only its start is indexed for search, which is not what is timed, and
-which takes at most 20 million characters of a file. The queries read all of it.
+The file is made-up orders. Only its start is indexed for search, which is not what is timed.
+The queries read all of it.
 """
 
 import random

@@ -15,7 +15,7 @@ from treadle.retrieval.answers import prompts
 from treadle.retrieval.answers.arithmetic import calculate
 from treadle.retrieval.answers.checking import NOTHING, Checker, Finding
 from treadle.retrieval.answers.evidence import asking_part
-from treadle.retrieval.answers.querying import queried
+from treadle.retrieval.answers.querying import described, queried
 from treadle.retrieval.answers.tables import Tables
 from treadle.retrieval.answers.tasks import Tasks
 from treadle.retrieval.base import BaseIndex
@@ -118,8 +118,11 @@ class Answerer:
         if prose[:1] == [passages[0]] and await self._finds(question, prose):
             if (found := await read(prose, kind)).text:
                 return found
-        if by_query := await queried(self._tasks, self._tables, tables, question):
-            return by_query
+        if description := await described(self._tables, tables, question):
+            if by_query := await queried(self._tasks, self._tables, description, question):
+                return by_query
+            if kind == "calculation":  # a total of the few rows that were found would be wrong
+                passages = prose
         return await read(passages, kind) if await self._finds(question, passages) else NOTHING
 
     async def check(self, text: str, passages: Sequence[Passage], question: str = "") -> Finding:

@@ -17,21 +17,22 @@ _MOST_TABLES = 3
 _TRIES = 3
 
 
-async def queried(
-    tasks: Tasks, tables: Tables, chosen: Sequence[Table], question: str
-) -> Finding | None:
-    """The answer that a query gives. None if the tables are not for querying, or no row matches.
+async def described(tables: Tables, chosen: Sequence[Table], question: str) -> str:
+    """The columns of the first few tables. It is empty if none of them is for querying."""
+
+    async def describe() -> str:
+        texts = [await in_thread(_described, tables, t, question) for t in chosen[:_MOST_TABLES]]
+        return "\n\n".join(filter(None, texts))
+
+    return await recorded("tool", "describe_tables", question, describe)
+
+
+async def queried(tasks: Tasks, tables: Tables, description: str, question: str) -> Finding | None:
+    """The answer that a query gives. None if the columns don't hold it, or no row matches.
 
     If no query will run, nothing is found: a total read off a few rows would be wrong.
     """
-
-    async def describe() -> str:
-        described = [await in_thread(_described, tables, t, question) for t in chosen[:_MOST_TABLES]]
-        return "\n\n".join(filter(None, described))
-
-    if not (described := await recorded("tool", "describe_tables", question, describe)):
-        return None
-    messages, problem = prompts.querying(described, question), ""
+    messages, problem = prompts.querying(description, question), ""
     for _ in range(_TRIES):
         reply, sql = await tasks.fields(messages, 200, "sql")
         if not sql.strip():
