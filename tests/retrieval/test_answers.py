@@ -56,9 +56,20 @@ def test_a_verdict_comes_first_and_rests_on_the_documents_words(index):
     assert str(asked(index, "Can I keep a dog?", **replies)) == f'No. "{DOGS}"'
 
 
-def test_a_draft_that_fails_the_check_gives_way_to_the_passage(index):
-    response = asked(index, "What did Orta spend on fuel in 2020?", "It was 3,600.", quote=FUEL)
-    assert (str(response), response.cited.unsupported) == (f'"{FUEL}"', ["It was 3,600."])
+def test_a_draft_that_its_source_denies_gives_way_to_the_passage(index):
+    response = asked(index, "What may tenants keep?", draft := "Tenants may keep a dog.")
+    assert (str(response), response.cited.unsupported) == (f'"{DOGS}"', [draft])
+
+
+async def test_a_draft_from_memory_stands_only_if_a_search_confirms_it():
+    read, more = (Passage.all_in(hit) for hit in hits(FUEL, MORE_FUEL))
+
+    async def search(_):
+        return more
+
+    for draft, cited in [(MORE_FUEL, more), (MORE_FUEL.replace("4,200", "4,300"), [])]:
+        answerer = Answerer(ScriptedLLM(reader(draft)), guided=True)
+        assert (await answerer.answer("And later?", read, search=search)).passages == cited
 
 
 @pytest.mark.parametrize(
@@ -70,7 +81,7 @@ def test_a_draft_that_fails_the_check_gives_way_to_the_passage(index):
     ],
 )
 def test_a_neighbours_figure_is_not_given_for_one_that_is_absent(index, question, draft):
-    response = asked(index, question, draft, quote=FUEL)
+    response = asked(index, question, draft)
     assert (response.cited.text, response.citations) == ("", [])
     assert "Nothing was found" in str(response)
 

@@ -1,7 +1,7 @@
 """Reading passages for the answer to a question."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Literal
@@ -28,6 +28,7 @@ from treadle.support.settings import Settings
 
 Kind = Literal["fact", "yes_or_no", "calculation", "overview"]
 OnDraft = Callable[[str], object] | None
+Search = Callable[[str], Awaitable[Sequence[Passage]]] | None
 
 _KINDS: dict[str, Kind] = {"yes": "yes_or_no", "calc": "calculation", "over": "overview"}
 _SMALL_EVIDENCE, _EVIDENCE = 700, 6000  # tokens of one search
@@ -81,9 +82,17 @@ class Answerer:
         return next((kind for cue, kind in _KINDS.items() if cue in reply[:12]), "fact")
 
     async def has_answer(self, question: str, passages: Sequence[Passage]) -> bool:
-        """Whether the model finds the answer in the passages, or they lead to a table to query."""
-        is_table = bool(self._tables and self._tables.among(passages))
-        return is_table or await self._finds(question, passages)
+        """Whether to answer from these passages, or from a table that they lead to.
+
+        A small model often misses an answer that takes a step of reasoning. So passages that have
+        all of the question's names, and that the reranker rates as an answer, are tried anyway.
+        """
+        if (self._tables and self._tables.among(passages)) or await self._finds(question, passages):
+            return True
+        if not self.guided or Checker(self._tasks, passages, question).absent:
+            return False
+        blocks = prompts.laid_out(passages).split("\n\n") if passages else []
+        return any(score > 0 for score in await _relevance(question, blocks))
 
     async def missing(self, question: str, passages: Sequence[Passage]) -> str:
         """A search for what the passages lack."""
@@ -98,10 +107,12 @@ class Answerer:
         *,
         guidance: str = "",
         on_draft: OnDraft = None,
+        search: Search = None,
     ) -> Finding:
         """The checked answer, from passages that `has_answer` or the caller found to hold it.
 
         `guidance` says how to write it. `on_draft` is given pieces of it before they are checked.
+        `search` gives more passages for a draft that has names or numbers which these lack.
         """
 
         async def read(passages: Sequence[Passage], kind: Kind) -> Finding:
@@ -110,7 +121,7 @@ class Answerer:
             if self.guided and kind == "calculation":
                 if found := await self._calculated(question, passages):
                     return found
-            return await self._written(question, passages, guidance, on_draft)
+            return await self._written(question, passages, guidance, on_draft, search)
 
         if not (self._tables and (tables := self._tables.among(passages))):
             return await read(passages, kind) if passages else NOTHING
@@ -131,8 +142,7 @@ class Answerer:
 
     async def closest(self, question: str, passages: Sequence[Passage]) -> list[Passage]:
         """The few passages that come nearest to an answer, for a person to judge."""
-        texts = [f"{each.topic}\n{each.text}" for each in passages]
-        scores = await in_thread(CrossEncoder(DEFAULT).score, question, texts) if texts else []
+        scores = await _relevance(question, [f"{each.topic}\n{each.text}" for each in passages])
         ranked = sorted(zip(scores, passages, strict=True), key=lambda pair: -pair[0])
         return [passage for _, passage in ranked[:_CLOSEST]]
 
@@ -142,12 +152,17 @@ class Answerer:
         absent = Checker(self._tasks, passages, question).absent
         warning = f"The passages don't mention {', '.join(absent)}. " if absent else ""
         messages = self._reading(passages, question, warning + prompts.HAS_ANSWER)
-        return await self._tasks.word(messages) != "no"
+        return not (await self._tasks.word(messages)).startswith(("un", "no"))
 
     async def _written(
-        self, question: str, passages: Sequence[Passage], guidance: str, on_draft: OnDraft
+        self,
+        question: str,
+        passages: Sequence[Passage],
+        guidance: str,
+        on_draft: OnDraft,
+        search: Search,
     ) -> Finding:
-        """The model's answer. If a small model's fails the check, the passage that it points to."""
+        """The model's answer. If a small model's fails only on its wording, the passages' own."""
         task = prompts.SENTENCE if self.guided else prompts.REPORT
         messages = self._reading(passages, question, f"{task}\n{guidance}".strip())
         draft = await self._tasks.text(messages, 200 if guidance else 70, on_draft)
@@ -162,27 +177,23 @@ class Answerer:
             return found
         if await in_thread(lambda: Wording(draft).is_refusal):
             return NOTHING
-        _, quoted = await self._quote(checker, self._reading(passages, question, prompts.QUOTE))
-        if not quoted:
+        if not checker.adds_nothing(draft):  # from the model's memory, which a document may confirm
+            more = await search(draft[:MAX_QUERY]) if search else []
+            return await self.check(draft, more, question) if more else found
+        if not (quoted := checker.quoted(draft)):
             return found
         return replace(Finding.of(_in_quotes(quoted), quoted), unsupported=found.unsupported)
 
     async def _verdict(self, question: str, passages: Sequence[Passage]) -> Finding:
         """Yes or no, and the words that decide. Asked for it first, a small model says yes."""
         messages = self._reading(passages, question, prompts.DECIDING)
-        reply, quoted = await self._quote(Checker(self._tasks, passages, question), messages)
-        if not quoted:
+        reply, words = await self._tasks.fields(messages, 70, "quote", whole=False)
+        if not (quoted := Checker(self._tasks, passages, question).quoted(words)):
             return NOTHING
         task = prompts.VERDICT.format(question=asking_part(question))
         said = await self._tasks.text(prompts.followed(messages, reply, task), 2)
         verdict = re.search(r"\w+", said)
         return Finding.of(f"{verdict[0]}. {_in_quotes(quoted)}", quoted) if verdict else NOTHING
-
-    async def _quote(
-        self, checker: Checker, messages: list[ChatMessage]
-    ) -> tuple[str, list[Passage]]:
-        reply, words = await self._tasks.fields(messages, 70, "quote", whole=False)
-        return reply, checker.quoted(words)
 
     async def _calculated(self, question: str, passages: Sequence[Passage]) -> Finding | None:
         """The result of the model's arithmetic. None if it has none: the figure may be stated."""
@@ -219,6 +230,10 @@ class Answerer:
                 dropped = 1 + sum(size < excess for size in sizes)
                 return prompts.reading(passages[:-dropped] or passages[:1], question, task)
         return messages
+
+
+async def _relevance(question: str, texts: list[str]) -> list[float]:
+    return list(await in_thread(CrossEncoder(DEFAULT).score, question, texts)) if texts else []
 
 
 def _first_claim(text: str) -> str:

@@ -105,11 +105,10 @@ class Checker:
         is_supported = await self._tasks.word(prompts.judging(nearest, sentence)) == "yes"
         return list(nearest) if is_supported else []
 
-    def adds_nothing(self, sentence: str, result: str) -> bool:
-        """Whether its names and numbers are all in the passages or a `result` worked from them."""
-        stated = Passage(file="", page=None, topic="", quote=result)
-        lacking = Sources([*self._sources.passages, stated]).lacking(sentence)
-        return Wording(f"So {' '.join(lacking)}").terms - {"so"} <= Wording(self._question).terms
+    def adds_nothing(self, sentence: str, result: str = "") -> bool:
+        """Whether its names and numbers are all in the passages, the question or a `result`."""
+        stated = (Passage(file="", page=None, topic="", quote=t) for t in (result, self._question))
+        return not Sources([*self._sources.passages, *stated]).lacking(sentence)
 
     def quoted(self, words: str) -> list[Passage]:
         """The passages that a model meant to copy, in their order."""

@@ -31,6 +31,7 @@ class ResearchEngine(BaseQueryEngine):
     ) -> None:
         self._answerer = Answerer(llm, index, guided=guided)
         self._search = Search(EvidenceRetriever(index, tokens=self._answerer.tokens), None)
+        self._further = Search(EvidenceRetriever(index, tokens=self._answerer.tokens // 2 + 1), None)
 
     def as_chat_engine(self, memory: Conversation | None = None) -> BaseChatEngine:
         """A conversation with this engine, in which a follow-up is restated to stand alone."""
@@ -40,13 +41,19 @@ class ResearchEngine(BaseQueryEngine):
         answerer, question = self._answerer, query_bundle.query_str
         kind = await answerer.kind(question) if answerer.guided else "fact"
         hits = await self._search.recorded_hits(query_bundle)
+
+        async def search(query: str) -> list[Passage]:
+            more, known = await self._further.recorded_hits(query), {hit.id_ for hit in hits}
+            hits.extend(hit for hit in more if hit.id_ not in known)
+            return _passages(more)
+
         is_there = await answerer.has_answer(question, _passages(hits))
         if hits and not is_there:
-            known = {hit.id_ for hit in hits}
-            more = await self._search.recorded_hits(await answerer.missing(question, _passages(hits)))
-            hits += [hit for hit in more if hit.id_ not in known]
+            await search(await answerer.missing(question, _passages(hits)))
             is_there = await answerer.has_answer(question, _passages(hits))
-        found = await answerer.answer(question, _passages(hits), kind) if is_there else NOTHING
+        found = NOTHING
+        if is_there:
+            found = await answerer.answer(question, _passages(hits), kind, search=search)
         return Response(plain(found), hits, {"cited": found})
 
 

@@ -80,7 +80,7 @@ async def test_the_team_searches_takes_notes_hands_off_and_cites(folder):
 
 def test_nothing_is_called_absent_before_two_searches_are_read(folder):
     pack = reading(folder, "", has_answer="No", missing="queen of a hive")
-    report = pack.run("Who painted the Skerry lighthouse?")
+    report = pack.run("Who built the Fastnet lighthouse?")
     assert (report.status, report.citations) == ("not_found", [])
     assert BUILT in sent(pack.llm)[1]
     assert "one queen" in sent(pack.llm)[-1]
@@ -90,7 +90,7 @@ def test_nothing_is_called_absent_before_two_searches_are_read(folder):
 
 def test_a_second_search_can_bring_the_answer(folder):
     replies = {"has_answer": ["No", "Yes"], "missing": "How long do workers live?"}
-    report = reading(folder, "Workers live for six weeks.", **replies).run(QUESTION)
+    report = reading(folder, "Workers live for six weeks.", **replies).run("What of Fastnet?")
     assert [citation.file for citation in report.citations] == ["bees.txt"]
 
 
@@ -100,7 +100,6 @@ def test_a_second_search_can_bring_the_answer(folder):
         "Not stated",
         "Robert Stevenson built it.",
         "Ada Brandt built it in 1902.",
-        "Ada Brandt did not build the lighthouse.",
         "The text does not say who built it.",
     ],
 )

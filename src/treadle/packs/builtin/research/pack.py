@@ -69,7 +69,7 @@ class ResearchPack(BaseLlamaPack):
         answerer = Answerer(self.llm, self.index, guided=guided)
         online = web_search(self.llm, retriever, answerer.guided) if web else None
         self._researcher = research_agent(answerer, self.index, online)
-        self._writer = write_agent(answerer, review)
+        self._writer = write_agent(answerer, self.index, review)
         self.workflow = AgentWorkflow[ResearchReport](
             [self._researcher, self._writer],
             root_agent=self._researcher.name,

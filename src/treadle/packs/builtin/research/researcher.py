@@ -36,12 +36,10 @@ def research_agent(
     answerer: Answerer, index: VectorStoreIndex, web: WebSearch | None
 ) -> FunctionAgent:
     """The agent. A guided one has its steps chosen for it, and its model only reads."""
-    retriever = EvidenceRetriever(index, tokens=answerer.tokens)
 
     async def search(ctx: Context[Any], query: str) -> str:
         """Search the documents. Gives numbered passages under their sources."""
-        hits = await retriever.aretrieve(query)
-        return await _numbered(ctx, [note for hit in hits for note in ResearchNote.all_in(hit)])
+        return await _numbered(ctx, await passages_for(answerer, index, ctx, query))
 
     async def search_web(ctx: Context[Any], query: str) -> str:
         """Search the web. Gives numbered passages under their sources."""
@@ -79,6 +77,16 @@ def research_agent(
         before_turn=turn,
         after_turn=_keep_to_the_team,
     )
+
+
+async def passages_for(
+    answerer: Answerer, index: VectorStoreIndex, ctx: Context[Any], query: str
+) -> list[ResearchNote]:
+    """A search's passages. A small model is slow to read, so its later searches bring less."""
+    is_further = answerer.guided and "passages" in ctx.store
+    tokens = answerer.tokens // 2 + 1 if is_further else answerer.tokens
+    hits = await EvidenceRetriever(index, tokens=tokens).aretrieve(query)
+    return [note for hit in hits for note in ResearchNote.all_in(hit)]
 
 
 async def _numbered(ctx: Context[Any], found: list[ResearchNote]) -> str:

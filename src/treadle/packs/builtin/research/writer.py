@@ -1,14 +1,16 @@
 """WriteAgent: writes from the notes alone, after a person's review if one is wanted."""
 
+from functools import partial
 from typing import Any
 
-from treadle import Answerer, ChatRequest, Context, FunctionAgent, HumanResponseEvent
+from treadle import Answerer, ChatRequest, Context, FunctionAgent, HumanResponseEvent, VectorStoreIndex
 
 from .report import DECLINED, NOT_FOUND, Drafting, ReviewRequest
+from .researcher import passages_for
 from .summary import summarized
 
 
-def write_agent(answerer: Answerer, review: bool) -> FunctionAgent:
+def write_agent(answerer: Answerer, index: VectorStoreIndex, review: bool) -> FunctionAgent:
     """The agent. It keeps its answer in the run's store as `checked`, with the notes cited."""
 
     async def from_the_notes(ctx: Context[Any], _: ChatRequest) -> str:
@@ -33,6 +35,7 @@ def write_agent(answerer: Answerer, review: bool) -> FunctionAgent:
                 await ctx.store.get("kind", "fact"),
                 guidance=guidance,
                 on_draft=lambda delta: ctx.write_event_to_stream(Drafting(delta=delta)),
+                search=None if review else partial(passages_for, answerer, index, ctx),
             )
         await ctx.store.set("checked", found)
         return found.text or NOT_FOUND
