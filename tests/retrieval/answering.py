@@ -32,7 +32,7 @@ def sent(llm):
 def reader(answer="", researcher=None, **replies):
     """Plays a model for `ScriptedLLM`, with a reply to each task by name; a list is used in turn."""
     replies = {"kind": "a fact", "has_answer": "Yes", "judged": "No", "scope": "all"} | replies
-    fields = {"quote", "expression", "sql"}
+    fields = {"quote", "expression", "sql", "query"}
 
     def reply(messages):
         system, last = messages[0].content, messages[-1].content
@@ -43,10 +43,10 @@ def reader(answer="", researcher=None, **replies):
             "scope": "wants an overview of" in system,
             "restated": "Rewrite the next question" in system,
             "judged": "You check a statement" in system,
-            "worded": last.count("The result is"),
+            "worded": "The result" in system + last,
             "sql": "SQLite" in system,
             "has_answer": last.endswith(prompts.HAS_ANSWER),
-            "missing": last.endswith(prompts.MISSING),
+            "query": last.endswith(prompts.MISSING),
             "verdict": last.startswith("Given that"),
             "quote": '"quote"' in last,
             "expression": any(prompts.ARITHMETIC in each.content for each in messages),

@@ -57,7 +57,9 @@ def test_a_verdict_comes_first_and_rests_on_the_documents_words(index):
 
 
 def test_a_draft_that_its_source_denies_gives_way_to_the_passage(index):
-    response = asked(index, "What may tenants keep?", draft := "Tenants may keep a dog.")
+    response = asked(
+        index, "What may tenants keep?", draft := "Tenants may keep a dog.", quote=DOGS
+    )
     assert (str(response), response.cited.unsupported) == (f'"{DOGS}"', [draft])
 
 

@@ -96,8 +96,9 @@ class Answerer:
 
     async def missing(self, question: str, passages: Sequence[Passage]) -> str:
         """A search for what the passages lack."""
-        reply = await self._tasks.text(self._reading(passages, question, prompts.MISSING), 24)
-        return reply.strip().partition("\n")[0].strip('"“” ')[:MAX_QUERY] or asking_part(question)
+        messages = self._reading(passages, question, prompts.MISSING)
+        _, query = await self._tasks.fields(messages, 28, "query", whole=False)
+        return query.strip()[:MAX_QUERY] or asking_part(question)
 
     async def answer(
         self,
@@ -180,7 +181,9 @@ class Answerer:
         if not checker.adds_nothing(draft):  # from the model's memory, which a document may confirm
             more = await search(draft[:MAX_QUERY]) if search else []
             return await self.check(draft, more, question) if more else found
-        if not (quoted := checker.quoted(draft)):
+        messages = prompts.followed(messages, draft, prompts.QUOTE)
+        _, words = await self._tasks.fields(messages, 70, "quote", whole=False)
+        if not (quoted := checker.quoted(words)):
             return found
         return replace(Finding.of(_in_quotes(quoted), quoted), unsupported=found.unsupported)
 
@@ -216,7 +219,9 @@ class Answerer:
                 return Finding("", [], [sentence])
             figure = result.text.strip("-%")
             is_sound = figure in sentence and checker.adds_nothing(sentence, result.text)
-            return Finding.of(sentence if is_sound else result.text, result.passages, result.working)
+            return Finding.of(
+                sentence if is_sound else result.text, result.passages, result.working
+            )
         return None
 
     def _reading(self, passages: Sequence[Passage], question: str, task: str) -> list[ChatMessage]:

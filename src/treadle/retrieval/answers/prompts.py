@@ -20,7 +20,7 @@ HAS_ANSWER = (
     "Can the question be answered from the passages, directly or by simple reasoning? "
     'Reply "Answerable" or "Unanswerable".'
 )
-MISSING = "What is still needed to answer? Write only a short search query for it, with its names."
+MISSING = 'What is still needed to answer? Reply with a short search for it, as {"query": "…"}.'
 SENTENCE = (
     "Answer in one short sentence, with the passages' own words, numbers and units, in the "
     "question's language. Don't mention the passages."
@@ -32,6 +32,7 @@ units. Don't name sources: citations are added for you.
 Do no arithmetic yourself. Write it as <<(4200 - 3500) / 3500 * 100>>, with the passages' numbers, \
 and its result is put in that place.
 If the passages don't hold the answer, reply only "{NOT_STATED}"."""
+QUOTE = 'Copy the one sentence or row of the passages that shows this, as {"quote": "…"}.'
 DECIDING = (
     "Copy the one sentence of the passages that decides this case. Look for a limit or an "
     'exception that applies. Reply as {"quote": "…"}.'
@@ -113,6 +114,14 @@ _QUERIES = [
     ),
 ]
 
+_WORDER = (
+    "The result answers the question. Say so in one short sentence, in the question's language."
+)
+_WORDINGS = [
+    ("What did Pella take in March 2021?", "4120.5", "Pella took 4120.5 in March 2021."),
+    ("Which port was busiest?", "port: Omegna; trips: 512", "Omegna was busiest, with 512 trips."),
+]
+
 
 def reading(passages: Sequence[Passage], question: str, task: str) -> list[ChatMessage]:
     """A task on passages. The question comes before them too, so that they are read for it."""
@@ -148,9 +157,11 @@ def querying(tables: str, question: str) -> list[ChatMessage]:
     return _with_examples(_QUERIER, examples, f"{tables}\n\nQuestion: {question}")
 
 
-def wording(question: str, task: str) -> list[ChatMessage]:
-    """Ask for a result as a sentence."""
-    return [ChatMessage(_READER, "system"), ChatMessage(f"Question: {question}\n\n{task}")]
+def wording(question: str, result: str) -> list[ChatMessage]:
+    """Ask for a query's result as a sentence."""
+    form = "Question: {}\nResult: {}".format
+    examples = [(form(asked, given), said) for asked, given, said in _WORDINGS]
+    return _with_examples(_WORDER, examples, form(question, result))
 
 
 def followed(messages: Sequence[ChatMessage], reply: str, task: str) -> list[ChatMessage]:

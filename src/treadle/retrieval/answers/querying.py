@@ -47,8 +47,7 @@ async def queried(tasks: Tasks, tables: Tables, description: str, question: str)
             return None
         text = replace(result, notes=[]).text
         if len(result.rows) == 1:
-            task = prompts.WORDED.format(result=text)
-            sentence = await tasks.text(prompts.wording(question, task), 60)
+            sentence = await tasks.text(prompts.wording(question, text), 60)
             text = sentence if _says_only(sentence, result, question) else text
         files = dict.fromkeys(table.file for table in result.tables)
         cited = [Passage(file=file, page=None, topic="", quote="") for file in files]

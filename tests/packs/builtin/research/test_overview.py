@@ -21,7 +21,11 @@ FILES = {
     "judgment.md": "The court gave summary judgment for the harbour in 1902.",
 }
 BEES, LIGHTHOUSE, JUDGMENT = FILES
-GISTS = ["A hive has one queen.", "Ada Brandt built the lighthouse.", "The court gave judgment in 1902."]
+GISTS = [
+    "A hive has one queen.",
+    "Ada Brandt built the lighthouse.",
+    "The court gave judgment in 1902.",
+]
 
 
 def indexed(documents):
@@ -59,8 +63,13 @@ def strong(answer="Not stated", **scope):
     ],
 )
 def test_an_overview_is_of_the_files_that_the_model_names(index, scope, files):
-    report = ResearchPack(index, small(scope=scope), guided=True).run("Sum it up")
+    report = ResearchPack(index, small(scope=scope), guided=True).run(f"Sum up {scope}")
     assert [citation.file for citation in report.citations] == files
+
+
+def test_a_name_that_the_user_did_not_give_is_ignored(index):
+    report = ResearchPack(index, small(scope="a.txt; 2021"), guided=True).run("What is here?")
+    assert len(report.citations) == len(FILES)
 
 
 def test_a_subject_that_is_no_file_is_searched_for(index):

@@ -79,7 +79,7 @@ async def test_the_team_searches_takes_notes_hands_off_and_cites(folder):
 
 
 def test_nothing_is_called_absent_before_two_searches_are_read(folder):
-    pack = reading(folder, "", has_answer="No", missing="queen of a hive")
+    pack = reading(folder, "", has_answer="No", query="queen of a hive")
     report = pack.run("Who built the Fastnet lighthouse?")
     assert (report.status, report.citations) == ("not_found", [])
     assert BUILT in sent(pack.llm)[1]
@@ -89,7 +89,7 @@ def test_nothing_is_called_absent_before_two_searches_are_read(folder):
 
 
 def test_a_second_search_can_bring_the_answer(folder):
-    replies = {"has_answer": ["No", "Yes"], "missing": "How long do workers live?"}
+    replies = {"has_answer": ["No", "Yes"], "query": "How long do workers live?"}
     report = reading(folder, "Workers live for six weeks.", **replies).run("What of Fastnet?")
     assert [citation.file for citation in report.citations] == ["bees.txt"]
 

@@ -62,7 +62,9 @@ async def scope_of(answerer: Answerer, request: str) -> tuple[list[str], bool]:
     messages = prompts.name_the_documents(request)
     reply = await answerer.llm.achat(messages, max_tokens=40, temperature=0)
     names = {_plain(name) for name in reply.message.content.split(";")}
-    return sorted(names - {"", prompts.ALL, prompts.IN_FULL}), prompts.IN_FULL in names
+    words = set(_plain(request).split())  # it may copy names from its examples
+    given = {name for name in names - {prompts.ALL, prompts.IN_FULL} if words & set(name.split())}
+    return sorted(given), prompts.IN_FULL in names
 
 
 def overview_of(

@@ -115,7 +115,9 @@ class ResearchPack(BaseLlamaPack):
         if self._web:
             scope["research"]["web"] = True
         message = ChatMessage(self._check_question(question), additional_kwargs=scope)
-        return self.workflow.run(message, chat_history=list(chat_history or ()) or None, run_id=run_id)
+        return self.workflow.run(
+            message, chat_history=list(chat_history or ()) or None, run_id=run_id
+        )
 
     async def arun(
         self,

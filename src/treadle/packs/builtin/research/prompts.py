@@ -40,10 +40,10 @@ _SCOPER = (
 _SCOPES = [
     ("Summarize these documents", ALL),
     ("What is lease.pdf about?", "lease.pdf"),
-    ("Read every page of the Orta report and sum it up", f"Orta; {IN_FULL}"),
+    ("Read all of the Orta report and sum it up", f"Orta; {IN_FULL}"),
     ("What are the main themes of my notes? Three bullets, please.", ALL),
     ("Summarize the rules on pets", "rules on pets"),
-    ("Read everything and give me an overview", f"{ALL}; {IN_FULL}"),
+    ("Read every page and give me an overview", f"{ALL}; {IN_FULL}"),
     ("Recap a.txt and the 2021 folder for a child", "a.txt; 2021"),
 ]
 

@@ -3,7 +3,14 @@
 from functools import partial
 from typing import Any
 
-from treadle import Answerer, ChatRequest, Context, FunctionAgent, HumanResponseEvent, VectorStoreIndex
+from treadle import (
+    Answerer,
+    ChatRequest,
+    Context,
+    FunctionAgent,
+    HumanResponseEvent,
+    VectorStoreIndex,
+)
 
 from .report import DECLINED, NOT_FOUND, Drafting, ReviewRequest
 from .researcher import passages_for
