@@ -30,7 +30,7 @@ def sent(llm):
 
 
 def reader(answer="", researcher=None, **replies):
-    """Plays a model for `ScriptedLLM`, with a reply to each task by name; a list is used in turn."""
+    """Plays a model for `ScriptedLLM`, with a reply to each task by name; a list in turn."""
     replies = {"kind": "a fact", "has_answer": "Yes", "judged": "No", "scope": "all"} | replies
     fields = {"quote", "expression", "sql", "query"}
 

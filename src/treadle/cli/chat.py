@@ -131,7 +131,7 @@ def _answer(session: Session, pack: "ResearchPack", question: str) -> bool:
     """Show the answer, or why there is none. At a terminal, Ctrl-C ends only this question."""
     try:
         show_report(session.ask(pack, question))
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 - it ends one question, not the chat
         kind = "" if isinstance(error, TreadleError) else f"{type(error).__name__}: "
         tell(f"Error: {kind}{error}\n")
         return False

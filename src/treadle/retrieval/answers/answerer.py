@@ -119,17 +119,17 @@ class Answerer:
         async def read(passages: Sequence[Passage], kind: Kind) -> Finding:
             if self.guided and kind == "yes_or_no":
                 return await self._verdict(question, passages)
-            if self.guided and kind == "calculation":
-                if found := await self._calculated(question, passages):
-                    return found
+            is_sum = self.guided and kind == "calculation"
+            if is_sum and (found := await self._calculated(question, passages)):
+                return found
             return await self._written(question, passages, guidance, on_draft, search)
 
         if not (self._tables and (tables := self._tables.among(passages))):
             return await read(passages, kind) if passages else NOTHING
         prose = [each for each in passages if each.file not in {table.file for table in tables}]
-        if prose[:1] == [passages[0]] and await self._finds(question, prose):
-            if (found := await read(prose, kind)).text:
-                return found
+        is_in_prose = prose[:1] == [passages[0]] and await self._finds(question, prose)
+        if is_in_prose and (found := await read(prose, kind)).text:
+            return found
         if description := await described(self._tables, tables, question):
             if by_query := await queried(self._tasks, self._tables, description, question):
                 return by_query

@@ -62,7 +62,7 @@ def reading(folder, answer, **replies):
 
 
 def written(folder, text):
-    llm = ScriptedLLM([noting("Brandt", "paraffin"), HANDOFF, text])
+    llm = ScriptedLLM([noting("Brandt", "paraffin"), HANDOFF, text, "Yes"])
     return ResearchPack(folder, llm).run("What is the lighthouse's history?")
 
 
@@ -89,8 +89,8 @@ def test_nothing_is_called_absent_before_two_searches_are_read(folder):
 
 
 def test_a_second_search_can_bring_the_answer(folder):
-    replies = {"has_answer": ["No", "Yes"], "query": "How long do workers live?"}
-    report = reading(folder, "Workers live for six weeks.", **replies).run("What of Fastnet?")
+    replies = {"has_answer": ["No", "Yes"], "judged": "Yes", "query": "How long do workers live?"}
+    report = reading(folder, "Workers live for six weeks.", **replies).run("how old do they get?")
     assert [citation.file for citation in report.citations] == ["bees.txt"]
 
 
@@ -184,7 +184,7 @@ def test_the_markdown_report_has_no_live_link_or_tag(folder):
 )
 def test_a_quote_is_one_sentence_item_or_row(text, quote, answer):
     index = VectorStoreIndex.from_documents([Document(text=text)])
-    report = ResearchPack(index, ScriptedLLM([HANDOFF, answer])).run("Who works at the well?")
+    report = ResearchPack(index, ScriptedLLM([HANDOFF, answer, "Yes"])).run("Who works at the well?")
     assert [c.quote for c in report.citations] == [quote]
 
 

@@ -25,7 +25,7 @@ def researcher(messages):
 
 @pytest.mark.parametrize("name", RUNS)
 async def test_a_run_of_the_first_release_finishes_from_any_commit(name, tmp_path):
-    stored = SQLiteJournal(shutil.copy(SAMPLE, tmp_path))
+    stored = SQLiteJournal(Path(shutil.copy(SAMPLE, tmp_path)))
     first, *later = stored.read(name, whole=True).commits
     kind = "an overview" if "overview" in name else "a fact"
     for count in range(len(later)):

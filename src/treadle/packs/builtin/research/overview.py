@@ -70,7 +70,7 @@ async def scope_of(answerer: Answerer, request: str) -> tuple[list[str], bool]:
 def overview_of(
     answerer: Answerer, index: VectorStoreIndex, names: list[str], in_full: bool
 ) -> Overview | None:
-    """Excerpts of the files with these names, or of all. None if a name is no file's or folder's."""
+    """Excerpts of the files with these names, or of all. None if a name fits no file."""
     chunks, titles = _contents(index)
     folder = index.folder.name if index.folder else ""
     named = [_files_called(_plain(name), titles, folder) for name in names]

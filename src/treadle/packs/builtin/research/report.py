@@ -57,7 +57,7 @@ class Summarizing(Event):
 
 
 class Drafting(Event):
-    """Progress: the next piece of the model's answer. It is not checked yet, and may be withheld."""
+    """Progress: the next piece of the model's answer. It is unchecked, and may be withheld."""
 
     delta: str
 
