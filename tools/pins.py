@@ -71,7 +71,7 @@ def _promises(item, parameters):
             promises.append("**")
         else:
             at = "" if each.kind is ParameterKind.keyword_only else f"{place}:"
-            promises.append(at + each.name + _default(each.default))
+            promises.append(at + each.name + _default(surface.default_of(each)))
     return promises
 
 

@@ -18,6 +18,7 @@ TITLES = {
     "agents": "Agents, tools and memory",
     "models": "Models and prompts",
     "retrieval": "Retrieval",
+    "evaluation": "Evaluation",
     "packs": "Packs",
     "server": "Serving",
     "interop": "LlamaIndex's integrations",
@@ -105,7 +106,9 @@ def _signature(item, name):
             parts.append("*")
         starred = starred or each.kind in (ParameterKind.keyword_only, ParameterKind.var_positional)
         part = (stars or "") + each.name + (f": {each.annotation}" if each.annotation else "")
-        parts.append(part if stars or each.default is None else f"{part} = {each.default}")
+        parts.append(
+            part if stars or each.default is None else f"{part} = {surface.default_of(each)}"
+        )
     kinds = sorted(item.labels & {"async", "classmethod", "staticmethod"}, reverse=True)
     head = "".join("async " if kind == "async" else f"@{kind}\n" for kind in kinds) + name
     tail = f" -> {item.returns}" if item.is_function else ""

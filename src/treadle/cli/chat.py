@@ -17,7 +17,6 @@ from treadle.cli.options import chosen_journal
 from treadle.cli.research import ModelOption, follow, show_report
 from treadle.cli.terminal import leave, show, tell
 from treadle.support.errors import InputError, TreadleError
-from treadle.support.paths import default_journal
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -104,6 +103,7 @@ def chat(
     from treadle.models.registry import resolve_llm
     from treadle.packs.builtin.research import ResearchPack
     from treadle.retrieval.readers.files import existing
+    from treadle.support.paths import default_journal
 
     folder, llm = existing(path), resolve_llm(model)
     name = uuid4().hex[:8] if name is None else name

@@ -53,7 +53,8 @@ def evaluate(
     questions = _about(root, read_questions(file))
     questions = sample(questions, count, seed) if count else questions
     llm = None if retrieval_only else resolve_llm(model)
-    exam = Exam(folder=str(root), model=llm and llm.metadata.model_name, questions=questions)
+    name = llm.metadata.model_name if llm else None
+    exam = Exam(folder=str(root), model=name, questions=questions)
     journal = chosen_journal(None)
     run_id = default_run_id(journal, exam) if run_id is None else check_run_id(run_id)
     other = [] if compare is None else stored_results(journal, compare)

@@ -36,7 +36,8 @@ def support_for(
         is_yes = verdict[1].lower() == "yes"
         return _for_verdict(is_yes, sentence[verdict.end() :], sources, question)
     is_bare = bool(question) and is_alone and len(words_in(sentence)) <= _BARE
-    if not is_bare and (same := _word_for_word(sentence, sources.passages)):
+    same = _word_for_word(sentence, sources.passages)
+    if same and (not is_bare or len(words_in(sentence)) > 2):  # a sentence, and not a mere name
         return same
     if len(sentence) > _LONGEST:
         return []

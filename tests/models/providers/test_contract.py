@@ -316,14 +316,17 @@ async def test_a_failed_run_resumes_without_repeating_a_finished_call(wire, serv
 
 
 @pytest.fixture(scope="module")
-def llama_cpp():
+def llama_cpp(tmp_path_factory):
     import xllamacpp
 
-    from treadle.models.providers.weights import find_weights
+    from treadle.models.hub import fetch
+    from treadle.models.providers.conversion import convert
 
+    names = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+    convert(fetch(SMALL, names), model := tmp_path_factory.mktemp("gguf") / "small.gguf")
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     params = xllamacpp.CommonParams()
-    params.model.path = str(find_weights(SMALL).model)
+    params.model.path = str(model)
     params.n_ctx, params.verbosity, params.api_keys = 1024, -1, [KEY]
     params.warmup = params.fit_params = params.ui = False
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = 1

@@ -109,7 +109,8 @@ def _write(
 
 def _text_config(folder: Path) -> dict[str, Any]:
     """The language model's settings. A model that `convert` would get wrong is refused."""
-    config: dict[str, Any] = _json(folder / "config.json")["text_config"]
+    config = _json(folder / "config.json")
+    config = config.get("text_config", config)
     require_known(config, ["llama"])
     if not _pre_tokenizer(_json(folder / "tokenizer.json")):
         raise unconvertible("its tokenizer is not of the GPT-2 or SmolLM kind")

@@ -140,7 +140,8 @@ class _Builder:
 
     def _into_stream(self, weights: np.ndarray) -> np.ndarray:
         """Weights whose outputs are turned as the residual stream is."""
-        return _turned(weights.T, _TURN).T * np.float32(self._config.get("residual_multiplier", 1))
+        scale = np.float32(self._config.get("residual_multiplier", 1))
+        return np.asarray(_turned(weights.T, _TURN).T * scale)
 
     def _normalized(self, x: str) -> tuple[str, str]:
         """The norm's gain is in the next weights, since a turn keeps only a row's length."""

@@ -31,7 +31,7 @@ OnDraft = Callable[[str], object] | None
 Search = Callable[[str], Awaitable[Sequence[Passage]]] | None
 
 _KINDS: dict[str, Kind] = {"yes": "yes_or_no", "calc": "calculation", "over": "overview"}
-_SMALL_EVIDENCE, _EVIDENCE = 700, 6000  # tokens of one search
+_SMALL_EVIDENCE, _EVIDENCE = 520, 6000  # tokens of one search
 _AROUND_PASSAGES = 400  # tokens of a prompt's tasks and of replies to earlier ones
 _CLOSEST = 3
 _REMEMBERED, _LONGEST_MESSAGE = 6, 600  # the newest messages, and characters of each
@@ -87,12 +87,13 @@ class Answerer:
         A small model often misses an answer that takes a step of reasoning. So passages that have
         all of the question's names, and that the reranker rates as an answer, are tried anyway.
         """
-        if (self._tables and self._tables.among(passages)) or await self._finds(question, passages):
+        if self._tables and self._tables.among(passages):
             return True
-        if not self.guided or Checker(self._tasks, passages, question).absent:
-            return False
-        blocks = prompts.laid_out(passages).split("\n\n") if passages else []
-        return any(score > 0 for score in await _relevance(question, blocks))
+        if passages and self.guided and not Checker(self._tasks, passages, question).absent:
+            blocks = prompts.laid_out(passages).split("\n\n")
+            if max(await _relevance(question, blocks)) > 0:
+                return True
+        return await self._finds(question, passages)
 
     async def missing(self, question: str, passages: Sequence[Passage]) -> str:
         """A search for what the passages lack."""

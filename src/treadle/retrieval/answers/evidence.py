@@ -2,7 +2,6 @@
 
 import math
 import re
-from numbers import Integral
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
@@ -34,7 +33,7 @@ class EvidenceRetriever(BaseRetriever):
     """
 
     def __init__(self, index: "VectorStoreIndex", *, tokens: int = 700) -> None:
-        if not isinstance(tokens, Integral) or tokens < 1:
+        if not isinstance(tokens, int) or tokens < 1:
             raise InputError(f"tokens must be a whole number, at least 1, not {tokens!r}.")
         count = max(_HITS, tokens // _TOKENS_A_HIT)
         self._search = VectorIndexRetriever(index, count)

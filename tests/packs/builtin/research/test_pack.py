@@ -184,7 +184,9 @@ def test_the_markdown_report_has_no_live_link_or_tag(folder):
 )
 def test_a_quote_is_one_sentence_item_or_row(text, quote, answer):
     index = VectorStoreIndex.from_documents([Document(text=text)])
-    report = ResearchPack(index, ScriptedLLM([HANDOFF, answer, "Yes"])).run("Who works at the well?")
+    report = ResearchPack(index, ScriptedLLM([HANDOFF, answer, "Yes"])).run(
+        "Who works at the well?"
+    )
     assert [c.quote for c in report.citations] == [quote]
 
 
