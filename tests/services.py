@@ -103,7 +103,7 @@ def _is_alive(process):
 class Postgres(Service):
     """Keywords are server settings. The user `treadle` has a password, to show that none leaks."""
 
-    programs, package = ("initdb", "postgres", "pg_config"), "postgresql pgvector"
+    programs, package = ("initdb", "postgres", "pg_config"), "postgresql pgvector from conda-forge"
     password = "s3cret-pw"
 
     def __init__(self, **settings):
@@ -160,6 +160,33 @@ class Postgres(Service):
         sql(self.url(), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
 
+class PgBouncer(Service):
+    """A pooler in front of the database at `url`, whose `mode` is "session" or "transaction"."""
+
+    programs, package = ("pgbouncer",), "pgbouncer from Debian"
+
+    def __init__(self, url, mode):
+        super().__init__()
+        self._target, self._mode = psycopg.conninfo.conninfo_to_dict(url), mode
+        self.url = f"postgresql://treadle@127.0.0.1:{self.port}/pooled"
+        if os.geteuid() == 0:
+            self.user = "nobody"
+            shutil.chown(self.folder, self.user)
+
+    def command(self):
+        target = " ".join(f"{name}={value}" for name, value in self._target.items())
+        (self.folder / "pool.ini").write_text(
+            f"[databases]\npooled = {target}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+            f"listen_port = {self.port}\nunix_socket_dir =\nauth_type = any\n"
+            f"pool_mode = {self._mode}\n"
+        )
+        return ["pgbouncer", "pool.ini"]
+
+    def is_ready(self):
+        with suppress(psycopg.OperationalError), psycopg.connect(self.url):
+            return True
+
+
 def sql(url, statement, *values):
     """Run one statement on a connection of its own, and return its rows."""
     with psycopg.connect(url, autocommit=True) as db:
@@ -170,7 +197,7 @@ def sql(url, statement, *values):
 class Temporal(Service):
     """Temporal's development server, with its state in a file so that it survives a restart."""
 
-    programs, package = ("temporal",), "temporalio-cli"
+    programs, package = ("temporal",), "temporalio-cli from conda-forge"
 
     @property
     def address(self):
@@ -191,7 +218,7 @@ class Temporal(Service):
 def required(kind):
     """`kind`, if its programs are installed."""
     if missing := kind.lacking():
-        reason = f"{missing} is not on PATH: install {kind.package} from conda-forge"
+        reason = f"{missing} is not on PATH: install {kind.package}"
         (pytest.fail if os.environ.get("TREADLE_REQUIRE_SERVICES") else pytest.skip)(reason)
     return kind
 

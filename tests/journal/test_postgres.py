@@ -25,7 +25,7 @@ from treadle.journal.records import MissingJournalError, RunInfo, UnknownRunErro
 from treadle.support.errors import MissingExtraError
 from treadle.workflow.letters import letter
 
-from ..services import Postgres, free_port, required, sql, until
+from ..services import PgBouncer, Postgres, free_port, required, sql, until
 from ..workflow import test_children, test_recovery
 from ..workflow.stopping import YES, Scripted, ask
 
@@ -464,3 +464,33 @@ def test_a_long_outage_is_reported_and_a_release_made_during_it_takes_effect(
     until(lambda: other.info("r").owner is None, 25)
     assert other.info("kept").owner
     journal.release(kept)
+
+
+# Poolers and failovers
+
+
+async def test_a_transaction_pooler_is_refused_with_nothing_left_to_its_clients(postgres_url):
+    required(PgBouncer)
+    with PgBouncer(postgres_url, "transaction") as pooler:
+        with pytest.raises(JournalError, match="direct URL"):
+            await Scripted(lambda ctx: ctx.call(int), pooler.url).run()
+        assert sql(pooler.url, "SHOW synchronous_commit") == [("on",)]
+        assert "treadle" not in sql(pooler.url, "SHOW search_path")[0][0]
+
+
+async def test_a_session_pooler_works(postgres_url):
+    required(PgBouncer)
+    with PgBouncer(postgres_url, "session") as pooler:
+        assert await Scripted(lambda ctx: ctx.call(int), pooler.url).run() == 0
+
+
+async def test_runs_go_on_after_postgres_was_read_only(postgres, postgres_url):
+    flow = Scripted(lambda ctx: ctx.call(int), postgres_url)
+    await flow.run()
+    name = postgres_url.rpartition("/")[2]
+    setting = f"ALTER DATABASE {name} SET default_transaction_read_only = "
+    sql(postgres.url(), setting + "on")
+    ending = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
+    sql(postgres.url(), ending, name)
+    threading.Timer(1, sql, [postgres.url(), setting + "off"]).start()
+    assert [await flow.run() for _ in range(2)] == [0, 0]

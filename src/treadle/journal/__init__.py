@@ -1,6 +1,7 @@
 """Where runs are stored: records, their encoding, and the journals."""
 
 import os
+import re
 from pathlib import Path
 
 from treadle.journal.records import Journal
@@ -22,11 +23,15 @@ def open_journal(spec: JournalSpec) -> Journal:
         return postgres.journal_at(str(spec))
     path = os.fspath(spec).removeprefix("sqlite:///")
     if "://" in path:  # only the scheme is shown: the rest may hold a password
-        scheme = path.partition("://")[0]
+        scheme = path.partition("://")[0][-30:]
+        if scheme.lstrip("\"' ") != scheme:
+            raise InputError("The journal's address begins with a quote or a space. Take it off.")
         raise InputError(
             f"There is no {scheme}:// journal. Give a file's path, such as 'runs.db', or a "
             "postgresql:// URL."
         )
+    if re.search(r"(^|\s)(host|dbname|user|password) ?=", path):
+        raise InputError("Give a Postgres journal as a URL: postgresql://USER@HOST:PORT/DATABASE.")
     if path in ("", ":memory:"):
         raise InputError("A journal needs a file's path. Leave it out to keep runs in memory.")
     from treadle.journal.sqlite import journal_at

@@ -8,6 +8,7 @@ import dataclasses
 import hashlib
 import json
 import math
+import re
 import sys
 from base64 import b64decode, b64encode
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -25,6 +26,7 @@ from pydantic import AnyUrl, BaseModel
 
 from treadle.journal.classes import find_class, name_of
 from treadle.support.errors import ContextSerdeError
+from treadle.support.secrets import SECRET, scrubbed
 
 MAX_DEPTH = 100
 MAX_SIZE = 64 * 2**20
@@ -118,7 +120,23 @@ class _Unstorable(Exception):
     pass
 
 
+def hidden(value: Any) -> dict[str, Any] | None:
+    """What a user's model or dataclass holds beside its fields. treadle's own keep caches there."""
+    kind = type(value)
+    if kind is dict or kind.__module__.startswith("treadle."):
+        return None
+    if isinstance(value, BaseModel):
+        return value.__pydantic_private__
+    if dataclasses.is_dataclass(kind):
+        held, fields = getattr(value, "__dict__", {}), kind.__dataclass_fields__
+        return {k: v for k, v in held.items() if not (k in fields or hasattr(kind, k))} or None
+    return None
+
+
 class _Encoder:
+    is_whole = False
+    """Whether it refuses a value rather than leave a part of it out."""
+
     def encode(self, value: Any, depth: int) -> Any:
         kind = type(value)
         if kind in _PLAIN or (kind is float and math.isfinite(value)):
@@ -162,24 +180,40 @@ class _Encoder:
         declared, held = type(value).__pydantic_fields__, value.__dict__
         if len(held) != len(declared):
             held = {name: held[name] for name in declared if name in held}
-        data = {"$": self.name(type(value)), "v": self.fields(held, depth)}
+        data = {"$": self.name(type(value)), "v": self.fields(held, depth, type(value))}
         if value.__pydantic_extra__:
             extras = self.fields(value.__pydantic_extra__, depth)
             data["x"] = list(extras.items())
         if not (chosen := value.__pydantic_fields_set__).issuperset(held):
             data["u"] = [name for name in held if name not in chosen]
         if value.__pydantic_private__ and hasattr(value, "__live_only__"):
-            # Only an event's: other models keep clients and keys in their private attributes.
             data["p"] = self.some(value.__pydantic_private__, depth)
+        elif value.__pydantic_private__ and (private := hidden(value)):
+            data["p"] = self.private(value, private, depth)
         return data
 
-    def fields(self, values: Mapping[str, Any], depth: int) -> dict[str, Any]:
+    def private(self, holder: Any, values: dict[str, Any], depth: int) -> dict[str, Any]:
+        """Keys and live objects stay out. To be whole, the class must make those again itself."""
+        data = self.some({k: v for k, v in values.items() if not _is_secret(k)}, depth)
+        lost = [k for k, v in values.items() if k not in data and v is not None]
+        if self.is_whole and lost:
+            remade: dict[str, Any] = {}
+            if isinstance(holder, BaseModel):
+                remade = _build_model(type(holder), {"v": dict(holder)}).__pydantic_private__ or {}
+            for name in lost:
+                was, again = values[name], remade.get(name)
+                if type(again) is not type(was) or (_is_secret(name) and again != was):
+                    raise _Unstorable("it holds a key or a live object", name)
+        return data
+
+    def fields(self, values: Mapping[str, Any], depth: int, of: type = object) -> dict[str, Any]:
         data = {}
         for name, value in values.items():
             try:
                 data[name] = value if type(value) in _PLAIN else self.encode(value, depth)
             except _Unstorable as error:
-                if name not in _OPTIONAL_FIELDS:
+                is_users = of is not object and not of.__module__.startswith("treadle.")
+                if name not in _OPTIONAL_FIELDS or (self.is_whole and is_users):
                     raise _Unstorable(error.args[0], name) from None
                 data[name] = None
         return data
@@ -195,12 +229,15 @@ class _Encoder:
             data = self.exception(value, depth)
         elif dataclasses.is_dataclass(kind):
             names = (field.name for field in dataclasses.fields(kind))
-            data = self.fields({n: getattr(value, n) for n in names if hasattr(value, n)}, depth)
+            held = {name: getattr(value, name) for name in names if hasattr(value, name)}
+            data = self.fields(held, depth, kind)
+            if (private := hidden(value)) and (kept := self.private(value, private, depth)):
+                return {"$": self.name(kind), "v": data, "p": kept}
         elif isinstance(value, tuple) and hasattr(kind, "_fields"):
             data = [self.encode(v, depth) for v in value]
         elif isinstance(value, AnyUrl):
             data = str(value)
-        elif _is_plain_array(value):
+        elif is_array(value):
             shape = value.shape if kind.__name__ == "ndarray" else None
             return {"$": "numpy", "v": [value.dtype.str, shape, _base64(value.tobytes())]}
         else:
@@ -212,7 +249,9 @@ class _Encoder:
             args = self.encode(list(error.args), depth)
         except _Unstorable:
             args = [str(error)]
-        return {"message": str(error), "args": args, "attributes": self.some(vars(error), depth)}
+        held = {k: v for k, v in vars(error).items() if not _is_secret(k)}
+        data = {"message": str(error), "args": args, "attributes": self.some(held, depth)}
+        return _scrubbed(data, error)
 
     def some(self, values: Mapping[str, Any], depth: int) -> dict[str, Any]:
         """Those of an object's incidental attributes that can be stored."""
@@ -231,8 +270,18 @@ class _Encoder:
         raise _Unstorable(f"it holds a {type(value).__qualname__}")
 
 
+class _WholeEncoder(_Encoder):
+    is_whole = True
+
+
 class _Fingerprinter(_Encoder):
     """Encodes what a caller chose, leaving out what may differ from one process to the next."""
+
+    def __init__(self, left_out: list[Any]) -> None:
+        self.left_out = left_out
+
+    def private(self, holder: Any, values: dict[str, Any], depth: int) -> dict[str, Any]:
+        return {}
 
     def model(self, value: BaseModel, depth: int) -> Any:
         chosen = {  # a default may be a time or a random id, but a container may have been filled
@@ -250,16 +299,29 @@ class _Fingerprinter(_Encoder):
         return cls.__name__
 
     def unstorable(self, value: Any) -> Any:
+        self.left_out.append(value)
         return None
 
 
-_encoder, _fingerprinter = _Encoder(), _Fingerprinter()
+_encoder, _whole_encoder = _Encoder(), _WholeEncoder()
 
 
-def _is_plain_array(value: Any) -> bool:
+def is_array(value: Any) -> bool:
     numpy = sys.modules.get("numpy")
     is_array = numpy and (type(value) is numpy.ndarray or isinstance(value, numpy.generic))
     return bool(is_array and value.dtype.kind in "biufcSUMm")
+
+
+def _is_secret(name: str) -> bool:
+    return bool(SECRET.search(name) or re.search("headers|hdrs|cookie", name, re.IGNORECASE))
+
+
+def _scrubbed(data: Any, error: BaseException) -> Any:
+    if isinstance(data, list):
+        return [_scrubbed(item, error) for item in data]
+    if isinstance(data, dict):
+        return {key: item if key == "$" else _scrubbed(item, error) for key, item in data.items()}
+    return scrubbed(data, error) if isinstance(data, str) else data
 
 
 def missing_class(name: str) -> ContextSerdeError:
@@ -269,10 +331,12 @@ def missing_class(name: str) -> ContextSerdeError:
     )
 
 
-def dumps(value: Any, what: str = "The value", limit: float = MAX_SIZE) -> str:
-    """The text for `value`. If it can't be stored, the error calls it `what`."""
+def dumps(
+    value: Any, what: str = "The value", limit: float = MAX_SIZE, *, whole: bool = False
+) -> str:
+    """The text for `value`. If it can't be stored, or stored `whole`, the error calls it `what`."""
     try:
-        text = _to_json(_encoder.encode(value, 0))
+        text = _to_json((_whole_encoder if whole else _encoder).encode(value, 0))
     except _Unstorable as error:
         reason, *field = error.args
         raise ContextSerdeError(
@@ -290,10 +354,11 @@ def dumps(value: Any, what: str = "The value", limit: float = MAX_SIZE) -> str:
     return text
 
 
-def fingerprint(value: Any) -> str:
-    """A short digest that is equal for equal values, with unstorable parts left aside."""
+def fingerprint(value: Any, left_out: list[Any] | None = None) -> str:
+    """A short digest that is equal for equal values. Unstorable parts go to `left_out` instead."""
     try:
-        text = json.dumps(_fingerprinter.encode(value, 0), sort_keys=True)
+        data = _Fingerprinter([] if left_out is None else left_out).encode(value, 0)
+        text = json.dumps(data, sort_keys=True)
     except (_Unstorable, ValueError):
         text = ""
     return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
@@ -338,7 +403,7 @@ def _build(cls: type, data: dict[str, Any]) -> Any:
     if issubclass(cls, BaseException):
         return _build_exception(cls, **fields)
     if dataclasses.is_dataclass(cls):
-        return _build_dataclass(cls, fields)
+        return _build_dataclass(cls, fields, data.get("p", {}))
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return _build_named_tuple(cls, fields)
     raise ContextSerdeError(f"The stored data names {cls.__qualname__}, which is not a data class.")
@@ -348,8 +413,9 @@ def _lacking(cls: type, name: str) -> ContextSerdeError:
     return ContextSerdeError(f"A stored {cls.__name__} has no {name!r}. Give it a default.")
 
 
-def _build_dataclass(cls: type, stored: dict[str, Any]) -> object:
+def _build_dataclass(cls: type, stored: dict[str, Any], private: dict[str, Any]) -> object:
     instance: object = object.__new__(cls)
+    getattr(instance, "__dict__", {}).update(private)
     for field in dataclasses.fields(cls):
         if field.name in stored:
             object.__setattr__(instance, field.name, stored[field.name])

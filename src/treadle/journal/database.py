@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import sys
 import time
 from pathlib import Path
 
@@ -49,6 +50,7 @@ def connect(path: Path, *, create: bool) -> sqlite3.Connection:
     try:
         is_new = _is_new(db, path)
         db.execute("PRAGMA synchronous = NORMAL")
+        db.execute("PRAGMA fullfsync = ON")  # on macOS, where a drive's cache outlasts an fsync
         db.execute("PRAGMA page_size = 1024")  # a commit is small, and writes a whole page
         db.execute("PRAGMA wal_autocheckpoint = 4000")
         _use_wal(db)
@@ -95,7 +97,12 @@ def sync_log(path: Path) -> None:
     """Flush the write-ahead log, which holds every commit that a checkpoint has not flushed."""
     descriptor = os.open(f"{path}-wal", os.O_RDWR)
     try:
-        os.fsync(descriptor)
+        if sys.platform == "darwin":
+            import fcntl
+
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        else:
+            os.fsync(descriptor)
     finally:
         os.close(descriptor)
 

@@ -131,7 +131,7 @@ class MemoryJournal(Audience):
         return [run for run in self._due(names, now) if not run.owner][:limit]
 
     def backlog(self, names: Collection[str], now: float) -> int:
-        return len(self._due(names, now))
+        return sum(not (run.status == "waiting" and run.owner) for run in self._due(names, now))
 
     def deliver(self, run_id: str, message: bytes, *, sync: bool = True) -> str | None:
         with self._lock:

@@ -3,6 +3,7 @@
 import os
 import socket
 import time
+from pathlib import Path
 
 import psutil
 
@@ -11,7 +12,16 @@ LEASE_SECONDS = 30.0
 
 def this_process() -> str:
     """`pid start-time host`. The start time tells a reused pid from the process that had it."""
-    return f"{os.getpid()} {_started(psutil.Process()):.0f} {socket.gethostname()}"
+    return f"{os.getpid()} {_started(psutil.Process()):.0f} {socket.gethostname()}{_pid_space()}"
+
+
+def _pid_space() -> str:
+    """Containers may share a host's name, and each has pids of its own."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
+        return f"/{boot}/{Path('/proc/self/ns/pid').stat().st_ino}"
+    except OSError:
+        return ""
 
 
 def _started(process: psutil.Process) -> float:
@@ -22,7 +32,7 @@ def is_alive(owner: str, lease_end: float | None) -> bool:
     if lease_end is None or lease_end < time.time():
         return False
     pid, started, host = owner.split(" ", 2)
-    if host != socket.gethostname():
+    if host not in (name := socket.gethostname(), name + _pid_space()):
         return True
     try:
         process = psutil.Process(int(pid))
@@ -36,4 +46,4 @@ def is_alive(owner: str, lease_end: float | None) -> bool:
 
 def describe(owner: str) -> str:
     pid, _, host = owner.split(" ", 2)
-    return f"process {pid} on {host}"
+    return f"process {pid} on {host.partition('/')[0]}"

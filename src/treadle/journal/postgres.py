@@ -439,6 +439,7 @@ class PostgresJournal:
 
     def backlog(self, names: Collection[str], now: float) -> int:
         query = f"SELECT count(*) FROM runs WHERE {schema.IS_DUE}"
+        query += " AND NOT (status = 'waiting' AND owner IS NOT NULL)"
         return int(self._ask(query, {"names": [*names], "now": now}, patient=False)[0][0])
 
     def list(

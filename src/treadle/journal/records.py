@@ -126,7 +126,7 @@ class Journal(Protocol):
         """Runs served under these names that are due and have no live owner, longest due first."""
 
     def backlog(self, names: Collection[str], now: float) -> int:
-        """How many runs served under these names are due, those being driven included."""
+        """How many runs served under these names are due or at work, and not waiting in memory."""
 
     def deliver(self, run_id: str, message: bytes, *, sync: bool = True) -> str | None:
         """Put a message in a run's inbox. Any process may; a final run refuses.

@@ -330,6 +330,7 @@ class SQLiteJournal(Audience):
 
     def backlog(self, names: Collection[str], now: float) -> int:
         query = f"SELECT count(*) FROM runs WHERE {_DUE.format(_marks(names))}"
+        query += " AND NOT (status = 'waiting' AND owner IS NOT NULL)"
         with self._open() as db:
             return int(db.execute(query, (now, *names)).fetchone()[0])
 

@@ -31,6 +31,7 @@ _ADVICE = {
     r'database ".*" does not exist': "Check its name, or make it with `createdb`.",
     r'role ".*" does not exist': "Check the user's name.",
     r"permission denied": "Grant that to this user, or connect as the database's owner.",
+    r"read-only": "Give the primary's address, or try again once a failover has ended.",
     r"too many|connection slots": "Raise its max_connections, or run fewer processes.",
 }
 
@@ -87,6 +88,7 @@ class Pool:
             raise _malformed()
         self._options: dict[str, Any] = _DEFAULTS | given | {"client_encoding": "utf8"}
         self._error, self._size, self._prepare = error, size, prepare
+        self._has_sessions = False
         self._idle: list[Connection] = []
         self._pid, self._room = os.getpid(), threading.Semaphore(size)
         weakref.finalize(self, _close, self._idle, self._pid)
@@ -97,12 +99,32 @@ class Pool:
 
         db = psycopg.connect(autocommit=True, **self._options)
         try:
+            if not self._has_sessions:
+                self._require_sessions(db)
             if self._prepare:
                 self._prepare(db)
         except BaseException:
             db.close()
             raise
         return db
+
+    def _require_sessions(self, db: "Connection") -> None:
+        """Before any setting is made, since a transaction pooler would pass it on to others."""
+        import psycopg
+
+        def backend(of: "Connection") -> object:
+            [(pid,)] = of.execute("SELECT pg_backend_pid()", prepare=False)
+            return pid
+
+        if backend(db) != db.info.backend_pid:  # a pooler makes up the id that it tells clients
+            with psycopg.connect(autocommit=True, **self._options) as other:
+                seen = {(backend(db), backend(other)) for _ in range(5)}
+            if len(seen) > 1 or len(set(*seen)) == 1:
+                raise self._error(
+                    f"{self.name} is a pooler in transaction mode, and treadle needs sessions of "
+                    "its own. Give the database's direct URL, or one that pools by session."
+                )
+        self._has_sessions = True
 
     @contextmanager
     def connection(self) -> "Iterator[Connection]":
@@ -119,6 +141,8 @@ class Pool:
                 db = self._spare() or self.connect()
                 yield db
             except psycopg.Error as error:
+                if db and isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+                    db.close()  # it may lead to what is now a standby
                 raise self.explain(error) from error
             finally:
                 if db and db.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
@@ -155,7 +179,7 @@ def is_outage(error: BaseException | None) -> bool:
     import psycopg
 
     if not isinstance(error, psycopg.OperationalError):
-        return False
+        return isinstance(error, psycopg.errors.ReadOnlySqlTransaction)  # as in a failover
     if error.sqlstate:
         return error.sqlstate.startswith(("08", "57P"))
     return not any(re.search(sign, str(error)) for sign in _ADVICE)

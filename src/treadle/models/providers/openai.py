@@ -1,6 +1,5 @@
 """OpenAI's models, and those of any server that speaks its protocols, through its SDK."""
 
-import os
 import re
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
@@ -132,7 +131,7 @@ class OpenAILike(OpenAI):
         is_function_calling_model: bool = True,
         **options: Any,
     ) -> None:
-        if not (api_base or os.environ.get("OPENAI_BASE_URL")):
+        if not (api_base or OPENAI.address_from_environment()):
             raise InputError("OpenAILike needs its server's address: pass api_base.")
         if not is_chat_model:
             raise InputError("OpenAILike speaks to chat models only: pass is_chat_model=True.")

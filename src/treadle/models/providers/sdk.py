@@ -21,6 +21,11 @@ class Maker:
     address: str
     address_argument: str
 
+    def address_from_environment(self) -> str | None:
+        """As the SDK names it, or else as LlamaIndex and LangChain do."""
+        prefix = self.name.upper()
+        return os.environ.get(f"{prefix}_BASE_URL") or os.environ.get(f"{prefix}_API_BASE")
+
 
 OPENAI = Maker("OpenAI", "https://api.openai.com/v1", "api_base")
 ANTHROPIC = Maker("Anthropic", "https://api.anthropic.com", "base_url")
@@ -45,7 +50,7 @@ class Connection:
         ending = ", which usually ends in /v1" if maker.address.endswith("/v1") else ""
         self.service = Service(
             model,
-            address or os.environ.get(f"{prefix}_BASE_URL") or maker.address,
+            address or maker.address_from_environment() or maker.address,
             f"the address ({prefix}_BASE_URL or {maker.address_argument}){ending}",
             f"{prefix}_API_KEY",
             key or os.environ.get(f"{prefix}_API_KEY"),
