@@ -26,7 +26,7 @@ def define(journal, calls, label="first"):
         async def ask(self, ctx: Context, ev: StartEvent) -> StopEvent:
             if ev.get("depth"):
                 return StopEvent(await self.run(depth=ev.depth - 1))
-            await ctx.call(prepare)
+            await ctx.call_as("prepare", prepare)
             answer = await ctx.wait_for_event(HumanResponseEvent, InputRequiredEvent(prefix="Go?"))
             return StopEvent((label, answer.response))
 

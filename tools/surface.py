@@ -1,5 +1,6 @@
 """The public Python names, read from the source, for the API reference and the pins."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -132,3 +133,9 @@ def _is_public(member, arguments):
         constructor.lineno <= member.lineno <= constructor.endlineno
     )
     return not set_in_constructor or member.name in arguments or member.has_docstring
+
+
+def default_of(parameter):
+    """A default's source text. A marked number is shown as the number that it equals."""
+    default = parameter.default
+    return default and re.sub(r"^UnlessDurable\((.*)\)$", r"\1", str(default))

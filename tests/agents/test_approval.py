@@ -107,7 +107,7 @@ async def test_a_yes_sent_early_or_to_another_question_approves_nothing():
     assert deleted == []
 
 
-@pytest.mark.parametrize("response", ["", "maybe", "yes, but only b", "not yes", None, False])
+@pytest.mark.parametrize("response", ["", "maybe", "yes, but only b", "not yes", False])
 async def test_anything_but_a_clear_yes_is_a_refusal_and_no_direct_answer(response):
     agent, deleted = cleaner("a", return_direct=True)
     handler = agent.run("Tidy")
@@ -272,3 +272,25 @@ def test_a_killed_run_is_approved_from_the_command_line_and_repeats_nothing(tmp_
     assert treadle("runs", "resume", "t", "tidy.py:agent", typed="y\n") == "Tidied\n"
     log = (tmp_path / "log.txt").read_text().splitlines()
     assert log == ["model", "look", "model", "delete b", "model"]
+
+
+@pytest.mark.parametrize(
+    ("answers", "expected"),
+    [
+        ([{"response": "yes", "tool_kwargs": {"path": "b"}}], ["b"]),
+        ([{"approved": True}], ["a"]),
+        ([{"approved": False}], []),
+        ([{"response": "yes", "tool_kwargs": {"path": []}}, {"response": "no"}], []),
+        ([{"response": "no", "approved": True}, {"ok": 1}, {"response": "yes"}], ["a"]),
+    ],
+)
+async def test_an_answer_approves_refuses_or_edits_and_is_never_guessed_at(answers, expected):
+    agent, deleted = cleaner("a")
+    handler, left = agent.run("Tidy"), list(answers)
+    async for event in handler.stream_events():
+        if isinstance(event, ApprovalRequiredEvent):
+            await handler.send_event(
+                HumanResponseEvent(**left.pop(0), question_id=event.question_id)
+            )
+    await handler
+    assert (deleted, left) == (expected, [])

@@ -4,7 +4,18 @@ import asyncio
 import threading
 from contextlib import suppress
 
-from treadle import Event, FunctionAgent, StartEvent, StopEvent, Workflow, WorkflowServer, step
+from pydantic import BaseModel
+
+from treadle import (
+    Context,
+    Event,
+    FunctionAgent,
+    StartEvent,
+    StopEvent,
+    Workflow,
+    WorkflowServer,
+    step,
+)
 from treadle.journal import open_journal
 from treadle.retry import retry_policy, wait_fixed
 from treadle.testing import ScriptedLLM
@@ -113,3 +124,19 @@ async def test_a_slow_look_at_one_run_holds_up_no_other(tmp_path, monkeypatch):
         finally:
             release.set()
         assert (await slow)["total"] == 1
+
+
+async def test_a_run_with_typed_state_is_shown():
+    class Cart(BaseModel):
+        items: list[str] = []
+
+    class Shop(Workflow):
+        @step
+        async def add(self, ctx: Context[Cart], ev: StartEvent) -> StopEvent:
+            await ctx.store.append("items", "tea")
+            return StopEvent()
+
+    async with serve(Shop()) as http:
+        await run(http, "flow", "r")
+        assert (await view(http, "timeline"))["steps"] == 1
+        assert (await view(http, "state"))["state"] == {"items": ["tea"]}

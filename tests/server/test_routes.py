@@ -273,6 +273,24 @@ async def test_an_agent_asks_for_approval_streams_tokens_and_gives_its_text():
     assert result["tool_calls"][0]["tool_output"]["content"] == "paid"
 
 
+async def test_an_answer_with_no_id_approves_nothing_once_a_run_has_asked_twice():
+    tool = FunctionTool.from_defaults(lambda: "paid", name="pay", requires_approval=True)
+    server = WorkflowServer()
+    llm = ScriptedLLM([call("pay"), call("pay"), "Done."])
+    server.add_workflow("agent", FunctionAgent(llm=llm, tools=[tool]))
+    async with calling(server) as http:
+
+        async def answer(**data):
+            sent = {"type": "HumanResponseEvent", "data": data}
+            return (await http.post("/runs/a/events", json=sent)).status_code
+
+        await run(http, "agent", "a", user_msg="Pay.")
+        assert [await answer(ok=True), await answer(approved=True)] == [422, 202]
+        while len(llm.requests) < 2 or not (await http.get("/runs/a")).json()["questions"]:
+            await asyncio.sleep(0.01)
+        assert await answer(response="yes") == 422
+
+
 async def test_an_agent_needs_a_message(http):
     for given in ({}, {"user_msg": " "}):
         reply = await http.post("/workflows/agent/runs", json={"input": given})

@@ -223,7 +223,10 @@ async def test_far_deadlines_and_retries_are_kept_by_the_journal(journal):
     async def fail(ctx):
         raise ValueError
 
-    flows = doing(lambda ctx: ask(ctx, 500)), doing(fail, retry_policy(wait=wait_fixed(500)))
+    flows = (
+        doing(lambda ctx: ask(ctx, 500)),
+        doing(fail, retry_policy(wait=wait_fixed(500)), timeout=45),
+    )
     for flow, seconds in zip(flows, (500, 45), strict=True):  # the run's timeout comes first
         began = time.time()
         outcome = await driven(journal, flow)
@@ -558,7 +561,8 @@ async def test_tokens_that_have_been_passed_on_are_not_kept(journal):
     assert await ending(journal) <= 1
 
 
-async def test_a_stream_is_followed_in_order_across_parks_and_from_any_number(journal):
+async def test_a_stream_is_followed_in_order_across_parks_and_from_any_number(journal, monkeypatch):
+    monkeypatch.setattr("treadle.server.dispatcher.KEPT_WAITING", 0)
     seen = []
 
     async def body(ctx):
@@ -590,3 +594,33 @@ async def test_a_stream_is_followed_in_order_across_parks_and_from_any_number(jo
     assert seen[-1].data == {"result": ["yes"]}
     assert [event async for event in hosting.follow(journal, "r", 1)] == [seen[2], seen[4]]
     assert [event async for event in hosting.follow(journal, "r", 3)] == []
+
+
+@pytest.mark.parametrize(("kept", "starts"), [(1000, 1), (0, 2)])
+async def test_a_waiting_run_stays_in_memory_while_there_is_room(
+    journal, monkeypatch, kept, starts
+):
+    monkeypatch.setattr("treadle.server.dispatcher.KEPT_WAITING", kept)
+    begun = []
+
+    async def body(ctx):
+        begun.append(1)
+        return await ask(ctx)
+
+    flow = doing(body)
+    await hosting.accept(journal, flow, "flow", StartEvent(), "r")
+    async with serving(journal, flow):
+        await until(lambda: journal.info("r").status == "waiting")
+        await (asyncio.sleep(0.5) if kept else until(lambda: journal.info("r").due is None))
+        await answer(journal)
+        assert await ending(journal) == "yes"
+    assert len(begun) == starts
+
+
+async def test_a_step_that_races_a_wait_against_a_thread_is_not_parked(journal):
+    async def body(ctx):
+        slow = asyncio.get_running_loop().run_in_executor(None, time.sleep, 0.3)
+        racing = [asyncio.create_task(ask(ctx)), slow]
+        return slow in (await asyncio.wait(racing, return_when=asyncio.FIRST_COMPLETED))[0]
+
+    assert await driven(journal, doing(body)) == hosting.Outcome("ended")

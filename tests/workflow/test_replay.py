@@ -300,7 +300,9 @@ async def test_blocks_under_gather_recover_at_every_barrier(shop, is_recorded):
                 await ctx.call(shop.buy, n)
                 state["count"] = count + 1
 
-        await asyncio.gather(*(ctx.call(add, n) if is_recorded else add(n) for n in range(3)))
+        await asyncio.gather(
+            *(ctx.call_as(f"add {n}", add, n) if is_recorded else add(n) for n in range(3))
+        )
 
     assert await recovers(body) >= 9
 

@@ -456,15 +456,14 @@ async def test_blind_writes_never_conflict(run):
     assert await run(*[branch] * 5) == {"last": {"n": 2}}
 
 
-async def test_writing_back_what_was_read_changes_nothing(run):
-    state = await run(
-        changing("d", len),
-        replacing("count", int),
-        later(lambda store: store.set("d.n", 5)),
-        later(lambda store: store.set("count", 5)),
-        seed={"d": {"n": 0}, "count": 0},
-    )
-    assert state == {"d": {"n": 5}, "count": 5}
+async def test_writing_back_an_unchanged_container_changes_nothing(run):
+    writer = later(lambda store: store.set("d.n", 5))
+    assert await run(changing("d", len), writer, seed={"d": {"n": 0}}) == {"d": {"n": 5}}
+
+
+async def test_setting_a_number_back_to_what_was_read_is_a_write(run):
+    with pytest.raises(StateConflict):
+        await run(replacing("n", int), later(lambda store: store.set("n", 5)), seed={"n": 0})
 
 
 @pytest.mark.parametrize("seed", [{}, {"d": {}}, {"d": {"notes": {}}}])
@@ -536,13 +535,14 @@ async def test_whole_states_with_different_keys_merge(run):
     assert await run(adding("a"), adding("b"), seed={"c": 1}) == {"a": 1, "b": 1, "c": 1}
 
 
-async def test_reading_again_makes_a_write_current(run):
+async def test_replacing_a_value_that_was_seen_in_two_versions_conflicts(run):
     async def branch(store):
         await store.get("count")
         await pause()
         await store.set("count", await store.get("count") + 1)
 
-    assert await run(*[branch] * 5, seed={"count": 0}) == {"count": 5}
+    with pytest.raises(StateConflict):
+        await run(*[branch] * 5, seed={"count": 0})
 
 
 async def test_a_step_can_catch_a_conflict_and_try_again(run):

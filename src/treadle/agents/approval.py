@@ -1,21 +1,25 @@
 """Asking a person whether one call of a tool may be made."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from treadle.support.errors import ContextStateError
+from pydantic import ValidationError
+
+from treadle.support.errors import ContextStateError, InputError, faults_of
 from treadle.workflow.context import Context
 from treadle.workflow.events import HumanResponseEvent, InputRequiredEvent
 from treadle.workflow.frames import current
 
 _YES = ("yes", "y", "approve", "approved", "true")
+_NO = ("no", "n", "false")
 
 
 class ApprovalRequiredEvent(InputRequiredEvent):
     """Asks whether a tool may be called with these arguments; `prefix` says so in words.
 
     `tool_kwargs` has them as the tool will get them, converted and with defaults, in JSON's types.
-    Answer with `HumanResponseEvent(response="yes", question_id=event.question_id)`.
+    Answer with `HumanResponseEvent(response="yes", question_id=event.question_id)`, and add
+    `tool_kwargs` to change some of the arguments.
     """
 
     __needs_own_answer__ = True
@@ -25,27 +29,60 @@ class ApprovalRequiredEvent(InputRequiredEvent):
     tool_kwargs: dict[str, Any]
 
 
-async def refusal(name: str, arguments: Mapping[str, Any]) -> str | None:
-    """Ask, for as long as it takes. Gives what to tell the model, or None for a clear yes."""
+def decision(answer: Mapping[str, Any]) -> tuple[bool, dict[str, Any]]:
+    """Whether an answer's fields approve, and the arguments that they edit. It is never a guess."""
+    said, approved = answer.get("response"), answer.get("approved")
+    edits = answer.get("tool_kwargs")
+    verdicts = {approved} if isinstance(approved, bool) else set()
+    if said is not None and (words := str(said).strip().rstrip(".!").lower()):
+        if words in _YES or words in _NO or not verdicts:
+            verdicts.add(words in _YES)
+    elif said is not None and not verdicts:
+        verdicts.add(False)
+    if len(verdicts) != 1 or not isinstance(approved, bool | None):
+        raise InputError('An approval takes response="yes" or "no", or approved=true or false.')
+    if not isinstance(edits, dict | None):
+        raise InputError("tool_kwargs is an object with the arguments to change.")
+    return verdicts.pop(), edits or {}
+
+
+async def reviewed(
+    name: str, arguments: Mapping[str, Any], shown: Callable[[Mapping[str, Any]], dict[str, Any]]
+) -> Mapping[str, Any] | str:
+    """Ask, for as long as it takes. Gives the approved arguments, or else what to tell the model.
+
+    `shown` validates arguments. After an unclear answer or an unfit edit, it asks again.
+    """
     frame = current.get()
     if frame is None or frame.attempt is None:
         raise ContextStateError(
             f"The tool {name!r} requires approval, and outside a run there is no one to ask. "
             "Give it to an agent, or call it in a step."
         )
+    ctx, asked, problem = Context.get_step_context(), shown(arguments), ""
     # The model wrote the names as well as the values, and neither may pass for the question's text.
     listed = ", ".join(
-        f"{key if key.isidentifier() else repr(key)}={value!r}" for key, value in arguments.items()
+        f"{key if key.isidentifier() else repr(key)}={value!r}" for key, value in asked.items()
     )
-    question = ApprovalRequiredEvent(
-        prefix=f"Allow {name}({listed})? [yes/no] ", tool_name=name, tool_kwargs=dict(arguments)
-    )
-    ctx = Context.get_step_context()
-    answer = await ctx.wait_for_event(HumanResponseEvent, question, timeout=None)
-    said = str(answer.get("response", "")).strip()
-    if said.rstrip(".!").lower() in _YES:
-        return None
-    return (
-        f"This call was not approved, so {name} was not run. The reviewer said: {said!r}. "
-        "Only a plain yes approves. If they meant one, make the call again to ask them again."
-    )
+    while True:
+        prefix = f"{problem}Allow {name}({listed})? [yes/no] "
+        question = ApprovalRequiredEvent(prefix=prefix, tool_name=name, tool_kwargs=asked)
+        answer = await ctx.wait_for_event(HumanResponseEvent, question, timeout=None)
+        try:
+            is_approved, edits = decision(answer.model_dump())
+            if is_approved:
+                shown(approved := {**arguments, **edits})
+                return (
+                    approved if any(asked.get(k, ...) != v for k, v in edits.items()) else arguments
+                )
+        except ValidationError as error:
+            problem = f"Those arguments don't fit: {faults_of(error)}. "
+        except InputError as error:
+            problem = f"{error} "
+        else:
+            said = str(answer.get("response") or "no").strip()
+            return (
+                f"This call was not approved, so {name} was not run. The reviewer said: {said!r}. "
+                "Only a plain yes approves. If they meant one, make the call again to ask them "
+                "again."
+            )

@@ -10,6 +10,7 @@ from treadle.agents.progress import Returned, ToolCallDone
 from treadle.agents.tools import BaseTool, InvalidArguments, ToolOutput
 from treadle.models.messages import ChatMessage, ToolSelection
 from treadle.support.errors import ModelError, WorkflowError
+from treadle.support.secrets import scrubbed
 from treadle.workflow.context import Context, own_store
 from treadle.workflow.values import copy
 
@@ -89,8 +90,10 @@ async def _outcome(
             error.add_note(f"Raised by the tool {name!r}.")
             raise
         except Exception as error:  # noqa: BLE001 (logged, shown to the model, and on the result)
-            logger.warning("The tool %r raised %r; the model is told so.", name, error)
-            problem, cause = f"{name} raised {type(error).__name__}: {error}", error
+            said = scrubbed(repr(error), error)
+            logger.warning("The tool %r raised %s; the model is told so.", name, said)
+            problem = f"{name} raised {type(error).__name__}: {scrubbed(str(error), error)}"
+            cause = error
     return ToolOutput(
         content=problem, tool_name=name, raw_input=call.tool_kwargs, raw_output=cause, is_error=True
     )

@@ -12,6 +12,7 @@ from treadle.agents.signature import Signature
 from treadle.agents.tools import BaseTool, InvalidArguments, TextInput, ToolMetadata
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
+from treadle.support.secrets import hold_back
 from treadle.support.unwrapped import refuse_unwrapped
 from treadle.workflow.context import Context
 from treadle.workflow.workflow import Workflow
@@ -90,9 +91,13 @@ class FunctionTool(BaseTool):
                 f"Invalid arguments for {self.metadata.name}: {min(taken)} can't be set."
             )
         args, kwargs = self._signature.bind(arguments, ctx)
-        if inspect.iscoroutinefunction(self.fn):
-            return await self.fn(*args, **kwargs)
-        return await in_thread(self.fn, *args, **kwargs)
+        try:
+            if inspect.iscoroutinefunction(self.fn):
+                return await self.fn(*args, **kwargs)
+            return await in_thread(self.fn, *args, **kwargs)
+        except Exception as error:
+            hold_back(error, self.fn.keywords.values() if isinstance(self.fn, partial) else ())
+            raise
 
 
 def _filled(fn: Callable[..., Any], values: Mapping[str, Any]) -> Callable[..., Any]:

@@ -17,7 +17,7 @@ from pydantic import (
 )
 from pydantic.json_schema import GenerateJsonSchema
 
-from treadle.agents.approval import refusal
+from treadle.agents.approval import reviewed
 from treadle.agents.history import tokens
 from treadle.models.messages import ToolSpec
 from treadle.support import tracing
@@ -158,12 +158,16 @@ class BaseTool(ABC):
         except ValidationError as error:
             raise InvalidArguments(f"Invalid arguments for {name}: {faults_of(error)}.") from None
 
-        if self.metadata.requires_approval and (
-            refused := await refusal(name, self._shown(arguments))
-        ):
-            return ToolOutput(
-                content=refused, tool_name=name, raw_input=dict(arguments), is_error=True
-            )
+        note = ""
+        if self.metadata.requires_approval:
+            approved = await reviewed(name, arguments, self._shown)
+            if isinstance(approved, str):
+                return ToolOutput(
+                    content=approved, tool_name=name, raw_input=dict(arguments), is_error=True
+                )
+            if approved is not arguments:
+                arguments, valid = approved, self.metadata.fn_schema.model_validate(approved)
+                note = f"The reviewer changed the arguments to {self._shown(approved)}.\n"
 
         async def call() -> ToolOutput:
             work = self.execute(valid, ctx)
@@ -177,9 +181,10 @@ class BaseTool(ABC):
                 content=str(result), tool_name=name, raw_input=dict(arguments), raw_output=result
             )
 
-        return await recorded(
+        output = await recorded(
             "tool", name, arguments, lambda: tracing.awaited("tool", self, arguments, call())
         )
+        return output.model_copy(update={"content": note + output.content}) if note else output
 
     async def acall(self, /, *args: Any, **kwargs: Any) -> ToolOutput:
         """Call the tool yourself, with its own arguments. What it raises is raised."""

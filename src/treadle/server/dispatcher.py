@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import islice
 
 from treadle.journal.records import Journal, RunInfo
 from treadle.support.concurrency import in_thread
@@ -13,6 +14,8 @@ from treadle.support.errors import JournalError
 from treadle.workflow import hosting
 from treadle.workflow.workflow import Workflow
 
+KEPT_WAITING = 1000
+"""How many waiting runs stay in memory, where they behave as in a script."""
 _POLL_SECONDS = 0.2
 """How soon a deadline, or mail from another process, is noticed."""
 
@@ -27,7 +30,8 @@ class LocalDispatcher:
     ) -> None:
         self._journal, self._workflows, self._limit = journal, workflows, limit
         self._driven: dict[str, asyncio.Task[None]] = {}
-        self._idle: set[str] = set()
+        self._idle: dict[str, None] = {}
+        """The runs that wait in memory, the longest waiting first."""
         self._held_back: dict[str, float] = {}
         """Runs whose postponement a failing journal could not note. Each keeps its place."""
         self._stack = ExitStack()
@@ -109,9 +113,15 @@ class LocalDispatcher:
     async def _drive(self, run: RunInfo) -> None:
         run_id, workflow = run.run_id, self._workflows[run.served or ""]
         on_idle = partial(self._note_idle, run_id)
+
+        def is_kept() -> bool:
+            """Not if it would hold a turn of `num_concurrent_runs` for as long as it waits."""
+            oldest = islice(self._idle, max(0, len(self._idle) - KEPT_WAITING))
+            return not workflow._gate and KEPT_WAITING > 0 and run_id not in oldest
+
         try:
             outcome = await hosting.drive(
-                self._journal, workflow, run_id, stop=self._stop, on_idle=on_idle
+                self._journal, workflow, run_id, stop=self._stop, on_idle=on_idle, is_kept=is_kept
             )
             if outcome.kind == "postponed" and not outcome.is_noted:
                 self._held_back[run_id] = time.time() + hosting.JOURNAL_RETRY
@@ -120,5 +130,8 @@ class LocalDispatcher:
             self._note_idle(run_id, False)
 
     def _note_idle(self, run_id: str, is_idle: bool) -> None:
-        (self._idle.add if is_idle else self._idle.discard)(run_id)
+        if is_idle:
+            self._idle[run_id] = None
+        else:
+            self._idle.pop(run_id, None)
         self._changed.set()

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 import anyio
 from fastapi import HTTPException
 
+from treadle.agents.approval import decision
 from treadle.journal.classes import find_class
 from treadle.journal.records import ENDED, Journal, RunInfo, UnknownRunError, already_ended
 from treadle.server import shapes
@@ -20,7 +21,7 @@ from treadle.server.guard import invalid
 from treadle.support.concurrency import in_thread, on_loop
 from treadle.support.errors import RunOwnedError, did_you_mean
 from treadle.workflow import control, history, hosting, matching
-from treadle.workflow.events import Event
+from treadle.workflow.events import Event, HumanResponseEvent
 
 RETRY_AFTER = {"Retry-After": "1"}
 _POLL_SECONDS = 0.5
@@ -149,6 +150,14 @@ class Service:
             hosting.question_named(run.run_id, data, questions)  # its type may have gone with it
             takes = " or ".join(kinds) or "no event"
             raise invalid(f"This run takes {takes} from outside now.", "body", "type")
+        if issubclass(kinds[sent.type], HumanResponseEvent):
+            if not matching.is_question_id(data.get("question_id")):
+                sole = await in_thread(
+                    history.unnamed_approval, self.journal, run.run_id, questions
+                )
+                data |= {"question_id": sole.id} if sole else {}
+            if (asked := hosting.question_named(run.run_id, data, questions)) and asked.is_approval:
+                decision(data)
         with checking(kinds[sent.type], data, "body", "data"):
             due = await hosting.send(
                 self.journal, run.run_id, kinds[sent.type], data, questions, caller=caller

@@ -69,7 +69,9 @@ class Story(Timeline):
 
     @property
     def is_agent(self) -> bool:
-        return "AgentStart" in self.state.plan["routes"]
+        return "AgentStart" in self.state.plan.get(
+            "routes", ()
+        )  # a typed store comes before the plan
 
     def took(self, visit: Visit) -> str:
         """What a step was called with, on one line."""

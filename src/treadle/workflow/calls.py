@@ -15,6 +15,7 @@ from uuid import UUID, uuid4
 from treadle.journal.codec import fingerprint
 from treadle.support.errors import JournalError, ReplayError
 from treadle.workflow.frames import Frame, current
+from treadle.workflow.identity import Identity
 from treadle.workflow.jobs import OPEN, RAISED, RETURNED, Call, Parcel
 from treadle.workflow.replay import Replay, warn_changed
 from treadle.workflow.scheduler import UID_LENGTH
@@ -39,7 +40,7 @@ metering: ContextVar[Meter | None] = ContextVar("treadle_meter", default=None)
 class Pending:
     """A call in a frame: its entry in the log, found there or added to it."""
 
-    __slots__ = ("attempt", "call", "frame", "is_reused", "number", "run")
+    __slots__ = ("attempt", "call", "frame", "is_doubtful", "is_reused", "number", "run")
 
     def __init__(
         self, frame: Frame, kind: str, target: str, digest: str | None, number: int | None
@@ -51,10 +52,11 @@ class Pending:
             if not frame.is_live():
                 raise asyncio.CancelledError
             self.attempt.note_strand()
+            self.is_doubtful, is_flushed, replay = False, False, frame.replay
+            if number is None and replay:
+                number, is_flushed = self._fall_back(replay, kind, target, digest)
             if number is None:
-                number = self._fall_back(kind, target)
-            if number is None:
-                frame.barrier(replayed=False)
+                frame.barrier(replayed=is_flushed)
                 seconds = self.attempt.seconds()
                 self.run.record("call", frame.job, frame.scope, kind, target, digest, seconds)
             calls = state.log(frame.job, frame.scope).calls
@@ -62,24 +64,52 @@ class Pending:
             self.call: Call = calls[self.number]
             self.is_reused = self.call.kept
             if number is not None:
-                frame.barrier(replayed=not self.is_reused)
+                frame.barrier(replayed=not self.is_reused or bool(replay and replay.has_failed))
                 if self.is_reused:
                     self.run.record("reuse", frame.job, frame.scope, self.number)
 
-    def _fall_back(self, kind: str, target: str) -> int | None:
-        """No logged call has equal arguments: take the next, where the first stands, or refuse."""
-        replay, job = self.frame.replay, self.attempt.state
-        if replay is None:
-            return None
-        if kind in ("model", "wait") and (number := replay.next_call(kind, target)) is not None:
-            if kind == "model":
+    def _fall_back(
+        self, replay: Replay, kind: str, target: str, digest: str | None
+    ) -> tuple[int | None, bool]:
+        """No logged call is this one. Gives one that stands for it, or None to make it anew, and
+        whether the changes in place before it were written the first time. Or else refuses."""
+        frame, job, name = self.frame, self.attempt.state, f"{kind} {target}"
+        if kind in ("model", "wait") and (old := replay.next_call(kind, target)) is not None:
+            call = self.run.state.log(frame.job, frame.scope).calls[old]
+            is_relied_on = replay.acts_besides(old)
+            if kind == "model" and is_relied_on:
                 warn_changed(job.step, f"request to {target}")
-            return number
-        owed = replay.owed_call() if job.concurrent else replay.owed()
-        if owed and not (job.concurrent and kind == "child"):  # `run` can't wait for other tasks
-            other = " with other arguments" if owed == f"{kind} {target}" else ""
-            raise self.attempt.diverge(owed, f"did `{kind} {target}`{other}")
-        return None
+                replay.borrowed = target
+                return replay.take_call(kind, target, old), True
+            if replay.edited > old or (is_relied_on and call.outcome != OPEN):
+                raise self.attempt.diverge(name, "asked something else")
+            replay.take_call(kind, target, old)
+            replay.streamed = {}
+            if self.attempt.turns:
+                self.attempt.turns.skip(call)
+            self.run.record("drop", frame.job, frame.scope, old)
+            return None, replay.edited == old
+        owed = replay.binding()
+        if owed and job.concurrent:
+            self.is_doubtful = kind == "child"  # `run` can't wait here for the step's other tasks
+            owed = None if self.is_doubtful else replay.binding_call()
+        if owed:
+            raise self.attempt.diverge(
+                owed, f"did `{name}`{' with other arguments' * (owed == name)}"
+            )
+        if replay.may_have_made(kind, target, digest):
+            raise self.attempt.diverge(name, "made it on an object whose numbers or lists differ")
+        return None, False
+
+    async def clear_doubt(self) -> bool:
+        """Whether the step's other tasks come to all that is owed. If not, the run is stopped."""
+        replay, turns = self.frame.replay, self.attempt.turns
+        assert replay
+        if turns:
+            await turns.until(lambda: not replay.owed_call(), replay)
+        if (owed := replay.binding_call()) and self.frame.is_live():
+            self.attempt.diverge(owed, f"started `{self.call.target}` with other input")
+        return not owed
 
     @classmethod
     def now(cls, frame: Frame, kind: str, target: str, digest: str | None) -> "Pending":
@@ -93,6 +123,10 @@ class Pending:
     async def begin(cls, frame: Frame, kind: str, target: str, digest: str | None) -> "Pending":
         """Before calling a mismatch one, give the step's other tasks time to make their calls."""
         assert frame.attempt
+        while frame.attempt and frame.attempt.run.failure and not frame.scope and frame.is_live():
+            await asyncio.sleep(0.01)  # the run is about to end, and begins nothing new
+        if frame.attempt is None:
+            raise asyncio.CancelledError
         await frame.wait_to_write()
         replay, turns = frame.replay, frame.attempt.turns
         if replay and turns and not replay.has_equal_call(kind, target, digest):
@@ -172,18 +206,30 @@ async def record_call(
     frame = recording_frame(frame)
     if frame is None:
         return await call(str(uuid4()))
-    pending = await Pending.begin(frame, kind, target, _digest(frame, kind, request))
+    digest = request.digest if isinstance(request, Identity) else _digest(frame, kind, request)
+    pending = await Pending.begin(frame, kind, target, digest)
     if pending.call.outcome != OPEN:
         await pending.take_turn()
         return pending.outcome()  # type: ignore[no-any-return]
     inner = Frame(frame.ledger, frame, pending.number, pending.call.log)
-    token = current.set(inner)
+    inner.pending, token = pending, current.set(inner)
+
+    def note_changes() -> None:
+        if isinstance(request, Identity) and (places := request.changed(pending.call.digest)):
+            with frame.ledger.lock:
+                if frame.is_live():
+                    frame.ledger.record("varies", frame.job, frame.scope, pending.number, places)
+
+    pending.attempt.calling += 1
     try:
         with frame.ledger.lock:
             frame.ledger.advance()
         if uses_key:  # the key depends on records that must not be lost to a power cut
             await pending.run.synced()
-        result = await call(pending.key if uses_key else "")
+        try:
+            result = await call(pending.key if uses_key else "")
+        finally:
+            note_changes()
         await inner.wait_to_write()
         with frame.ledger.lock:
             if inner.is_live():
@@ -192,12 +238,15 @@ async def record_call(
                     frame.barrier(replayed=False)  # it may have changed a value that it was given
     except Exception as error:
         inner.abandon()
+        inner.is_cut_off = True
         await pending.settle(RAISED, error)
         raise
     except asyncio.CancelledError:
+        inner.is_cut_off = True
         pending.abandon()
         raise
     finally:
+        pending.attempt.calling -= 1
         inner.close()
         current.reset(token)
     await pending.settle(RETURNED, result)

@@ -9,6 +9,7 @@ from itertools import compress
 from operator import is_, is_not
 from typing import Any
 
+from treadle.journal.codec import hidden
 from treadle.workflow.values import (
     ATOMS,
     MISSING,
@@ -68,9 +69,11 @@ def _merge_parts(
     if isinstance(mine, list):
         return _merge_list(base, mine, current, path)
     if isinstance(mine, set):
+        if current is not base and not current.isdisjoint(mine - base):
+            conflict(path)
         return None if base - mine else [[GROW, list(path), list(mine - base)]] * (mine != base)
     new = entries(mine)
-    if new is None or is_frozen(mine):
+    if new is None or is_frozen(mine) or not same(hidden(base), hidden(mine)):
         return None
     old, now = entries(base) or {}, entries(current) or {}
     keys = list(new)

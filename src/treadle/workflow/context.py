@@ -9,17 +9,19 @@ from math import inf, isnan
 from time import time
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from treadle.support.concurrency import in_thread
 from treadle.support.errors import ContextStateError, InputError, WorkflowRuntimeError
 from treadle.workflow import inbox, messages, saving, waits
 from treadle.workflow.calls import record_call
 from treadle.workflow.cells import OWN
 from treadle.workflow.events import Event
-from treadle.workflow.frames import Attempt, Frame, current, frame_in
+from treadle.workflow.frames import Attempt, Frame, current, frame_in, refuse_if_cut_off
+from treadle.workflow.identity import Identity
 from treadle.workflow.ledger import Ledger
 from treadle.workflow.saving import Restored
 from treadle.workflow.state import with_defaults
+from treadle.workflow.step import UnlessDurable
 from treadle.workflow.store import OwnStore, Store
+from treadle.workflow.stragglers import call_in_thread
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar as TypeVarWithDefault
@@ -129,7 +131,9 @@ class Context(Generic[S]):
             frame = frame_in(run, self._attempt)
             if frame.attempt:
                 messages.send(run, frame, message, step)
-            elif self._attempt is None or run.is_open:
+                return
+            refuse_if_cut_off(run)
+            if self._attempt is None or run.is_open:
                 inbox.send(run, message, step)
 
     def write_event_to_stream(self, ev: Event | None) -> None:
@@ -160,13 +164,13 @@ class Context(Generic[S]):
         waiter_event: Event | None = None,
         waiter_id: str | None = None,
         requirements: dict[str, Any] | None = None,
-        timeout: float | None = 2000,
+        timeout: float | None = UnlessDurable(2000),
     ) -> E:
         """Stream `waiter_event`, then give the next `event_type` whose fields equal `requirements`.
 
-        Raises `TimeoutError` after `timeout` seconds; None waits for ever. The wait and its
-        deadline outlast a restart. An answer that has this `waiter_id` as an extra, or the
-        question's `question_id`, ends this wait alone.
+        Raises `TimeoutError` after `timeout` seconds; None waits for ever, as a durable run does by
+        default. The wait and its deadline outlast a restart. An answer that has this `waiter_id` as
+        an extra, or the question's `question_id`, ends this wait alone.
         """
         if not _is_event_class(event_type):
             raise InputError(f"wait_for_event takes an Event class first, not {event_type!r}.")
@@ -179,7 +183,9 @@ class Context(Generic[S]):
             raise InputError(f"requirements is a dict of fields, not {requirements!r:.100}.")
         if timeout is not None and not (isinstance(timeout, int | float) and not isnan(timeout)):
             raise InputError(f"timeout is a number of seconds or None, not {timeout!r}.")
-        frame, timeout = self._step("wait_for_event"), None if timeout == inf else timeout
+        frame = self._step("wait_for_event")
+        if timeout == inf or (isinstance(timeout, UnlessDurable) and frame.ledger.journal):
+            timeout = None
         event: E = await waits.wait_for_event(
             frame, event_type, waiter_event, waiter_id, requirements or {}, timeout
         )
@@ -195,6 +201,27 @@ class Context(Generic[S]):
         A sync function runs in a thread. A call that is cut off mid-flight is made again: if `fn`
         has a parameter `idempotency_key`, it gets the same key both times.
         """
+        return await self._call(None, fn, args, kwargs)
+
+    @overload
+    async def call_as(
+        self, name: str, fn: Callable[..., Awaitable[T]], /, *args: Any, **kwargs: Any
+    ) -> T: ...
+    @overload
+    async def call_as(self, name: str, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T: ...
+    async def call_as(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """`call`, known by `name` alone within its step, for arguments that may rightly vary."""
+        if not isinstance(name, str):
+            raise InputError('Give the name first, as in ctx.call_as("refund", fn, a, b).')
+        return await self._call(name, fn, args, kwargs)
+
+    def _call(
+        self,
+        name: str | None,
+        fn: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Awaitable[Any]:
         if not callable(fn):
             raise InputError("Pass ctx.call the function, then its arguments: ctx.call(fn, a, b).")
         while isinstance(fn, partial):
@@ -204,11 +231,13 @@ class Context(Generic[S]):
 
         def invoke(key: str) -> Awaitable[Any]:
             given = kwargs | {"idempotency_key": key} if uses_key else kwargs
-            is_async = inspect.iscoroutinefunction(fn)
-            return fn(*args, **given) if is_async else in_thread(fn, *args, **given)
+            if inspect.iscoroutinefunction(fn):
+                return fn(*args, **given)  # type: ignore[no-any-return]
+            return call_in_thread(partial(fn, *args, **given))
 
-        frame, name = current.get() or self._attempt, _name_of(fn)
-        return await record_call(frame, "call", name, [args, kwargs], invoke, uses_key=uses_key)
+        frame, target = current.get() or self._attempt, name or _name_of(fn)
+        identity = Identity(name) if name else Identity([args, kwargs], is_keyed=uses_key, fn=fn)
+        return record_call(frame, "call", target, identity, invoke, uses_key=uses_key)
 
     def retry_info(self) -> RetryInfo:
         """Which attempt at the step this is, and how the last one failed."""

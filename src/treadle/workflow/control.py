@@ -47,7 +47,10 @@ def respond(
     """
     if (status := journal.info(run_id).status) in FINAL:
         raise already_ended(run_id, status)
-    question = _chosen(history.open_questions(journal, run_id), run_id, question_id)
+    questions = history.open_questions(journal, run_id)
+    question = _chosen(questions, run_id, question_id)
+    if question_id is None:
+        history.unnamed_approval(journal, run_id, [question])
     if question.is_answered:
         raise InputError(f"{question.id} has an answer, which the run reads when it is resumed.")
     if question.deadline is not None and question.deadline < time.time():

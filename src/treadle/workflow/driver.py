@@ -41,13 +41,15 @@ from treadle.workflow.jobs import Ask, Job, Parcel, Payload
 from treadle.workflow.keeper import Keeper
 from treadle.workflow.ledger import Ledger, end_undriven
 from treadle.workflow.saving import Restored
+from treadle.workflow.step import UnlessDurable
 from treadle.workflow.stream import Stream
 
 if TYPE_CHECKING:
     from treadle.workflow.workflow import Workflow
 
 _GRACE_SECONDS = 2.0
-"""How long an ended run waits for its cancelled steps to stop."""
+"""How long a failing run waits for its calls to end, and an ended one for its steps to stop."""
+_DRAIN_LOOK = 0.005
 
 # A replay makes other spans, so what a listener calls enters neither a log nor a run's usage.
 tracing.hidden_from_listeners += [current, metering]
@@ -70,7 +72,7 @@ class Run(Ledger):
         *("attempts", "sleepers", "expected", "last_step", "blocked", "is_paused", "status"),
         *("spent", "since", "timer", "keeper", "mail", "parent", "children", "absent", "adopted"),
         *("ending", "error", "is_done", "awaiters", "on_done", "span", "host", "__weakref__"),
-        "is_set_aside",
+        *("is_set_aside", "failure"),
     )
 
     def __init__(self, workflow: "Workflow", run_id: str, loop: asyncio.AbstractEventLoop) -> None:
@@ -103,6 +105,8 @@ class Run(Ledger):
         self.is_done = False
         self.is_set_aside = False
         """Cancelled or suspended: its open work stays as it is, whatever its children now do."""
+        self.failure: tuple[Parcel, int] | None = None
+        """The ending and its job, while a durable run that has failed lets other work finish."""
         self.awaiters: list[asyncio.Future[None]] = []
         self.on_done: list[Callable[[Run], object]] = []
         self.span: tracing.Span | None = None
@@ -111,6 +115,8 @@ class Run(Ledger):
     def open(self, *, is_gated: bool) -> None:
         """Take events from now on. Steps run once the workflow has room for another run."""
         self.is_open = True
+        if self.journal and isinstance(self.timeout, UnlessDurable):
+            self.timeout = None
         if tracing.audience and self.workflow:
             agent = self.workflow._agent_name
             self.span = tracing.start("run", self.workflow, self.run_id, agent=agent)
@@ -220,7 +226,7 @@ class Run(Ledger):
                 if attempt is not None:
                     if attempt.woken:
                         wake(attempt.woken)
-                elif self.host and self.host.is_stopping:
+                elif self.failure or (self.host and self.host.is_stopping):
                     continue
                 elif job.slot is not None:
                     attempt = self.attempts[job.id] = Attempt(self, job, time.time())
@@ -290,6 +296,8 @@ class Run(Ledger):
 
     def _finish(self, attempt: Attempt, result: Any) -> None:
         job = attempt.state
+        if self.failure and isinstance(result, StopEvent):
+            return self._retire(attempt)
         fans_out = isinstance(result, list) and bool(self.graph.steps[job.step].fans_out)
         parcels = []
         for event in result if fans_out else () if result is None else (result,):
@@ -321,12 +329,17 @@ class Run(Ledger):
                 return
             if isinstance(error, ReplayError | JournalError):
                 return self.suspend(error)
-            attempt.abandon()
+            record = failures.what_follows(attempt, error)
+            if record[0] != "end" or not self.journal:  # else a resumed step makes those changes
+                attempt.abandon()
             self._retire(attempt)
             for child in list(attempt.children or ()):
                 child.suspend()
             with suppress(JournalError):
-                failures.step_failed(attempt, error)
+                if record[0] == "end":
+                    self.fail(*record[1:])
+                else:
+                    self.record(*record)
                 self.advance()
 
     def _retire(self, attempt: Attempt) -> None:
@@ -431,7 +444,7 @@ class Run(Ledger):
             active = list(dict.fromkeys(attempt.state.step for attempt in self.attempts.values()))
             event = WorkflowTimedOutEvent(timeout=self.timeout, active_steps=active)
             with suppress(JournalError):
-                self.end("failed", self.pack(event, "The timeout"))
+                self.fail(self.pack(event, "The timeout"))
 
     # Endings
 
@@ -452,8 +465,38 @@ class Run(Ledger):
                 end_undriven(self.journal, self.run_id, sync=False)
                 self.status = "cancelled"
 
+    def fail(self, ending: Parcel, job: int = 0) -> None:
+        """A run that can be resumed first lets the calls and threads in flight end, for a while."""
+        if not (self.journal and self.attempts) and not self.failure:
+            return self.end("failed", ending, job)
+        if not self.failure:
+            self.failure = ending, job
+            on_loop(self.loop, self.loop.call_soon, self._drain, time.monotonic() + _GRACE_SECONDS)
+        elif job:
+            self.record("failed", job)
+
+    def _drain(self, until: float) -> None:
+        with self.lock, suppress(JournalError):
+            assert self.failure
+            attempts = ((run, each) for run in self.family() for each in run.attempts.values())
+            if (
+                self.is_open
+                and time.monotonic() < until
+                and any(
+                    not (each.waits or each.children)
+                    and (each.calling or not run.graph.callables[each.state.step][2])
+                    for run, each in attempts
+                )
+            ):
+                self.loop.call_later(_DRAIN_LOOK, self._drain, until)
+            elif self.is_open:
+                tasks = [each.task for each in self.attempts.values() if each.task]
+                self.end("failed", *self.failure)
+                for task in tasks:  # now, or one might run to its end with no one to record that
+                    task.cancel()
+
     def end(self, status: Status, ending: Parcel, job: int = 0) -> None:
-        if not self.is_open:
+        if not self.is_open or (self.failure and status == "completed"):
             return
         self.record("end", status, ending, job)
         if self.buffer is not None:
@@ -509,7 +552,8 @@ class Run(Ledger):
             self.keeper.let_go(self)
         tasks = {attempt.task for attempt in self.attempts.values() if attempt.task}
         for task in tasks:
-            task.cancel()
+            if not (self.failure and task.cancelling()):
+                task.cancel()
         if self.status == "cancelled":
             hooks = (hook for attempt in self.attempts.values() for hook in attempt.on_cancel or ())
             tasks.update(self.loop.create_task(hook(), context=Variables()) for hook in hooks)

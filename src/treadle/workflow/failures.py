@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from treadle.workflow.driver import Run
 
 
-def step_failed(attempt: Attempt, error: Exception) -> None:
-    """Record a retry, or hand the failure to the step's error handler, or fail the run."""
+def what_follows(attempt: Attempt, error: Exception) -> tuple[Any, ...]:
+    """The record of a retry or of a call of the step's error handler, or else "end" and why."""
     run, job, now = attempt.run, attempt.state, time.time()
     started = job.started or attempt.started
     facts: dict[str, Any] = {
@@ -29,9 +29,7 @@ def step_failed(attempt: Attempt, error: Exception) -> None:
     try:
         delay = policy.next(now - started, job.retries + 1, error) if policy else None
         if delay is not None:
-            return run.record(
-                "retry", job.id, run.pack(error, "The error"), started, now, now + delay
-            )
+            return "retry", job.id, run.pack(error, "The error"), started, now, now + delay
         if (
             handler
             and (job.recoveries or {}).get(handler, 0) < run.graph.steps[handler].max_recoveries
@@ -41,12 +39,10 @@ def step_failed(attempt: Attempt, error: Exception) -> None:
             failure = StepFailedEvent(
                 input_event=cause, exception=error, failed_at=failed_at, **facts
             )
-            return run.record(
-                "caught", job.id, handler, run.pack(failure, "The failed step's input")
-            )
+            return "caught", job.id, handler, run.pack(failure, "The failed step's input")
     except Exception as other:  # noqa: BLE001 - a broken policy fails the run, with both errors
         other.__context__, error = error, other
-    run.end("failed", run.pack(WorkflowFailedEvent(exception=error, **facts), "The error"), job.id)
+    return "end", run.pack(WorkflowFailedEvent(exception=error, **facts), "The error"), job.id
 
 
 def stuck(run: "Run") -> WorkflowFailedEvent:

@@ -11,12 +11,14 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from treadle.support.errors import ReplayError, StateConflict, WorkflowError
+from treadle.support.errors import ContextStateError, ReplayError, StateConflict, WorkflowError
 from treadle.workflow.jobs import Job, Log, Scope
 from treadle.workflow.ledger import Ledger
 from treadle.workflow.replay import Replay, Turns, warn_changed
+from treadle.workflow.sightings import Sightings
 
 if TYPE_CHECKING:
+    from treadle.workflow.calls import Pending
     from treadle.workflow.context import Context
     from treadle.workflow.driver import Run
     from treadle.workflow.views import Views
@@ -35,7 +37,10 @@ def this_strand() -> object:
 class Frame:
     """A frame with no attempt stands for code outside any step, whose effects are not logged."""
 
-    __slots__ = ("attempt", "effects", "job", "ledger", "outer", "replay", "scope", "views")
+    __slots__ = (
+        *("attempt", "effects", "job", "ledger", "outer", "replay", "scope", "views", "is_cut_off"),
+        "pending",
+    )
 
     def __init__(
         self, ledger: Ledger, outer: "Frame | None" = None, number: int = 0, log: Log | None = None
@@ -48,6 +53,10 @@ class Frame:
         self.views: Views | None = None
         self.effects = 0
         """Grows with each read, write, send or streamed event."""
+        self.is_cut_off = False
+        """Its call failed or was cancelled, though a thread of it may go on."""
+        self.pending: Pending | None = None
+        """The call that it is the frame of."""
 
     def is_live(self) -> bool:
         """False once its step or call has ended, or its run has stopped."""
@@ -92,12 +101,20 @@ class Frame:
                     # Perhaps this task overtook the one that made the logged effect. If that one
                     # comes after all, this effect is made in its place.
                     replay.displaced[mark, logged] = digest, perform
+                elif replay.has_failed and mark.startswith("set "):  # the failure's fix, perhaps
+                    self._perform(mark, perform)
                 else:
-                    warn_changed(attempt.state.step, mark)
+                    self._note_changed(mark)
         else:
             self.check_path(f"did `{mark}`")
             self._perform(mark, perform)
         self.limit_buffer()
+
+    def _note_changed(self, mark: str) -> None:
+        assert self.attempt and self.replay
+        if model := self.replay.borrowed:
+            raise self.attempt.diverge(mark, f"changed its request to {model}, and then that value")
+        warn_changed(self.attempt.state.step, mark)
 
     def _perform(self, mark: str, perform: Callable[[], None]) -> None:
         """A refusal is logged too, because the step may catch it and take another path."""
@@ -120,7 +137,7 @@ class Frame:
             attempt
             and self.replay
             and not attempt.state.concurrent
-            and (owed := self.replay.owed())
+            and (owed := self.replay.binding())
         ):
             raise attempt.diverge(owed, actual)
 
@@ -140,7 +157,7 @@ class Frame:
         if self.replay and self.attempt:
             self.check_path("returned")
             for mark, _ in self.replay.displaced:
-                warn_changed(self.attempt.state.step, mark)
+                self._note_changed(mark)
         if self.views and self.views.by_key:
             self.views.flush(replayed=False, final=True)
 
@@ -151,7 +168,7 @@ class Frame:
                 self.views.flush(replayed=False, final=True)
 
     def close(self) -> None:
-        self.attempt = self.views = None
+        self.attempt = self.views = self.pending = None
 
 
 class Attempt(Frame):
@@ -159,14 +176,26 @@ class Attempt(Frame):
 
     __slots__ = (
         *("run", "state", "started", "task", "strand", "turns", "context"),
-        *("waits", "woken", "children", "is_blocked", "lifted", "on_cancel"),
+        *(
+            "waits",
+            "woken",
+            "children",
+            "is_blocked",
+            "lifted",
+            "on_cancel",
+            "sightings",
+            "calling",
+        ),
     )
 
     def __init__(self, run: "Run", job: Job, now: float) -> None:
         self.ledger = self.run = run
         self.attempt, self.outer, self.job, self.scope = self, None, job.id, ()
         self.replay = Replay(job.log) if job.log else None
-        self.views, self.effects = None, 0
+        self.views, self.effects, self.is_cut_off, self.pending = None, 0, False, None
+        self.sightings: dict[str, Sightings] = {}
+        self.calling = 0
+        """How many of its calls and tool calls are in flight."""
         self.state, self.started = job, now
         self.task: asyncio.Task[None] | None = None
         self.strand: object = None
@@ -200,7 +229,8 @@ class Attempt(Frame):
             f"Step '{self.state.step}' took another path when it was resumed: the journal has "
             f"`{recorded}`, but the step {actual}. Nothing was called, and run {self.run.run_id!r} "
             "can still be resumed. Restore the step's code, and get whatever varies (times, random "
-            "values, outside data) through `ctx.call`; or fork the run from before this step."
+            "values, outside data) through `ctx.call`. If a call's arguments may rightly vary, "
+            "make it with `ctx.call_as(name, ...)`. A fork would make this step's calls again."
         )
         self.run.suspend(error)
         return error
@@ -211,4 +241,18 @@ def frame_in(ledger: Ledger, attempt: Attempt | None) -> Frame:
     frame = current.get() or attempt
     if frame is not None and frame.ledger is ledger and frame.is_live():
         return frame
+    if frame is not None and frame.scope:
+        frame.effects += 1  # which no journal will have
     return Frame(ledger)
+
+
+def refuse_if_cut_off(ledger: Ledger) -> None:
+    """What such a call read is out of date, and its step has gone on without it."""
+    frame = current.get()
+    while frame is not None and frame.ledger is ledger:
+        if frame.is_cut_off:
+            raise ContextStateError(
+                "This call has timed out, failed or been cancelled, so it can no longer write to "
+                "the store or send events. Give it more time, or have it return its result."
+            )
+        frame = frame.outer

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from treadle.journal.records import FINAL, History, Journal, RunInfo
+from treadle.support.errors import InputError
 from treadle.workflow import letters, plain
 from treadle.workflow.cells import OWN
 from treadle.workflow.jobs import Ask
-from treadle.workflow.ledger import Ledger
+from treadle.workflow.ledger import Ledger, read_commits
 from treadle.workflow.scheduler import State
 
 Form = dict[str, str]
@@ -40,6 +41,10 @@ class Question:
             return f"{who} waits for {' or '.join(self.answers)}."
         prefix = self.event.get("prefix")
         return prefix if isinstance(prefix, str) else repr(self.event)
+
+    @property
+    def is_approval(self) -> bool:
+        return getattr(self.event, "name", "") == "ApprovalRequiredEvent"
 
     def to_json(self) -> dict[str, Any]:
         event = None if self.event is None else {"type": self.event.name, "data": self.event}
@@ -76,6 +81,27 @@ def open_questions(journal: Journal, run_id: str) -> list[Question]:
     """What a run and its descendants wait for, oldest first within each."""
     runs = (run.run_id for run in family(journal, run_id) if run.status not in FINAL)
     return [question for run in runs for question in _questions(journal, run)]
+
+
+def unnamed_approval(journal: Journal, run_id: str, questions: list[Question]) -> Question | None:
+    """The approval that an answer with no id is for. After an earlier question, such an answer
+    may be a repeat, and must not approve what no one has seen."""
+    if not (approvals := [question for question in questions if question.is_approval]):
+        return None
+    asked = {question.id for question in questions} | {
+        record[4]
+        for run in family(journal, run_id)
+        for commit in read_commits(journal.read(run.run_id, whole=True).commits)
+        for record in commit.records
+        if record[0] == "stream" and record[4]
+    }
+    if len(asked) > 1:
+        listing = "".join(f"\n  {question.id}  {question.text:.100}" for question in questions[:20])
+        raise InputError(
+            f"Run {run_id!r} has asked more than once, so an answer needs its question's id. "
+            f"Name one of these:{listing}"
+        )
+    return approvals[0]
 
 
 def _questions(journal: Journal, run_id: str) -> list[Question]:

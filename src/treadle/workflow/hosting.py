@@ -158,12 +158,14 @@ async def drive(
     take_over: bool = False,
     linger: float = 0.0,
     on_idle: Callable[[bool], None] | None = None,
+    is_kept: Callable[[], bool] = bool,
 ) -> Outcome:
     """Drive a served run, and the children that it starts, until it ends, parks or can't go on.
 
     Once `stop` is set no step starts, and the run is let go when those running have finished.
     Cancelling lets it go at once. `take_over` fences a live owner out. The run parks after waiting
-    for `linger` seconds, and `on_idle` is told when it starts and stops waiting in memory.
+    for `linger` seconds, unless it `is_kept`, and `on_idle` is told when it starts and stops
+    waiting in memory.
     """
     try:
         workflow._prepare()
@@ -173,7 +175,8 @@ async def drive(
         run = launch.hosted(journal, workflow, run_id, Host(take_over, stored.due or time.time()))
         relaying = asyncio.create_task(relay(journal, run))  # it ends when the run has settled
         try:
-            outcome = await _watch(run, relaying, stop or asyncio.Event(), linger, on_idle)
+            stop = stop or asyncio.Event()
+            outcome = await _watch(run, relaying, stop, linger, on_idle, is_kept)
             await asyncio.wait([relaying])
         except asyncio.CancelledError:
             if isinstance(run.error, RunOwnedError):
@@ -197,6 +200,7 @@ async def _watch(
     stop: asyncio.Event,
     linger: float,
     on_idle: Callable[[bool], None] | None,
+    is_kept: Callable[[], bool],
 ) -> Outcome | None:
     """Look at the family now and then, which costs its steps nothing. None if it halts itself."""
     assert run.host
@@ -220,8 +224,10 @@ async def _watch(
                 was_idle, is_idle = is_idle, parking.seems_idle(family)
                 if not is_idle:
                     idle_since = time.monotonic()
-                elif time.monotonic() - idle_since >= linger and (outcome := _park(run)):
-                    return outcome
+                elif time.monotonic() - idle_since >= linger:
+                    outcome = None if is_kept() else _park(run)
+                    if outcome:
+                        return outcome
             if on_idle and is_idle != was_idle:
                 on_idle(is_idle)
             pause = min(pause * 2, _LAST_LOOK if is_idle and was_idle else _LOOK)

@@ -13,7 +13,7 @@ from treadle.journal.records import RunEndedError
 from treadle.support.errors import ContextSerdeError, JournalError
 from treadle.workflow import matching
 from treadle.workflow.events import Event, HumanResponseEvent, StopEvent
-from treadle.workflow.jobs import Ask
+from treadle.workflow.jobs import OPEN, RETURNED, Ask
 from treadle.workflow.letters import letter
 from treadle.workflow.messages import check_target, make_room, name_of, parcel_of
 
@@ -47,6 +47,9 @@ def read_letter(run: "Run", data: bytes) -> None:
             if child.run_id == message["child"]:
                 child.look()
         return
+    if "call" in message:
+        job, scope, number = message["call"]
+        return _take_result(run, job, scope, number, message["result"])
     try:
         if "type" in message:
             required = _required(run, message["fields"].get("question_id"))
@@ -69,6 +72,14 @@ def read_letter(run: "Run", data: bytes) -> None:
         raise
     except Exception as error:  # noqa: BLE001 - a validator's; one letter must not block the rest
         _log.warning("Run %r dropped an event from its inbox: %r", run.run_id, error)
+
+
+def _take_result(run: "Run", job: int, scope: list[int], number: int, result: str) -> None:
+    """It comes too late for a step that has begun again."""
+    if job in run.state.jobs and job not in run.attempts:
+        with suppress(IndexError):
+            if run.state.log(job, tuple(scope)).calls[number].outcome == OPEN:
+                run.record("result", job, scope, number, RETURNED, result)
 
 
 def deliver(

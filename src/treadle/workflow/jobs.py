@@ -48,6 +48,10 @@ class Log:
     streamed: dict[str, int] = field(default_factory=dict)
     collects: list[list[Payload] | None] = field(default_factory=list)
     calls: list["Call"] = field(default_factory=list)
+    edited: int = -1
+    """How many calls it had when changes in place were last written."""
+    has_failed: bool = False
+    """Its run failed and was resumed. Its writes and sends aren't repeated, and aren't owed."""
 
     def counts(self) -> list[dict[str, int]]:
         """How many reads of each key, marks of each kind and streamed events of each type."""

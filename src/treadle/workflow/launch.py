@@ -32,6 +32,7 @@ from treadle.workflow.fitting import check_fit
 from treadle.workflow.frames import current
 from treadle.workflow.graph import Graph
 from treadle.workflow.handler import WorkflowHandler
+from treadle.workflow.identity import Identity
 from treadle.workflow.jobs import OPEN, RAISED, RETURNED
 from treadle.workflow.ledger import text_of
 from treadle.workflow.saving import Restored
@@ -75,7 +76,8 @@ def start(
             run.state, run.journal = restored.state, None
             _conclude(run, run.unpack.strict(run.state.ending))
         elif parent is None or parent.call.outcome == OPEN:
-            place = placing.get() if parent and ctx is None and restored is None else None
+            is_plain = parent and not parent.is_doubtful and ctx is None and restored is None
+            place = placing.get() if is_plain else None
             if place and event and (away := place(workflow, run, event)):
                 return away
             _begin(workflow, run, ctx, event, restored)
@@ -170,7 +172,7 @@ def _new_run(
         check_run_id(run_id)
     if frame is not None:
         title = workflow._graph().title
-        parent = Pending.now(frame, "child", title, codec.fingerprint(event))
+        parent = Pending.now(frame, "child", title, Identity(event, run_id=run_id).digest)
         run_id = run_id or f"{title[:100]}-{parent.key}{parent.run.state.branch}"
     run = Run(workflow, run_id or new_run_id(None), loop)
     run.journal = workflow._journal
@@ -297,7 +299,7 @@ def _take_up(workflow: "Workflow", run: Run, again: RunInfo | None = None) -> No
         run.buffer, run.status = [], journal.info(run.run_id).status
         run.stream = Stream(state.streamed, run.lock)
         if state.status == "failed":
-            run.record("reopen")
+            run.record("reopen", True)
             run.spent = 0.0
         _fit_to_code(run)
         children = journal.list(parent=run.run_id)
@@ -342,7 +344,17 @@ def _open(workflow: "Workflow", run: Run, *, is_resumed: bool = False) -> None:
         messages.let_go_soon(run, *run.state.passing)
     if parent and parent.call.abandoned is not None:
         run.loop.call_later(parent.patience(), run.start)
-    elif workflow._gate and not _is_recursive(workflow, run):
+    elif parent and parent.is_doubtful:
+        cleared = run.loop.create_task(parent.clear_doubt())
+        cleared.add_done_callback(lambda _: None if cleared.cancelled() else _let_in(workflow, run))
+    else:
+        _let_in(workflow, run)
+
+
+def _let_in(workflow: "Workflow", run: Run) -> None:
+    if not run.is_open:
+        return
+    if workflow._gate and not _is_recursive(workflow, run):
         run.try_advance()
         workflow._gate.enter(run)
     else:

@@ -23,6 +23,7 @@ from treadle.workflow.edits import EditLock
 from treadle.workflow.events import WorkflowCancelledEvent
 from treadle.workflow.jobs import Parcel, Payload
 from treadle.workflow.scheduler import Record, State
+from treadle.workflow.sightings import Written
 
 if TYPE_CHECKING:
     from treadle.workflow.views import Views
@@ -84,7 +85,7 @@ class Ledger:
     __slots__ = (
         *("run_id", "state", "lock", "unpack", "model", "overwrites", "edits", "is_open"),
         *("outside", "journal", "claim", "buffer", "_tail", "_tail_bytes", "_snapshot_bytes"),
-        "schemas",
+        *("schemas", "trails"),
     )
 
     def __init__(self, classes: Mapping[str, type], model: type[BaseModel] | None) -> None:
@@ -96,6 +97,8 @@ class Ledger:
         self.schemas: Mapping[str, type[BaseModel]] | None = None
         """The models that validate single keys of a store that has no model as a whole."""
         self.overwrites = False
+        self.trails: dict[str, Written] = {}
+        """The last write to each key that a step has read."""
         self.edits: EditLock | None = None
         self.outside: Views | None = None
         self.is_open = False
@@ -106,8 +109,10 @@ class Ledger:
         """The records not yet committed; None when none will be."""
         self._tail = self._tail_bytes = self._snapshot_bytes = 0
 
-    def pack(self, value: Any, what: str) -> Parcel:
-        return Parcel(value) if self.buffer is None else Parcel(value, codec.dumps(value, what))
+    def pack(self, value: Any, what: str, whole: bool = False) -> Parcel:
+        if self.buffer is None:
+            return Parcel(value)
+        return Parcel(value, codec.dumps(value, what, whole=whole))
 
     def record(self, *record: Any) -> None:
         self.state.apply(record)
@@ -194,7 +199,7 @@ def reopen_undriven(journal: Journal, run_id: str) -> bool:
     claim, _ = journal.claim(run_id)
     try:
         if has_failed := journal.info(run_id).status == "failed":
-            journal.append(claim, commit_of(("reopen",)), "running")
+            journal.append(claim, commit_of(("reopen", True)), "running")
         return has_failed
     finally:
         journal.release(claim)

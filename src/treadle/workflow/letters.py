@@ -40,6 +40,11 @@ def child_letter(run_id: str) -> bytes:
     return json.dumps({"child": run_id}).encode()
 
 
+def result_letter(job: int, scope: tuple[int, ...], number: int, result: Any) -> bytes:
+    """What a call returned after its run had stopped."""
+    return json.dumps({"call": [job, scope, number], "result": codec.dumps(result)}).encode()
+
+
 def question_named(data: bytes) -> object:
     """The `question_id` in a letter, read without the event's class."""
     message = json.loads(data)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from treadle.journal.classes import find_class, name_of
 from treadle.workflow.events import Event
 from treadle.workflow.jobs import RETURNED, Ask, Parcel
 
@@ -55,12 +56,19 @@ def fits(run: "Run", wait: Ask, event: Event, sent: float | None) -> bool:
         return False
     spec = run.graph.steps[run.state.job_of(wait).step]
     kinds = type(event).__mro__ if spec.accepts_subclasses else (type(event),)
-    if not any(kind.__qualname__ == qualname(wait.event_type) for kind in kinds):
+    if not any(_is_named(run, kind, wait.event_type) for kind in kinds):
         return False
     required = run.unpack.strict(wait.requirements)
     return required is not None and all(
         getattr(event, name, ...) == value for name, value in required.items()
     )
+
+
+def _is_named(run: "Run", kind: type, stored: str) -> bool:
+    """A namesake from another module counts only if the class has moved there."""
+    if kind.__qualname__ != qualname(stored):
+        return False
+    return name_of(kind) == stored or find_class(stored, run.graph.classes) in (kind, None)
 
 
 def needs_own_answer(run: "Run", wait: Ask) -> bool:

@@ -44,9 +44,11 @@ def only_waits(family: list[Run]) -> bool:
     tasks = {attempt.task for run in family for attempt in run.attempts.values() if attempt.task}
     if not tasks:
         return True
+    if not hasattr(loop, "_scheduled"):  # uvloop hides its timers
+        return False
     tasks.update(task for task in asyncio.all_tasks(loop) if _is_in(members, _context_of(task)))
     # A timer that is due has left the first list for the second, and has yet to fire.
-    handles = [*getattr(loop, "_scheduled", ()), *getattr(loop, "_ready", ())]
+    handles = [*loop._scheduled, *getattr(loop, "_ready", ())]
     timers = (timer for timer in handles if not timer.cancelled())
     return all(_awaits(task, signals, tasks) for task in tasks) and not any(
         _is_in(members, timer._context) and not _outlasts_parking(timer) for timer in timers
@@ -111,7 +113,9 @@ def _awaits(task: Any, signals: set[object], tasks: set[asyncio.Task[None]]) -> 
     while hasattr(getattr(inner, "cr_await", None), "cr_frame"):
         inner = inner.cr_await
     frame = getattr(inner, "cr_frame", None)
-    return bool(frame and f"{frame.f_globals['__name__']}:{frame.f_code.co_name}" in _JOINS)
+    if not (frame and f"{frame.f_globals['__name__']}:{frame.f_code.co_name}" in _JOINS):
+        return False
+    return all(part in tasks or part.done() for part in frame.f_locals.get("fs", ()))
 
 
 def deadlines(family: list[Run]) -> Iterator[float]:

@@ -12,6 +12,7 @@ from typing import Any
 
 from treadle.support.concurrency import wake
 from treadle.workflow.changes import patch
+from treadle.workflow.identity import NAME, PILE, base_of, changing_in, differences, is_keyed
 from treadle.workflow.jobs import OPEN, Call, Job, Log, Payload, Reads
 
 _MAX_PATIENCE = 60.0
@@ -49,10 +50,16 @@ class Replay:
         self.collects: deque[list[Payload] | None] = deque(log.collects)
         self._calls: dict[tuple[str, str], dict[int, Call]] = {}
         self._equal: dict[tuple[str, str, str | None], deque[int]] = {}
+        self._changing: set[str] = set()
         for number, call in enumerate(log.calls):
             self._calls.setdefault((call.kind, call.target), {})[number] = call
-            self._equal.setdefault((call.kind, call.target, call.digest), deque()).append(number)
+            alike = (call.kind, call.target, base_of(call.digest))
+            self._equal.setdefault(alike, deque()).append(number)
+            self._changing |= changing_in(call.digest)
         self._owed = {number: call for number, call in enumerate(log.calls) if not call.kept}
+        self.edited, self.has_failed = log.edited, log.has_failed
+        self.borrowed: str | None = None
+        """A model whose old reply was given to a changed request, as effects rest on it."""
 
     def read(self, key: str) -> Any:
         self.unread[key] -= 1
@@ -87,25 +94,46 @@ class Replay:
             return digest
         return digests.popleft()
 
+    def _alike(self, kind: str, target: str, digest: str | None) -> Iterator[tuple[int, set[str]]]:
+        """The calls with equal arguments, and the kinds of trait in which each differs."""
+        for number in self._equal.get((kind, target, base_of(digest)), ()):
+            yield (
+                number,
+                differences(self._calls[kind, target][number].digest, digest, self._changing),
+            )
+
+    def _find(self, kind: str, target: str, digest: str | None) -> int | None:
+        unfinished = None
+        for number, kinds in self._alike(kind, target, digest):
+            if not kinds:
+                return number
+            # One that was cut off has no outcome to misplace, and never told what it changes.
+            call = self._calls[kind, target][number]
+            is_bare = kind == "call" and not (call.log or is_keyed(call.digest))
+            if unfinished is None and call.outcome == OPEN and (is_bare or kinds == {PILE}):
+                unfinished = number
+        return unfinished
+
     def has_equal_call(self, kind: str, target: str, digest: str | None) -> bool:
-        return bool(self._equal.get((kind, target, digest)))
+        return self._find(kind, target, digest) is not None
 
     def equal_call(self, kind: str, target: str, digest: str | None) -> int | None:
-        """Use up the first call made with equal arguments; gives its number."""
-        numbers = self._equal.get((kind, target, digest))
-        return self._take_call(self._calls[kind, target], numbers[0]) if numbers else None
+        """Use up the first logged call that is this one; gives its number."""
+        number = self._find(kind, target, digest)
+        return None if number is None else self.take_call(kind, target, number)
+
+    def may_have_made(self, kind: str, target: str, digest: str | None) -> bool:
+        """Whether a logged call differs from this one only in what may be a counter or a record."""
+        return any(NAME not in kinds for _, kinds in self._alike(kind, target, digest))
 
     def next_call(self, kind: str, target: str) -> int | None:
-        """Use up the next model call or answered wait, whatever was asked."""
+        """The next call that is owed, whatever was asked in it."""
         left = self._calls.get((kind, target), {})
-        for number, call in left.items():
-            if not call.kept or (kind == "wait" and call.outcome != OPEN):
-                return self._take_call(left, number)
-        return None
+        return next((number for number, call in left.items() if not call.kept), None)
 
-    def _take_call(self, left: dict[int, Call], number: int) -> int:
-        call = left.pop(number)
-        self._equal[call.kind, call.target, call.digest].remove(number)
+    def take_call(self, kind: str, target: str, number: int) -> int:
+        call = self._calls[kind, target].pop(number)
+        self._equal[kind, target, base_of(call.digest)].remove(number)
         self._owed.pop(number, None)
         return number
 
@@ -114,7 +142,26 @@ class Replay:
         return next((f"{call.kind} {call.target}" for call in self._owed.values()), None)
 
     def owed(self) -> str | None:
-        return self.owed_call() or next((mark for mark, left in self._marks.items() if left), None)
+        return self.owed_call() or self._owed_mark()
+
+    def binding_call(self) -> str | None:
+        """A call that is owed and can't be left out. A model's can, unless writes went with it."""
+        for number, call in self._owed.items():
+            if call.kind != "model" or number <= self.edited:
+                return f"{call.kind} {call.target}"
+        return None
+
+    def binding(self) -> str | None:
+        return self.binding_call() or self._owed_mark()
+
+    def acts_besides(self, number: int) -> bool:
+        """Whether anything is owed beside this call and others to models."""
+        others = (call for other, call in self._owed.items() if other != number)
+        return bool(self._owed_mark()) or any(call.kind != "model" for call in others)
+
+    def _owed_mark(self) -> str | None:
+        left = (mark for mark, digests in self._marks.items() if digests)
+        return None if self.has_failed else next(left, None)
 
 
 class Turns:
@@ -146,6 +193,11 @@ class Turns:
                 self._patience = 0
                 for other in list(self._sleepers):
                     self.announce(other)
+
+    def skip(self, call: Call) -> None:
+        """This logged result will not be asked for."""
+        self._orders.pop(call.order, None)
+        self.announce(next(iter(self._orders), None))
 
     def announce(self, key: object) -> None:
         for signal in self._sleepers.pop(key, ()):

@@ -26,6 +26,7 @@ from typing import Any
 
 from treadle.workflow.cells import Cells
 from treadle.workflow.changes import diff
+from treadle.workflow.identity import with_changing
 from treadle.workflow.jobs import (
     OPEN,
     RAISED,
@@ -35,12 +36,14 @@ from treadle.workflow.jobs import (
     Fan,
     Job,
     Log,
+    Parcel,
     Payload,
     Reads,
     Scope,
 )
 
 UID_LENGTH = 32
+_NO_CHANGES = Parcel([], "[]").digest()
 
 Record = Sequence[Any]
 Plan = dict[str, dict[str, Any]]
@@ -141,9 +144,14 @@ class State:
             self.early, self.passing = [], []
             self.held = self.editor = 0
 
-    def _reopen(self) -> None:
-        """The step that failed starts afresh but for its finished calls; the others replay."""
-        if failed := self.jobs.get(self.failed_job):
+    def _reopen(self, keeps_effects: bool = False) -> None:
+        """The step that failed may take another path; the others replay.
+
+        Journal 1 has this record with no argument: that step then made its effects afresh.
+        """
+        if keeps_effects and self.failed_job in self.jobs:
+            self._failed(self.failed_job)
+        elif failed := self.jobs.get(self.failed_job):
             self._forget(failed, keep_model_calls=True)
         for job in self.jobs.values():
             job.retries, job.retry_at, job.started, job.failure, job.failed_at = 0, *[None] * 4
@@ -270,6 +278,7 @@ class State:
 
         def forget(log: Log) -> None:
             log.reads, log.marks, log.streamed = {}, {}, {}
+            log.edited, log.has_failed = -1, False
             for call in log.calls:
                 call.kept, call.abandoned, call.fence = True, None, None
                 if call.outcome == RAISED or (call.kind == "model" and not keep_model_calls):
@@ -281,6 +290,39 @@ class State:
             self._close_waits(job.log)
             forget(job.log)
         if self.editor == job.id:
+            self.editor = 0
+
+    def _failed(self, job: int) -> None:
+        """Ready a job to be resumed. What it read of the keys that it wrote is given to it again,
+        so that it decides as it did, unless that led to a conflict."""
+        failed, writers = self.jobs[job], self.cells.writers
+
+        def loosen(log: Log) -> None:
+            was_refused = any(isinstance(each, str) for made in log.marks.values() for each in made)
+            log.reads = {
+                key: reads
+                for key, reads in log.reads.items()
+                if not was_refused and any(each[0] == job for each in writers.get(key, {}).values())
+            }
+            log.marks = {
+                mark: [each for each in made if not isinstance(each, str)]
+                for mark, made in log.marks.items()
+            }
+            closed = log.marks.get("close edit_state", [])
+            if closed[-1:] == [_NO_CHANGES]:  # as a block that raised leaves
+                closed.pop()
+            log.streamed, log.has_failed = {}, True
+            for call in log.calls:
+                call.kept, call.abandoned, call.fence = True, None, None
+                if call.outcome == RAISED:
+                    call.outcome, call.result = OPEN, None
+                if call.log:
+                    loosen(call.log)
+
+        if failed.log:
+            self._close_waits(failed.log)
+            loosen(failed.log)
+        if self.editor == job:
             self.editor = 0
 
     # A job's effects
@@ -308,6 +350,9 @@ class State:
         """`mark` is None for changes made in place, which stand or fall with the next barrier."""
         if job and mark:
             self.log(job, scope).marks.setdefault(mark, []).append(digest)
+        elif job:
+            log = self.log(job, scope)
+            log.edited = len(log.calls)
         step = self.jobs[job].step if job else ""
         self.cells.write(self.unpack(changes), (job, tuple(scope), step, mark))
 
@@ -370,6 +415,19 @@ class State:
         call, caller = self.log(job, scope).calls[number], self.jobs[job]
         caller.results += 1
         call.kept, call.order = False, caller.results
+
+    def _varies(self, job: int, scope: Scope, number: int, places: list[str]) -> None:
+        """The call changed these traits of its own, so they don't tell it from another."""
+        call = self.log(job, scope).calls[number]
+        call.digest = with_changing(call.digest or "", places)
+
+    def _drop(self, job: int, scope: Scope, number: int) -> None:
+        """The step now asks something else, in the call that is recorded next."""
+        log = self.log(job, scope)
+        self._close(log.calls[number].ask)
+        log.calls[number].kept, log.streamed = True, {}
+        if log.edited == number:
+            log.edited = len(log.calls)
 
     def _fence(self, job: int, scope: Scope, number: int) -> None:
         log = self.log(job, scope)
@@ -478,6 +536,6 @@ _TRANSITIONS: dict[str, Callable[..., None]] = {
         *("begin", "plan", "end", "reopen", "send", "done", "retry", "caught"),
         *("read", "write", "lock", "unlock", "stream", "collect", "concurrent", "call", "reuse"),
         *("fence", "refused", "abandon", "result", "wait", "close", "hold", "unhold"),
-        *("park", "caller"),
+        *("park", "caller", "failed", "varies", "drop"),
     )
 }

@@ -65,7 +65,8 @@ def dump(state: State, write: Callable[[Payload, str], str | None]) -> dict[str,
         }
         marks = {mark: digests.copy() for mark, digests in effects.marks.items()}
         calls = [record(call) for call in effects.calls]
-        return [reads, marks, effects.streamed, texts(effects.collects), calls]
+        row = [reads, marks, effects.streamed, texts(effects.collects), calls]
+        return [*row, effects.edited, effects.has_failed]
 
     open_writers = [
         [path, writer]
@@ -106,11 +107,12 @@ def load(state: State, data: dict[str, Any], read: Callable[[str], Payload]) -> 
             item.log = log(*item.log)
         return item
 
-    def log(reads: dict[str, str], marks: Any, streamed: Any, collects: Any, calls: Any) -> Log:
+    def log(
+        reads: dict[str, str], marks: Any, streamed: Any, collects: Any, calls: Any, *more: Any
+    ) -> Log:
         marks = {mark: list(digests) for mark, digests in marks.items()}
-        effects = Log(
-            {}, marks, dict(streamed), _each(read, collects), [record(Call, c) for c in calls]
-        )
+        made = [record(Call, call) for call in calls]
+        effects = Log({}, marks, dict(streamed), _each(read, collects), made, *more)
         for key, text in reads.items():
             to_first, *steps = value(text)
             first = patch(cells.share(key), to_first)

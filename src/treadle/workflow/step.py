@@ -191,5 +191,9 @@ def _is_free(function: Callable[..., Any]) -> bool:
     return around in ("", "<locals>") and "self" not in inspect.signature(function).parameters
 
 
+class UnlessDurable(float):
+    """A default time limit, which a run with a journal doesn't have."""
+
+
 def is_count(value: object) -> bool:
     return type(value) is int and value >= 1

@@ -12,7 +12,7 @@ from treadle.support.errors import ContextStateError, InputError, StateConflict,
 from treadle.workflow.cells import KEYS, OWN
 from treadle.workflow.changes import GROW, PUT, Change
 from treadle.workflow.edits import EditLock, editing
-from treadle.workflow.frames import Attempt, Frame, frame_in
+from treadle.workflow.frames import Attempt, Frame, frame_in, refuse_if_cut_off
 from treadle.workflow.ledger import Ledger
 from treadle.workflow.paths import dotted, parse
 from treadle.workflow.reading import Unawaited, lend, plain
@@ -47,6 +47,8 @@ class Store(Generic[S]):
         """Outside a step, writes are blind; reads are kept so that changes in place count."""
         ledger = self._ledger
         frame = frame_in(ledger, self._attempt)
+        if frame.attempt is None and not reading:
+            refuse_if_cut_off(ledger)
         if frame.attempt is None and self._attempt is None:
             if reading:
                 ledger.outside = ledger.outside or Views(frame)
@@ -55,8 +57,9 @@ class Store(Generic[S]):
         views = frame.views = frame.views or Views(frame)
         return views
 
-    def _get(self, path: str, default: Any, views: Views | None = None) -> tuple[View, Any]:
-        view, found = (views or self._views(reading=True)).get(parse(path, self._prefix), default)
+    def _get(self, path: str, default: Any, updating: Views | None = None) -> tuple[View, Any]:
+        views, where = updating or self._views(reading=True), parse(path, self._prefix)
+        view, found = views.get(where, default, is_atomic=updating is not None)
         if found is MISSING and default is MISSING:
             hint = did_you_mean(path, self._ledger.state.cells.peek(KEYS))
             raise MissingKeyError(
@@ -243,6 +246,7 @@ class Edit(MutableMapping[str, Any]):
             lock = ledger.edits = ledger.edits or EditLock()
         if lock.is_mine():
             raise ContextStateError("edit_state blocks can't nest. Use the outer block's state.")
+        refuse_if_cut_off(ledger)
         frame = frame_in(ledger, self._attempt)
         return await lock.when_free(frame, lambda: self._open(lock, frame))
 

@@ -1,6 +1,7 @@
 """Looking inside the store's values: their parts, private copies of them, and equality.
 
-Containers, dataclasses and models have parts. Any other object is shared by reference.
+Containers, dataclasses and models have parts, and an array is copied whole. Any other object is
+shared by reference.
 """
 
 import copy as shallow
@@ -17,7 +18,7 @@ from uuid import UUID
 
 from pydantic import AnyUrl, BaseModel
 
-from treadle.journal.codec import Substitute
+from treadle.journal.codec import Substitute, hidden, is_array
 
 
 class _Missing(Enum):
@@ -51,9 +52,18 @@ def is_frozen(value: Any) -> bool:
     return bool(getattr(getattr(value, "__dataclass_params__", None), "frozen", False))
 
 
+def is_immutable(value: Any) -> bool:
+    """Whether it is one value, such as a number or a date, that can only be replaced."""
+    if type(value) in ATOMS or isinstance(value, Enum):
+        return True
+    if isinstance(value, _BY_VALUE):
+        return not isinstance(value, set | bytearray)
+    return is_array(value) and type(value).__name__ != "ndarray"
+
+
 def is_live_object(value: Any) -> bool:
     is_data = type(value) in ATOMS or isinstance(value, (list, tuple, deque, Enum, *_BY_VALUE))
-    return not is_data and entries(value) is None
+    return not (is_data or is_array(value)) and entries(value) is None
 
 
 def part(value: Any, key: Any) -> Any:
@@ -90,7 +100,7 @@ def set_part(value: Any, key: Any, item: Any) -> None:
 
 
 def twin(value: Any) -> Any:
-    """A copy one level deep. A model's private attributes stay shared, like any live object."""
+    """A copy one level deep. A model's private attributes stay shared."""
     if type(value) in (dict, list) or isinstance(value, Substitute):
         return value.copy()
     if _is_plain_model(type(value)):
@@ -135,7 +145,7 @@ def _copy(value: Any) -> Any:
         return [item if type(item) in ATOMS else _copy(item) for item in value]
     if kind is dict:
         return {key: item if type(item) in ATOMS else _copy(item) for key, item in value.items()}
-    if _is_plain_model(kind) and not value.__pydantic_extra__:
+    if _is_plain_model(kind) and not (value.__pydantic_extra__ or value.__pydantic_private__):
         return _model_with(value, _copy(value.__dict__))
     if isinstance(value, Enum):
         return value
@@ -145,8 +155,13 @@ def _copy(value: Any) -> Any:
         return twin(value)
     parts = dict(enumerate(value)) if isinstance(value, list | deque) else entries(value)
     if parts is None:
-        return value
+        return value.copy() if is_array(value) else value
     other = twin(value)
+    if private := hidden(value):
+        if isinstance(other, BaseModel):
+            object.__setattr__(other, "__pydantic_private__", _copy(private))
+        else:
+            vars(other).update(_copy(private))
     for key, item in parts.items():
         if type(item) not in ATOMS:
             if isinstance(other, BaseModel) and key in other.__dict__:
@@ -168,6 +183,11 @@ def same(one: Any, other: Any) -> bool:
     if not isinstance(one, list | tuple | deque):
         if isinstance(one, _BY_VALUE):
             return bool(one == other)
+        if is_array(one):
+            is_alike = (one.dtype, one.shape) == (other.dtype, other.shape)
+            return is_alike and bool(one.tobytes() == other.tobytes())
+        if kind is not dict and not same(hidden(one), hidden(other)):
+            return False
         one, other = entries(one), entries(other)
         if one is None or list(one) != list(other):
             return False

@@ -20,6 +20,7 @@ from treadle.workflow.changes import (
 )
 from treadle.workflow.frames import Frame, this_strand
 from treadle.workflow.paths import dotted, locate, set_on_live_object
+from treadle.workflow.sightings import Sightings, Written
 from treadle.workflow.state import validated, validated_keys
 from treadle.workflow.values import (
     ATOMS,
@@ -27,6 +28,8 @@ from treadle.workflow.values import (
     at,
     copy,
     entries,
+    is_frozen,
+    is_immutable,
     same,
     weight,
 )
@@ -102,18 +105,16 @@ def conflict_error(step: str, path: Path, other: str) -> StateConflict:
 class Views:
     """Every method is called with the ledger's lock held."""
 
-    __slots__ = ("by_key", "frame", "listed", "readers")
+    __slots__ = ("by_key", "frame", "listed")
 
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
         self.by_key: dict[str, View] = {}
-        self.readers: dict[Path, dict[object, bool]] = {}
-        """The side tasks that read each scalar, and whether what each read is still current."""
         self.listed: list[str] | None = None
         """The keys that `get_state` gave."""
 
-    def view(self, key: str) -> View:
-        """Read a key, and bring the private copy up to date in place."""
+    def view(self, key: str, path: Path = ()) -> View:
+        """Read a key, and bring the private copy of the part at `path` up to date in place."""
         frame, view = self.frame, self.by_key.get(key)
         if view is None:
             value = frame.read(key)
@@ -123,21 +124,36 @@ class Views:
         if is_live and not same(view.base, frame.ledger.state.cells.peek(key)):
             self._flush([key], replayed=False)
         value = frame.read(key)
-        if not same(view.base, value):
-            if (view.is_private or view.part) and view.seen:
-                self._refresh(view.make_private(), value, replayed=not is_live)
-            else:  # a value that was set but never read is the caller's own object: leave it alone
-                view.mine, view.is_private = value, False
-            view.base = value
+        if same(view.base, value):
+            return view
+        if not is_live:
+            self._flush([key], replayed=True)
+        inner: Path = ()
+        sightings = self._sightings(key) if path else None
+        if sightings and frame.replay:  # the writes between replayed reads are in no chain
+            for _, changed, _ in diff(view.base, value, (key,)):
+                writer = frame.ledger.state.cells.last_writer(tuple(changed))
+                if not (writer and writer[0] == frame.job):
+                    sightings.add(Written(tuple(changed)))
+        if (view.is_private or view.part) and view.seen:
+            inner = _shared_part(view.base, value, locate(value, path)[1:] if path else ())
+            self._refresh(view.make_private(), value, inner, replayed=not is_live)
+        else:  # a value that was set but never read is the caller's own object: leave it alone
+            view.mine, view.is_private = value, False
+        verb = DROP if at(value, inner) is MISSING else PUT
+        view.base = patch(view.base, [[verb, list(inner), at(value, inner)]])
+        if sightings:
+            sightings.renew((key, *inner))
         return view
 
-    def _refresh(self, view: View, value: Any, *, replayed: bool) -> None:
+    def _refresh(self, view: View, value: Any, inner: Path, *, replayed: bool) -> None:
+        """Only the part that is read: what the step took from the rest is still the old value."""
         if type(view.mine) in ATOMS:
             view.mine = copy(value)
             return
         others = [key for key, other in self.by_key.items() if other is not view]
         self._flush(others, replayed)
-        changes = diff(view.mine, value)
+        changes = diff(at(view.mine, inner), at(value, inner), inner)
         for place, (_, path, _) in enumerate(changes):
             # An item that the step holds must not turn into the one that moved to its position.
             lists = (n for n in range(len(path)) if isinstance(at(value, path[:n]), list))
@@ -147,14 +163,21 @@ class Views:
         for _, other, _ in self.changes(others):  # set from this one, and no longer the same
             other.mine, other.is_private, other.part = other.base, False, ()
 
-    def get(self, path: Path, default: Any) -> tuple[View, Any]:
-        view = self.view(path[0])
+    def get(self, path: Path, default: Any, *, is_atomic: bool = False) -> tuple[View, Any]:
+        view = self.view(path[0], path)
         path = locate(view.mine, path)
         found = at(view.mine, path[1:])
-        if type(found) not in ATOMS:
+        if has_parts := type(found) not in ATOMS:
             found = view.private(path[1:])
-        elif (strand := self._side_strand()) is not None:
-            self.readers.setdefault(path, {})[strand] = True
+        if (attempt := self.frame.attempt) and not is_atomic:
+            key, known = path[0], attempt.sightings
+            if key not in known:
+                trails = attempt.run.trails
+                known[key] = Sightings(
+                    attempt.job, trails.get(key) or trails.setdefault(key, Written())
+                )
+            known[key].renew(path)
+            known[key].read(path, self._side_strand(), has_parts=has_parts)
         base = at(view.base, path[1:])
         if len(view.seen) > 1 or path not in view.seen:
             for deeper in (
@@ -177,34 +200,63 @@ class Views:
     def _side_strand(self) -> object:
         """The running task or thread, unless it is the step's own."""
         attempt, strand = self.frame.attempt, this_strand()
-        return None if attempt is None or strand is attempt.task else strand
+        return None if attempt is None or strand is attempt.task else (self.frame.scope, strand)
 
-    def _check_siblings(self, path: Path, mark: str) -> None:
-        """Tasks that one step runs side by side share its views, and can race like two steps."""
-        strand, readers = self._side_strand(), self.readers.get(path, {})
-        if strand is not None:
-            is_stale = not readers.get(strand, True)
-            if is_stale and not (self.frame.will_replay(mark) or self.frame.ledger.overwrites):
-                raise conflict_error(self._step(), path, "another of its own tasks")
-            self.readers[path] = {reader: reader == strand for reader in readers}
+    def _sightings(self, key: str) -> Sightings | None:
+        return self.frame.attempt.sightings.get(key) if self.frame.attempt else None
+
+    def _check_sightings(self, path: Path, value: Any, is_blind: bool, made: list[Change]) -> None:
+        """Refuse a value that may come from a read which a merge would not check it against."""
+        sightings, view = self._sightings(path[0]), self.by_key.get(path[0])
+        if not sightings or self.frame.ledger.overwrites:
+            return
+        is_the_copy = view and not is_immutable(value) and value is at(view.mine, path[1:])
+        for miss, by_sibling in sightings.against(path, self._side_strand()):
+            if by_sibling:
+                if not (is_the_copy and miss.is_addition):
+                    raise conflict_error(self._step(), path, "another of its own tasks")
+            elif is_blind or (
+                not is_the_copy and (miss.is_hidden or (is_immutable(value) and not made))
+            ):
+                raise conflict_error(self._step(), path, self._other_writer(path) or "another step")
+
+    def _note(self, changes: list[Change]) -> None:
+        """Add writes that are about to be made to the chains that readers follow."""
+        frame, ledger, strand = self.frame, self.frame.ledger, self._side_strand()
+        if frame.job and strand is None and len(ledger.state.jobs) == 1:
+            return
+        for verb, path, value in changes:
+            if last := ledger.trails.get(path[0]):
+                old = at(ledger.state.cells.peek(path[0]), path[1:])
+                if not (verb == PUT and same(old, value)):
+                    is_addition = verb == GROW or (old is MISSING and len(path) > 1)
+                    written = Written(tuple(path), frame.job, strand, is_addition)
+                    last.next = ledger.trails[path[0]] = written
 
     def set_scalar(self, key: str, value: Any, mark: str) -> bool:
         """The commonest write, done directly; False if it needs a replay, a merge or a check."""
         frame, ledger, view = self.frame, self.frame.ledger, self.by_key.get(key)
-        if frame.replay or frame.attempt is None or ledger.model or ledger.edits or self.readers:
+        if frame.replay or frame.attempt is None or ledger.model or ledger.edits:
             return False
         if ledger.schemas and key in ledger.schemas:
             return False
         if view is not None:
             read = view.seen.get((key,), (view.base,))[0]
             is_changed = read is not ledger.state.cells.values.get(key, MISSING)
-            if is_changed or type(read) not in ATOMS or read == value:
+            if is_changed or type(read) not in ATOMS:
                 return False
-        parcel = ledger.pack([[PUT, [key], value]], f'The value for "{key}"')
+        sightings, strand = frame.attempt.sightings.get(key), self._side_strand()
+        if sightings and sightings.against((key,), strand):
+            return False
+        changes = [[PUT, [key], value]]
+        parcel = ledger.pack(changes, f'The value for "{key}"')
         frame.attempt.note_strand()
         frame.effects += 1
+        self._note(changes)
         ledger.record("write", frame.job, frame.scope, mark, parcel.digest(), parcel)
         frame.limit_buffer()
+        if sightings:
+            sightings.replaced((key,), strand)
         if view is not None:
             view.base = view.mine = value
             view.seen = {(key,): (value, MISSING)} if view.seen else {}
@@ -220,8 +272,6 @@ class Views:
             if len(path) > 1 and set_on_live_object(cells.peek(path[0]), path, value):
                 continue
             path = locate(view.mine if view else cells.peek(path[0]), path, writing=True)
-            if path in self.readers:
-                self._check_siblings(path, mark)
             base: Any = None
             changes, is_blind = [], view is None or not view.was_read(path)
             if view and not is_blind:
@@ -238,6 +288,8 @@ class Views:
         self._write(mark, intent, merges)
         for path, _, _, value, changes in merges:
             self._adopt(path, value, changes)
+            if _replaces(mark, changes) and (sightings := self._sightings(path[0])):
+                sightings.replaced(path, self._side_strand())
 
     def append(self, path: Path, item: Any) -> None:
         cells = self.frame.ledger.state.cells
@@ -318,11 +370,11 @@ class Views:
         """`intent` is the change from what was read: what a replay would ask for again. What is
         recorded is its merge with the store as it is now."""
         frame, ledger = self.frame, self.frame.ledger
-        asked = ledger.pack(intent, _describe(intent)) if ledger.buffer is not None else None
+        asked = ledger.pack(intent, _describe(intent), True) if ledger.buffer is not None else None
         digest = asked.digest() if asked else None
 
         def perform() -> None:
-            changes = intent if merges is None else self._merged(merges)
+            changes = intent if merges is None else self._merged(merges, mark)
             if ledger.model is not None:
                 changes = validated(ledger.model, ledger.state.cells, changes)
             elif ledger.schemas:
@@ -331,7 +383,11 @@ class Views:
                 ledger.edits.holder.refuse_overlap(changes, self._step())
             is_as_asked = asked and len(changes) == len(intent) and all(map(same, changes, intent))
             parcel = asked if is_as_asked else ledger.pack(changes, _describe(changes))
+            self._note(changes)
             ledger.record("write", frame.job, frame.scope, mark, digest, parcel)
+            for _, path, _ in changes if mark and mark.startswith(("update", "close")) else ():
+                if sightings := self._sightings(path[0]):  # this step is now the last writer
+                    sightings.renew(tuple(path))
 
         try:
             if mark is None:
@@ -339,15 +395,27 @@ class Views:
             else:
                 frame.effect(mark, digest, perform)
         except (StateConflict, ValueError):
-            for change in intent:  # the step may catch this, read again and retry
-                self.by_key.pop(change[1][0], None)
+            # The step may catch this, read again and retry.
+            keys = [change[1][0] for change in intent] or [each[0][0] for each in merges or ()]
+            for key in keys:
+                self.by_key.pop(key, None)
+                if sightings := self._sightings(key):
+                    sightings.refused(self._side_strand())
             raise
 
-    def _merged(self, merges: list[Any]) -> list[Change]:
+    def _merged(self, merges: list[Any], mark: str | None) -> list[Change]:
         cells = self.frame.ledger.state.cells
         changes: list[Change] = []
         for path, is_blind, base, value, asked in merges:
             now = at(cells.peek(path[0]), path[1:])
+            if mark and _replaces(mark, asked):
+                self._check_sightings(path, value, is_blind, asked)
+                if is_immutable(value) and not (
+                    asked or same(now, value)
+                ):  # set back as it was read
+                    if not self.frame.ledger.overwrites:
+                        self._conflict(path)
+                    is_blind, asked = True, [put(path, value)]
             if is_blind:
                 is_whole = type(now) is not type(value) or type(value) in ATOMS
                 changes += asked if is_whole else diff(now, value, path)
@@ -367,13 +435,31 @@ class Views:
     def _step(self) -> str:
         return self.frame.attempt.state.step if self.frame.attempt else "outside the run"
 
-    def _conflict(self, path: Path) -> None:
+    def _other_writer(self, path: Path) -> str | None:
         writer = self.frame.ledger.state.cells.last_writer(path)
         if writer is None:
-            raise conflict_error(self._step(), path, "another step")
-        if not self._is_own(writer):
-            other = f"step '{writer[2]}'" if writer[2] else "code outside the steps"
+            return "another step"
+        if self._is_own(writer):
+            return None
+        return f"step '{writer[2]}'" if writer[2] else "code outside the steps"
+
+    def _conflict(self, path: Path) -> None:
+        if other := self._other_writer(path):
             raise conflict_error(self._step(), path, other)
+
+
+def _replaces(mark: str, changes: list[Change]) -> bool:
+    """Whether a write puts the step's own value in a place, and not atomically."""
+    return mark.startswith("set ") or (mark == "set_state" and bool(changes))
+
+
+def _shared_part(base: Any, value: Any, inner: Path) -> Path:
+    """As much of a path as leads through named parts of both. A list's items may have moved."""
+    for size in range(len(inner)):
+        old, new = at(base, inner[:size]), at(value, inner[:size])
+        if type(old) is not type(new) or entries(old) is None or is_frozen(old):
+            return inner[:size]
+    return inner
 
 
 def _describe(changes: list[Change]) -> str:

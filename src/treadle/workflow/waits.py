@@ -126,13 +126,16 @@ def collect_events(
         result = frame.replay.collects.popleft()
         return None if result is None else [run.unpack.strict(payload) for payload in result]
     kinds = type(event).__mro__ if run.graph.steps[job.step].accepts_subclasses else (type(event),)
-    name = next((kind.__qualname__ for kind in kinds if kind in expected), None)
+    names = {kind: kind.__qualname__ for kind in set(expected)}
+    if len(set(names.values())) < len(names):
+        names = {kind: name_of(kind) for kind in names}
+    name = next((names[kind] for kind in kinds if kind in names), None)
     held = run.state.buffers.get(job.step, {}).get(buffer, {})
     taken = None
     if name and sum(map(len, held.values())) + 1 >= len(expected):
-        wanted = Counter(kind.__qualname__ for kind in expected)
+        wanted = Counter(map(names.__getitem__, expected))
         if all(len(held.get(kind, ())) + (kind == name) >= n for kind, n in wanted.items()):
-            taken = [kind.__qualname__ for kind in expected]
+            taken = [names[kind] for kind in expected]
     run.expected[job.step, buffer] = expected
     parcel = messages.parcel_of(run, event) if name else None
     is_input = parcel and parcel.text and parcel.text == getattr(job.events[0], "text", None)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 from treadle.support.errors import InputError, WorkflowValidationError
-from treadle.workflow.step import is_count, known_checks, step_of
+from treadle.workflow.step import UnlessDurable, is_count, known_checks, step_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Mapping
@@ -31,7 +31,8 @@ class Workflow(Generic[R]):
     """Subclass this and mark methods with `@step`. One object can have many runs at once.
 
     `timeout` is in seconds of work: downtime and waiting for a person don't count, and None means
-    no limit. `journal`, the path of a SQLite file or a `postgresql://` URL, makes runs durable.
+    no limit, which is the default for a durable or served run. `journal`, the path of a SQLite file
+    or a `postgresql://` URL, makes runs durable.
     `num_concurrent_runs` has further runs wait their turn, and a run fails rather than hold over
     `max_pending_events`. `on_conflict="overwrite"` lets the last write win where there would be a
     `StateConflict`. `verbose` prints each step. `disable_validation` skips `validate`, and
@@ -52,7 +53,7 @@ class Workflow(Generic[R]):
 
     def __init__(
         self,
-        timeout: float | None = 45.0,
+        timeout: float | None = UnlessDurable(45.0),
         disable_validation: bool = False,
         verbose: bool = False,
         *,

@@ -51,6 +51,24 @@ function typedAnswer(question, answer) {
   return [types.length > 1 && h("label.field", null, "Answer with", select), holder];
 }
 
+const SETTLE_MS = 700;
+const places = new WeakMap();
+
+/** A click that was meant for another card must not answer one that has just appeared or moved. */
+export function settle(list) {
+  for (const card of list.children) {
+    const was = places.get(card);
+    const place = card.offsetTop;
+    if (was?.place === place) continue;
+    const enable = (isEnabled) => {
+      for (const button of card.querySelectorAll("button")) button.disabled = !isEnabled;
+    };
+    clearTimeout(was?.timer);
+    enable(false);
+    places.set(card, { place, timer: setTimeout(enable, SETTLE_MS, true) });
+  }
+}
+
 /** `runId` is the run on the page, which may be an ancestor of the one that asks. */
 export function questionCard(question, runId, refresh) {
   const { id, run_id, step, event, deadline } = question;

@@ -7,7 +7,7 @@ import { form } from "./form.js";
 import { count, duration, moment, plural } from "./format.js";
 import { graph } from "./graph.js";
 import { poll, reportIn } from "./poll.js";
-import { questionCard } from "./questions.js";
+import { questionCard, settle } from "./questions.js";
 import { link, route, runLink } from "./route.js";
 import { stateTab } from "./state.js";
 import { stepsTab } from "./steps.js";
@@ -114,6 +114,7 @@ export function runPage({ id, signal, refreshList }) {
       (each) => questionCard(each, id, refresh),
       keyOf,
     );
+    settle(questions);
     const looking = tabs[name].look(run);
     await Promise.all([
       looking,
