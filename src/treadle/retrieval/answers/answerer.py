@@ -31,7 +31,7 @@ OnDraft = Callable[[str], object] | None
 Search = Callable[[str], Awaitable[Sequence[Passage]]] | None
 
 _KINDS: dict[str, Kind] = {"yes": "yes_or_no", "calc": "calculation", "over": "overview"}
-_SMALL_EVIDENCE, _EVIDENCE = 520, 6000  # tokens of one search
+_SMALL_EVIDENCE, _EVIDENCE = 700, 6000  # tokens of one search
 _AROUND_PASSAGES = 400  # tokens of a prompt's tasks and of replies to earlier ones
 _CLOSEST = 3
 _REMEMBERED, _LONGEST_MESSAGE = 6, 600  # the newest messages, and characters of each
