@@ -13,6 +13,7 @@ from treadle.journal.codec import hidden
 from treadle.workflow.values import (
     ATOMS,
     MISSING,
+    Lazy,
     copy,
     entries,
     is_frozen,
@@ -47,6 +48,8 @@ def merge(base: Any, mine: Any, current: Any, path: Path, conflict: OnConflict) 
     """The changes that do to `current` what turned `base` into `mine`."""
     if base is mine:
         return []
+    if isinstance(mine, Lazy):
+        mine = mine.held()
     kind = type(mine)
     if kind not in ATOMS and type(current) is kind:
         both_made_it = (base is MISSING or base is None) and kind in (dict, list, set)
@@ -97,7 +100,8 @@ def _merge_list(
     size = len(base)
     edited = []
     if not all(map(is_, base, mine)):
-        edited = [n for n, pair in enumerate(zip(base, mine, strict=False)) if not same(*pair)]
+        touched = compress(range(size), map(is_not, base, mine))
+        edited = [n for n in touched if not same(base[n], mine[n])]
     grown = [[GROW, list(path), copy(mine[size:])]] if len(mine) > size else []
     if not edited and len(mine) >= size:
         return grown

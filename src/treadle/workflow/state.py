@@ -79,29 +79,48 @@ def validated(model: type[BaseModel], cells: Cells, changes: list[Change]) -> li
     if len(own) == len(changes):
         return changes
     before = {key: value for key, value in cells.values.items() if not key.startswith(OWN)}
-    verb, path, items = changes[0]
-    if verb == GROW and len(changes) == len(path) == 1 and _checks_only_items(model, path[0]):
+    changes = [change for change in changes if not change[1][0].startswith(OWN)]
+    if parts := _touched_parts(model, before, changes):
         with suppress(ValidationError):  # raised again below, with the item's true position
-            state = model.model_construct(**before)
-            _assign(state, path[0], items)
-            return [[GROW, path, getattr(state, path[0])]]
-    after = patch(before, [change for change in changes if not change[1][0].startswith(OWN)])
+            valid = _validated(model, before | parts, changes)
+            if all(verb == GROW or path[1:] or path[0] not in parts for verb, path, _ in valid):
+                return own + valid
+    return own + _validated(model, before, changes)
+
+
+def _validated(
+    model: type[BaseModel], before: dict[str, Any], changes: list[Change]
+) -> list[Change]:
+    after = patch(before, changes)
     after = with_defaults(model, after) if len(after) < len(before) else after
     state = model.model_construct(**after)
     for key, value in after.items():
         if value is not before.get(key, MISSING):
             _assign(state, key, _revalidated(before.get(key, MISSING), value))
-    return own + diff(before, {**before, **(entries(state) or {})})
+    return diff(before, {**before, **(entries(state) or {})})
 
 
-def _checks_only_items(model: type[BaseModel], key: str) -> bool:
-    """Whether the field is a list that no validator or constraint sees whole."""
-    field, hooks = model.__pydantic_fields__.get(key), model.__pydantic_decorators__
-    if field is None or field.metadata or get_origin(field.annotation) is not list:
-        return False
-    named = (name for hook in hooks.field_validators.values() for name in hook.info.fields)
-    sees_all = hooks.model_validators or hooks.root_validators or hooks.validators
-    return not sees_all and {key, "*"}.isdisjoint(named)
+def _touched_parts(
+    model: type[BaseModel], before: dict[str, Any], changes: list[Change]
+) -> dict[str, Any]:
+    """The dicts and lists that no validator or constraint sees whole, less what is left alone."""
+    hooks, keys = model.__pydantic_decorators__, {path[0] for _, path, _ in changes}
+    named = {name for hook in hooks.field_validators.values() for name in hook.info.fields}
+    if hooks.model_validators or hooks.root_validators or hooks.validators or named & {*keys, "*"}:
+        return {}
+    parts: dict[str, Any] = {}
+    for key in keys:
+        field, value = model.__pydantic_fields__.get(key), before.get(key)
+        if field is None or field.metadata:
+            continue
+        if (get_origin(field.annotation) or field.annotation) is not type(value):
+            continue
+        made = [(verb, path[1:]) for verb, path, _ in changes if path[0] == key]
+        if type(value) is list and all(verb == GROW and not path for verb, path in made):
+            parts[key] = []
+        elif type(value) is dict and all(path for _, path in made):
+            parts[key] = {path[0]: value[path[0]] for _, path in made if path[0] in value}
+    return parts
 
 
 def validated_keys(

@@ -13,6 +13,7 @@ from treadle.workflow.cells import KEYS, OWN
 from treadle.workflow.changes import GROW, PUT, Change
 from treadle.workflow.edits import EditLock, editing
 from treadle.workflow.frames import Attempt, Frame, frame_in, refuse_if_cut_off
+from treadle.workflow.lazy import lazy_copy
 from treadle.workflow.ledger import Ledger
 from treadle.workflow.paths import dotted, parse
 from treadle.workflow.reading import Unawaited, lend, plain
@@ -306,7 +307,8 @@ class Edit(MutableMapping[str, Any]):
 
     def _view(self, key: str) -> View:
         with self._ledger.lock:
-            return (self._views.by_key.get(key) or self._views.view(_checked(key))).make_private()
+            view = self._views.by_key.get(key) or self._views.view(_checked(key))
+            return view.make_private(lazy_copy)
 
     def __getitem__(self, key: str) -> Any:
         value = self._view(key).mine

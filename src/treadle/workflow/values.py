@@ -33,6 +33,20 @@ _BY_VALUE = (
 )
 
 
+class Lazy(Substitute):
+    """A base for the dicts and lists of `lazy`."""
+
+    __slots__ = ()
+
+    def held(self) -> Any:
+        """A plain container of what it holds now, with no entry copied."""
+        raise NotImplementedError
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        plain = self.copy()  # type: ignore[attr-defined]
+        return type(plain), (plain,)
+
+
 def entries(value: Any) -> dict[Any, Any] | None:
     """The named parts of a dict, a model or a dataclass; None for anything else."""
     if isinstance(value, dict):
@@ -145,6 +159,8 @@ def _copy(value: Any) -> Any:
         return [item if type(item) in ATOMS else _copy(item) for item in value]
     if kind is dict:
         return {key: item if type(item) in ATOMS else _copy(item) for key, item in value.items()}
+    if isinstance(value, Lazy):
+        return _copy(value.held())
     if _is_plain_model(kind) and not (value.__pydantic_extra__ or value.__pydantic_private__):
         return _model_with(value, _copy(value.__dict__))
     if isinstance(value, Enum):
@@ -176,6 +192,8 @@ def same(one: Any, other: Any) -> bool:
     if one is other:
         return True
     kind = type(one)
+    if isinstance(one, Lazy) or isinstance(other, Lazy):
+        return same(*(each.held() if isinstance(each, Lazy) else each for each in (one, other)))
     if kind is not type(other):
         return False
     if kind in ATOMS:

@@ -1,6 +1,6 @@
 """A step's private copies of the store's values, and how changes to them become writes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from treadle.support.errors import InputError, StateConflict
@@ -54,7 +54,7 @@ class View:
         self.loans: dict[str, Any] | None = None
         self.clean = self.pause = self.weight = 0
 
-    def make_private(self) -> "View":
+    def make_private(self, copy: Callable[[Any], Any] = copy) -> "View":
         if not self.is_private:
             lent = [[PUT, list(self.part), at(self.mine, self.part)]] if self.part else []
             self.mine, self.is_private = patch_in_place(copy(self.base), lent), True
