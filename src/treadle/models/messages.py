@@ -148,8 +148,8 @@ class ChatMessage(_Strict):
     """
 
     role: MessageRole = MessageRole.USER
-    blocks: list[TextBlock | ImageBlock] = Field(default_factory=list)
-    tool_calls: list[ToolSelection] = Field(default_factory=list)
+    blocks: list[TextBlock | ImageBlock] = Field(default_factory=list, fail_fast=True)
+    tool_calls: list[ToolSelection] = Field(default_factory=list, fail_fast=True)
     tool_id: str | None = None
     is_error: bool = False
     additional_kwargs: dict[str, Any] = Field(default_factory=dict)

@@ -15,6 +15,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from treadle.agents.progress import AgentStart
 from treadle.models.messages import from_afar
 from treadle.server.guard import invalid
+from treadle.server.screening import screen
 from treadle.workflow.events import Event, HumanResponseEvent, StartEvent, StopEvent
 from treadle.workflow.hints import local_names
 from treadle.workflow.history import Form
@@ -23,6 +24,7 @@ from treadle.workflow.workflow import Workflow
 
 M = TypeVar("M", bound=BaseModel)
 
+_MOST_ERRORS = 10_000
 _FROM_MEMORY = ("token_limit", "recall")
 """The fields of an agent's start event that `run` fills from a `Memory`."""
 
@@ -66,6 +68,7 @@ class Contract:
 def checked(kind: type[M], data: Any, *place: str) -> M:
     """A caller's data as a `kind`, or the 422 that names what is wrong at `place`."""
     with checking(kind, data, *place):
+        screen(kind, data)
         return kind.model_validate(data)
 
 
@@ -80,6 +83,8 @@ def checking(kind: type[BaseModel], data: Any, *place: str) -> Iterator[None]:
         with from_afar():
             yield
     except ValidationError as error:
+        if (count := error.error_count()) > _MOST_ERRORS:  # listing them would take far more memory
+            raise invalid(f"{count:,} values don't fit {kind.__name__}.", *place) from None
         problems = error.errors(include_url=False, include_context=False, include_input=False)
         found = [{**problem, "loc": (*place, *problem["loc"])} for problem in problems[:100]]
         raise RequestValidationError(found) from None
