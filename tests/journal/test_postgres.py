@@ -451,13 +451,14 @@ def test_accepted_runs_and_mail_survive_a_crash_and_a_lost_claim_writes_nothing(
 def test_a_long_outage_is_reported_and_a_release_made_during_it_takes_effect(
     own_server, monkeypatch
 ):
-    monkeypatch.setattr("treadle.journal.postgres.PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr("treadle.journal.records.PATIENCE_SECONDS", 0.3)
     journal, other = map(PostgresJournal, [own_server.new_database()] * 2)
     claim, kept = create(journal), create(journal, "kept")
     own_server.stop()
     try:
+        journal.append(claim, b"2")
         with pytest.raises(JournalError, match="Postgres is running"):
-            journal.append(claim, b"2")
+            journal.sync().result()
         journal.release(claim)
     finally:
         own_server.start()
@@ -484,13 +485,46 @@ async def test_a_session_pooler_works(postgres_url):
         assert await Scripted(lambda ctx: ctx.call(int), pooler.url).run() == 0
 
 
-async def test_runs_go_on_after_postgres_was_read_only(postgres, postgres_url):
-    flow = Scripted(lambda ctx: ctx.call(int), postgres_url)
-    await flow.run()
-    name = postgres_url.rpartition("/")[2]
+def read_only(server, url):
+    name = url.rpartition("/")[2]
     setting = f"ALTER DATABASE {name} SET default_transaction_read_only = "
-    sql(postgres.url(), setting + "on")
+    sql(server.url(), setting + "on")
     ending = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
-    sql(postgres.url(), ending, name)
-    threading.Timer(1, sql, [postgres.url(), setting + "off"]).start()
-    assert [await flow.run() for _ in range(2)] == [0, 0]
+    sql(server.url(), ending, name)
+    return lambda: sql(server.url(), setting + "off")
+
+
+def stopped(server, url):
+    server.stop()
+    return server.start
+
+
+@pytest.mark.parametrize("outage", [read_only, stopped])
+async def test_the_loop_stays_free_in_an_outage_and_every_run_goes_on(own_server, outage):
+    url, is_away, calls = own_server.new_database(), asyncio.Event(), []
+
+    async def work(ctx):
+        await is_away.wait()
+        return await ctx.call(lambda: calls.append(ctx.run_id))
+
+    async def parent(ctx):
+        await is_away.wait()
+        return await Scripted(work).run()
+
+    early = [Scripted(body, url).run() for body in (work, parent, ask)]
+    await anext(aiter(early[2].stream_events()))
+    recover = await asyncio.to_thread(outage, own_server, url)
+    try:
+        is_away.set()
+        late = [Scripted(body, url).run(run_id=body.__name__) for body in (work, ask)]
+        gone = Scripted(ask, url).run()
+        early[2].ctx.send_event(YES), late[1].ctx.send_event(YES)
+        cancelling = asyncio.ensure_future(gone.cancel_run())
+        await asyncio.sleep(0.5)  # a blocked loop would get here only once the runs had failed
+        assert not (calls or any(each.is_done() for each in (*early, *late)))
+    finally:
+        await asyncio.to_thread(recover)
+    assert await asyncio.gather(*early, *late) == [None, None, "yes", None, "yes"]
+    await cancelling
+    assert gone.cancelled() and len(calls) == len(set(calls)) == 3
+    assert {run.status for run in open_journal(url).list()} == {"completed", "cancelled"}

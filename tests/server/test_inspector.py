@@ -22,6 +22,7 @@ from treadle import (
     Context,
     Event,
     FunctionAgent,
+    FunctionTool,
     HumanResponseEvent,
     InputRequiredEvent,
     LLMMetadata,
@@ -33,6 +34,7 @@ from treadle import (
     step,
 )
 from treadle.journal import open_journal
+from treadle.testing import ScriptedLLM, call
 from treadle.workflow import hosting
 
 from ..services import free_port, until
@@ -236,6 +238,29 @@ def test_a_team_is_started_watched_and_approved(page, url):
     box(page, "reason").fill("Too short.")
     press(page, "Refuse")
     expect(page.get_by_role("region", name="Result")).to_contain_text("no: Too short.")
+
+
+def test_a_double_click_approves_one_call_and_its_card_stays(page):
+    paid = []
+    pay = FunctionTool.from_defaults(lambda to: paid.append(to), name="pay", requires_approval=True)
+    llm = ScriptedLLM([[call("pay", to=name) for name in ("Ann", "Bob", "Cy")], "Done."])
+    server = WorkflowServer(grace=0)
+    server.add_workflow("agent", FunctionAgent(llm=llm, tools=[pay]))
+    with listening(server.app, free_port()) as url:
+        start(page, url, "agent", "r", user_msg="Pay them.")
+        page.goto(f"{url}#run=r")
+        cards = page.locator(".question")
+        expect(cards).to_have_count(3)
+        places = [card.bounding_box()["y"] for card in cards.all()]
+        cards.first.get_by_role("button", name="Approve").dblclick(delay=150)
+        expect(cards.first).to_contain_text("answered with 'yes'")
+
+        second = page.request.get(f"{url}runs/r").json()["questions"][0]["id"]
+        body = {"type": "HumanResponseEvent", "data": {"response": "no"}, "question_id": second}
+        assert page.request.post(f"{url}runs/r/events", data=body).status == 202
+        expect(cards.nth(1)).to_contain_text("answered with 'no'")
+        assert [card.bounding_box()["y"] for card in cards.all()] == places
+        assert len(paid) == 1
 
 
 def test_a_running_step_is_lit_and_its_reply_streams(page, url):

@@ -354,6 +354,7 @@ async def test_a_failed_run_says_why_and_can_be_resumed(http, tmp_path):
     assert (await http.post("/runs/e/resume")).status_code == 202
     assert (await ended(http, "e"))["status"] == "completed"
     assert (await http.post("/runs/e/resume")).status_code == 409
+    assert "reopened" in (await http.get("/inspector/runs/e/timeline?everything=1")).text
 
 
 async def test_a_fork_runs_on_with_other_values(http):

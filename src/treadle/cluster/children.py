@@ -87,7 +87,7 @@ class _StandIn(Run):
         self._call, self._journal, self._hurry = run.parent, run.journal, hurry
         self._shown: set[str] = set()
         self._listeners = 0
-        self.stream = Stream(0, self.lock)
+        self.stream = Stream(self.lock)
         above = self._call.run
         above.children, above.absent = above.children or {}, above.absent or {}
         above.children[self], above.absent[self.run_id] = None, []

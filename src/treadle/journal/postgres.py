@@ -22,12 +22,12 @@ from weakref import WeakValueDictionary
 
 from treadle.journal import owner, records
 from treadle.journal import postgres_schema as schema
-from treadle.journal.records import Claim, History, RunInfo, Status
+from treadle.journal.records import Claim, History, JournalAwayError, RunInfo, Status
 from treadle.support.errors import JournalError
 from treadle.support.postgres import Pool, has_news, is_outage
 
-PATIENCE_SECONDS = 15.0
-"""How long a run waits for a Postgres that has gone away, before it is suspended."""
+_SLOW_SECONDS = 0.25
+"""A commit that takes longer is finished off the event loop."""
 
 Rows = list[tuple[Any, ...]]
 Runs = list[RunInfo]
@@ -94,7 +94,10 @@ class PostgresJournal:
         self._unsynced: dict[str, Claim] = {}
         self._ended: deque[Claim] = deque()
         """Checked by the next sync even if they have been released."""
-        self._lost: dict[str, Claim] = {}
+        self._lost: dict[str, tuple[Claim, JournalError]] = {}
+        self._held: deque[tuple[Claim, dict[str, Any]]] = deque()
+        """Commits made while the database was away, which the next sync sends."""
+        self._holding = threading.Lock()
         self._mailed: set[str] = set()
         self._syncs: deque[Future[None]] = deque()
         self._renewed = 0.0
@@ -120,7 +123,15 @@ class PostgresJournal:
         for name, value in values.items():
             if type(value) is str:  # Postgres refuses these, and no run's id has one
                 values[name] = _NOT_TEXT.sub("\x1a", value)
-        is_first_try = True
+        is_hurried, since, is_first_try = records.is_hurried(), float("inf"), True
+        if (
+            is_hurried
+            and time.monotonic() - (self._down_since or -since) < records.PATIENCE_SECONDS
+        ):
+            self.sync()  # which finds out when it is back
+            raise JournalAwayError(
+                f"Can't use {self}. Check that Postgres is running and writable."
+            )
         while True:
             try:
                 with (pool or self._pool).connection() as db:
@@ -135,8 +146,13 @@ class PostgresJournal:
             except JournalError as error:
                 if not (self._identity and is_outage(error.__cause__)):
                     raise
-                since = self._down_since = self._down_since or time.monotonic()
-                if time.monotonic() - since > PATIENCE_SECONDS or not (patient or is_first_try):
+                self._down_since = self._down_since or time.monotonic()
+                since = min(since, self._down_since)
+                if time.monotonic() - since > records.PATIENCE_SECONDS:
+                    raise
+                if is_hurried and not is_first_try:
+                    raise JournalAwayError(str(error)) from error.__cause__
+                if not (patient or is_first_try):
                     raise
             time.sleep(0 if is_first_try else 0.1)
             is_first_try = False
@@ -214,7 +230,8 @@ class PostgresJournal:
             self._forget(claim.run_id)
         try:
             values = {"number": claim.number, "epoch": claim.epoch}
-            self._ask(schema.RELEASE, values, pool=self._writer, patient=False)
+            with records.in_a_hurry():
+                self._ask(schema.RELEASE, values, pool=self._writer)
         except JournalError as error:  # the next renewal lets it go, or else the lease ends
             _log.debug("%s", error)
 
@@ -257,18 +274,31 @@ class PostgresJournal:
     ) -> None:
         if not self._holds(claim):
             raise records.taken_over(claim.run_id)
-        is_plain = not (status or snapshot or read_mail or self._down_since)
-        if not (is_plain and self._append_quickly(claim, commit)):
-            values = {"number": claim.number, "epoch": claim.epoch, "position": claim.commits}
-            change = {"status": status, "snapshot": snapshot, "read_mail": read_mail}
-            both = {**values, **change, "data": commit, "now": time.time()}
-            if not self._ask(schema.APPEND, both, pool=self._writer):
-                [(is_taken, is_there)] = self._ask(schema.APPENDED, both) or [(False, False)]
-                if not is_there:  # else only the reply to an earlier try was lost
-                    raise records.taken_over(claim.run_id) if is_taken else self._loss(claim.run_id)
-        claim.commits += 1
+        is_plain = not (status or snapshot or read_mail or self._down_since or claim.is_behind)
+        if is_plain and self._append_quickly(claim, commit):
+            claim.commits += 1
+            self._unsynced[claim.run_id] = claim
+            return
+        values = {"number": claim.number, "epoch": claim.epoch, "position": claim.commits}
+        change = {"status": status, "snapshot": snapshot, "read_mail": read_mail}
+        both = {**values, **change, "data": commit, "now": time.time()}
+        with suppress(JournalAwayError), records.in_a_hurry():
+            if not claim.is_behind:
+                return self._append_surely(claim, both, self._writer)
+        with self._holding:
+            claim.commits, claim.is_behind = claim.commits + 1, True
+            self._held.append((claim, both))
+        self._syncing.ask()
+
+    def _append_surely(self, claim: Claim, values: dict[str, Any], pool: Pool) -> None:
+        if not self._ask(schema.APPEND, values, pool=pool):
+            [(is_taken, is_there)] = self._ask(schema.APPENDED, values) or [(False, False)]
+            if not is_there:  # else only the reply to an earlier try was lost
+                raise records.taken_over(claim.run_id) if is_taken else self._loss(claim.run_id)
+        with self._holding:
+            claim.commits = max(claim.commits, values["position"] + 1)
         self._unsynced[claim.run_id] = claim
-        if status in records.FINAL:
+        if values["status"] in records.FINAL:
             self._ended.append(claim)
 
     def _append_quickly(self, claim: Claim, commit: bytes) -> bool:
@@ -281,8 +311,9 @@ class PostgresJournal:
                 libpq.prepare(b"append", schema.PLAIN_APPEND)
                 self._prepared = db
             libpq.send_query_prepared(b"append", values, param_formats=(0, 0, 0, 1))
-            if not libpq.flush():
-                has_news(db, None)  # Ctrl-C can end this wait, unlike libpq's own
+            if not (libpq.flush() or has_news(db, _SLOW_SECONDS)):
+                self._down_since = time.monotonic()
+                return False
             return [result.command_tuples for result in iter(libpq.get_result, None)] == [1]
         return False
 
@@ -304,6 +335,7 @@ class PostgresJournal:
         fail if any run's are lost."""
         waiting = [self._syncs.popleft() for _ in range(len(self._syncs))]
         try:
+            self._send_held()
             if waiting:
                 self._flush()
         except JournalError as error:
@@ -313,13 +345,28 @@ class PostgresJournal:
             for done in waiting:
                 done.set_result(None)
 
+    def _send_held(self) -> None:
+        while self._held:
+            claim, values = self._held[0]
+            try:
+                if self._holds(claim) and claim.run_id not in self._lost:
+                    self._append_surely(claim, values, self._pool)
+            except JournalError as error:
+                self._lost[claim.run_id] = claim, error
+            with self._holding:
+                self._held.popleft()
+                claim.is_behind = values["position"] + 1 < claim.commits
+
     def _flush(self) -> None:
         claims = [claim for run in list(self._unsynced) if (claim := self._unsynced.pop(run, None))]
         claims += [self._ended.popleft() for _ in range(len(self._ended))]
+        with self._holding:  # the flush that follows a held commit checks its run
+            claims = [claim for claim in claims if not claim.is_behind]
+            positions = [claim.commits - 1 for claim in claims]
         values = {
             "me": self._me,
             "numbers": [claim.number for claim in claims],
-            "positions": [claim.commits - 1 for claim in claims],
+            "positions": positions,
             "epochs": [claim.epoch for claim in claims],
         }
         try:
@@ -329,10 +376,13 @@ class PostgresJournal:
             raise
         lost = [claim for claim in claims if claim.epoch in missing]
         for claim in filter(self._holds, lost):
-            self._lost[claim.run_id] = claim
+            self._lost[claim.run_id] = claim, self._loss(claim.run_id)
             self._announce(claim.run_id)  # a run that waits finds out by reading its mail
-        if lost := lost or [*filter(self._holds, self._lost.copy().values())]:
+        if lost:
             raise self._loss(lost[0].run_id)
+        for claim, error in self._lost.copy().values():
+            if self._holds(claim):
+                raise error
 
     def _read(self, run_id: str, start: int, *, with_snapshot: bool) -> History:
         values = {"run_id": run_id, "start": start, "with_snapshot": with_snapshot}
@@ -374,8 +424,8 @@ class PostgresJournal:
         return str(woken) if woken else None
 
     def inbox(self, run_id: str) -> list[tuple[int, bytes]]:
-        if (claim := self._lost.get(run_id)) and self._holds(claim):
-            raise self._loss(run_id)
+        if (lost := self._lost.get(run_id)) and self._holds(lost[0]):
+            raise lost[1]
         return self._about(run_id, _INBOX, {"run_id": run_id})
 
     def _announce(self, run_id: str) -> None:

@@ -8,9 +8,10 @@ journal alone says when: the run's `due` time is set in the same transaction as 
 stays set while the run is driven, so that a dead owner's runs are still due.
 """
 
-from collections.abc import Callable, Collection
+import threading
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Literal, Protocol, runtime_checkable
 
@@ -18,6 +19,8 @@ from treadle.support.errors import JournalError, RunOwnedError
 
 FORMAT = 1
 MAX_RUN_ID = 200
+PATIENCE_SECONDS = 15.0
+"""How long a run waits for a database that has gone away, before it is suspended."""
 
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
 FINAL = ("completed", "cancelled")
@@ -69,6 +72,8 @@ class Claim:
     commits: int
     on_mail: Callable[[], None] | None = None
     """Called, from any thread, while the run's inbox is not empty."""
+    is_behind: bool = False
+    """Commits of it are held until the database is back. `sync` waits for them."""
 
 
 @runtime_checkable
@@ -101,6 +106,7 @@ class Journal(Protocol):
         """Atomically add a commit, set the status and snapshot, and drop mail up to `read_mail`.
 
         The commit survives a killed process. A claim of an older epoch gets `RunOwnedError`.
+        While the database is away, the commit is held, and the claim `is_behind`.
         A status in `ENDED` clears `due`; another makes a served run due now if `due` was None.
         """
 
@@ -186,6 +192,27 @@ class UnknownRunError(JournalError):
 
 class RunEndedError(JournalError):
     """The run is over, so it can't be sent an event or cancelled."""
+
+
+class JournalAwayError(JournalError):
+    """The database is down or read-only, perhaps not for long, and the caller is `in_a_hurry`."""
+
+
+_hurried = threading.local()
+
+
+@contextmanager
+def in_a_hurry() -> Iterator[None]:
+    """For code on an event loop: in the block, a journal doesn't wait for its database."""
+    was, _hurried.now = is_hurried(), True
+    try:
+        yield
+    finally:
+        _hurried.now = was
+
+
+def is_hurried() -> bool:
+    return getattr(_hurried, "now", False)
 
 
 def too_new(what: str, version: int) -> str:

@@ -19,7 +19,7 @@ from treadle.server.openapi import with_workflows
 from treadle.server.routes import router
 from treadle.server.service import RETRY_AFTER, Service
 from treadle.support.errors import ContextSerdeError, InputError, JournalError, TreadleError
-from treadle.workflow.hosting import ConflictError
+from treadle.workflow.answers import ConflictError
 
 _log = logging.getLogger("treadle")
 

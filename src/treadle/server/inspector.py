@@ -12,6 +12,7 @@ from treadle.server.calls import MAX_NUMBER, Call, Json, Limit
 from treadle.server.guard import invalid
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
+from treadle.workflow import answers
 
 _ASSETS = {asset.name: asset for asset in (files("treadle.server") / "static").iterdir()}
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -71,6 +72,13 @@ async def state(run_id: str, call: Call, step: Step = None) -> Json:
         return Json(await in_thread(call.service.details.state, run.run_id, step))
     except InputError as error:
         raise invalid(str(error), "query", "step") from None
+
+
+@router.get("/inspector/runs/{run_id:path}/answer")
+async def answer(run_id: str, call: Call, question_id: str) -> Json:
+    run, *_ = await call.reach(run_id, "read")
+    said = await in_thread(answers.outcome, call.service.journal, run.run_id, question_id)
+    return Json({"text": said})
 
 
 @router.get("/inspector/runs/{run_id:path}/graph")

@@ -5,7 +5,6 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
-from weakref import WeakValueDictionary
 
 import anyio
 from fastapi import HTTPException
@@ -18,6 +17,7 @@ from treadle.server.contract import Contract, checking, schema_of, taken_by
 from treadle.server.details import Details
 from treadle.server.forking import check_values
 from treadle.server.guard import invalid
+from treadle.server.screening import screen
 from treadle.support.concurrency import in_thread, on_loop
 from treadle.support.errors import RunOwnedError, did_you_mean
 from treadle.workflow import control, history, hosting, matching
@@ -41,7 +41,6 @@ class Service:
         self.max_runs, self.details = max_runs, Details(journal)
         self.loop = asyncio.get_running_loop()
         self.is_stopping, self._entering = False, 0
-        self._answering: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.stopped: asyncio.Future[None] = self.loop.create_future()
 
     async def stop(self, grace: float) -> None:
@@ -130,35 +129,27 @@ class Service:
         return run
 
     async def send(self, run: RunInfo, top: RunInfo, sent: shapes.Send, caller: str | None) -> None:
-        """Answers to one question take turns, so that the second finds it answered."""
-        named = sent.question_id or sent.data.get("question_id")
-        turn = asyncio.Lock()
-        async with self._answering.setdefault(str(named), turn) if named else turn:
-            await self._send(run, top, sent, caller)
-
-    async def _send(
-        self, run: RunInfo, top: RunInfo, sent: shapes.Send, caller: str | None
-    ) -> None:
-        if run.status in ENDED:
-            raise already_ended(run.run_id, run.status)
+        data = sent.data | ({"question_id": sent.question_id} if sent.question_id else {})
         questions = await in_thread(history.open_questions, self.journal, run.run_id)
         kinds = await in_thread(self._kinds, top, questions)
-        data = sent.data | ({"question_id": sent.question_id} if sent.question_id else {})
         if sent.question_id and not matching.is_question_id(sent.question_id):
             raise invalid("This is not the id of a question.", "body", "question_id")
+        asked = await in_thread(hosting.question_named, self.journal, run.run_id, data, questions)
+        if run.status in ENDED:
+            raise already_ended(run.run_id, run.status)
         if sent.type not in kinds:
-            hosting.question_named(run.run_id, data, questions)  # its type may have gone with it
             takes = " or ".join(kinds) or "no event"
             raise invalid(f"This run takes {takes} from outside now.", "body", "type")
         if issubclass(kinds[sent.type], HumanResponseEvent):
-            if not matching.is_question_id(data.get("question_id")):
-                sole = await in_thread(
+            if asked is None:
+                asked = await in_thread(
                     history.unnamed_approval, self.journal, run.run_id, questions
                 )
-                data |= {"question_id": sole.id} if sole else {}
-            if (asked := hosting.question_named(run.run_id, data, questions)) and asked.is_approval:
+                data |= {"question_id": asked.id} if asked else {}
+            if asked and asked.is_approval:
                 decision(data)
         with checking(kinds[sent.type], data, "body", "data"):
+            await in_thread(screen, kinds[sent.type], data)
             due = await hosting.send(
                 self.journal, run.run_id, kinds[sent.type], data, questions, caller=caller
             )

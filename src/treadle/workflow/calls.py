@@ -224,7 +224,8 @@ async def record_call(
     try:
         with frame.ledger.lock:
             frame.ledger.advance()
-        if uses_key:  # the key depends on records that must not be lost to a power cut
+        # The key depends on records that must not be lost to a power cut.
+        if uses_key or pending.run.is_held_up:
             await pending.run.synced()
         try:
             result = await call(pending.key if uses_key else "")
@@ -289,6 +290,8 @@ async def recorded_stream(
         return
     with frame.ledger.lock:
         frame.ledger.advance()
+    if pending.run.is_held_up:
+        await pending.run.synced()
 
     async def end(outcome: str, result: Any) -> None:
         with frame.ledger.lock:

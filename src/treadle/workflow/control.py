@@ -17,7 +17,7 @@ from treadle.journal.records import (
     owned,
 )
 from treadle.support.errors import InputError, JournalError, RunOwnedError, did_you_mean
-from treadle.workflow import history, letters, snapshot
+from treadle.workflow import answers, history, letters, snapshot
 from treadle.workflow.graph import Graph
 from treadle.workflow.history import Form, Question
 from treadle.workflow.launch import new_run_id, new_uid
@@ -48,18 +48,22 @@ def respond(
     if (status := journal.info(run_id).status) in FINAL:
         raise already_ended(run_id, status)
     questions = history.open_questions(journal, run_id)
+    is_gone = question_id and all(question.id != question_id for question in questions)
+    if question_id and is_gone and answers.outcome(journal, run_id, question_id):
+        raise answers.closed(journal, run_id, question_id)
     question = _chosen(questions, run_id, question_id)
     if question_id is None:
         history.unnamed_approval(journal, run_id, [question])
     if question.is_answered:
-        raise InputError(f"{question.id} has an answer, which the run reads when it is resumed.")
+        raise answers.closed(journal, run_id, question.id)
     if question.deadline is not None and question.deadline < time.time():
         raise InputError(f"The deadline of {question.id} has passed. Resume the run to go on.")
     given = as_required(question, data or {})
     event_type = _answer_type(question, event_type, text, given)
     fields = _filled(event_type, question.answers[event_type], text, given)
     letter = letters.letter_by_name(event_type, {**fields, "question_id": question.id})
-    journal.deliver(question.run_id, letter)
+    answers.post(journal, question, letter)
+    journal.sync().result()
     return question
 
 

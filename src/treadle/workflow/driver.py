@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from treadle.journal.records import Status
+from treadle.journal.records import JournalAwayError, Status, in_a_hurry
 from treadle.support import tracing
 from treadle.support.concurrency import in_thread, on_loop, wake
 from treadle.support.errors import (
@@ -72,7 +72,7 @@ class Run(Ledger):
         *("attempts", "sleepers", "expected", "last_step", "blocked", "is_paused", "status"),
         *("spent", "since", "timer", "keeper", "mail", "parent", "children", "absent", "adopted"),
         *("ending", "error", "is_done", "awaiters", "on_done", "span", "host", "__weakref__"),
-        *("is_set_aside", "failure"),
+        *("is_set_aside", "failure", "is_held_up", "deferred"),
     )
 
     def __init__(self, workflow: "Workflow", run_id: str, loop: asyncio.AbstractEventLoop) -> None:
@@ -82,7 +82,7 @@ class Run(Ledger):
         self.run_id, self.loop, self.variables = run_id, loop, copy_context()
         self.timeout, self.max_pending = workflow._timeout, workflow._max_pending_events
         self.overwrites, self.verbose = workflow._overwrites, workflow._verbose
-        self.stream = Stream(0, self.lock)
+        self.stream = Stream(self.lock)
         self.attempts: dict[int, Attempt] = {}
         self.sleepers: dict[str, tuple[Attempt, asyncio.Future[None]]] = {}
         self.expected: dict[tuple[str, str], Sequence[type[Event]]] = {}
@@ -107,6 +107,10 @@ class Run(Ledger):
         """Cancelled or suspended: its open work stays as it is, whatever its children now do."""
         self.failure: tuple[Parcel, int] | None = None
         """The ending and its job, while a durable run that has failed lets other work finish."""
+        self.is_held_up = False
+        """Its journal is away. No step or call begins until the commits so far are stored."""
+        self.deferred: list[Callable[[], object]] | None = None
+        """While it waits for its journal in order to open: what it has been asked to do."""
         self.awaiters: list[asyncio.Future[None]] = []
         self.on_done: list[Callable[[Run], object]] = []
         self.span: tracing.Span | None = None
@@ -183,6 +187,21 @@ class Run(Ledger):
                 self.suspend(error)
                 raise
             self.status, self.mail = status, None
+            if self.journal and self.claim and self.claim.is_behind and not self.is_held_up:
+                self.is_held_up = True
+                self.journal.sync().add_done_callback(self._catch_up)
+
+    def _catch_up(self, synced: Future[None]) -> None:
+        with self.lock:
+            assert self.journal and self.claim
+            if error := synced.exception():
+                self.suspend(error)
+            elif self.claim.is_behind and self.is_open:
+                self.journal.sync().add_done_callback(self._catch_up)
+            else:
+                self.is_held_up = False
+                self.read_mail()
+                self.try_advance()
 
     async def synced(self) -> None:
         """Wait until what is committed is on the disk."""
@@ -195,10 +214,13 @@ class Run(Ledger):
 
     def read_mail(self) -> None:
         with self.lock:
-            if not (self.is_open and self.journal):
+            if not (self.is_open and self.journal) or self.is_held_up:
                 return
             try:
-                for self.mail, letter in self.journal.inbox(self.run_id):  # noqa: B020
+                letters = []
+                with suppress(JournalAwayError), in_a_hurry():  # it announces mail again
+                    letters = self.journal.inbox(self.run_id)
+                for self.mail, letter in letters:
                     if self.is_open:
                         inbox.read_letter(self, letter)
                         self.advance()
@@ -218,6 +240,8 @@ class Run(Ledger):
 
     def _dispatch(self) -> None:
         with self.lock:
+            if self.is_held_up:
+                return
             due, self.state.due = self.state.due, []
             for job in due if self.is_open else ():
                 attempt = self.attempts.get(job.id)
@@ -453,7 +477,9 @@ class Run(Ledger):
 
     def cancel(self) -> None:
         with self.lock:
-            if self.is_open:
+            if self.deferred is not None:
+                self.deferred.append(self.cancel)
+            elif self.is_open:
                 self.is_set_aside = True
                 for child in list(self.children or ()):
                     child.cancel()
@@ -510,7 +536,9 @@ class Run(Ledger):
     def suspend(self, error: BaseException | None = None) -> None:
         """Stop driving the run, and leave it as the journal has it."""
         with self.lock:
-            if self.is_open:
+            if self.deferred is not None:
+                self.deferred.append(partial(self.suspend, error))
+            elif self.is_open:
                 self.is_set_aside = True
                 advice = " Resume it to go on." if self.journal else ""
                 why = WorkflowRuntimeError(f"Run {self.run_id!r} was interrupted.{advice}")

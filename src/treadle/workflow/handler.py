@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from treadle.support.concurrency import in_thread
+from treadle.support.concurrency import in_thread, wake
 from treadle.support.errors import WorkflowCancelledByUser, WorkflowRuntimeError
 from treadle.workflow import inbox, letters, messages
 from treadle.workflow.context import Context
@@ -140,6 +140,10 @@ class WorkflowHandler(Generic[R]):
         resumed keeps it for then; an event that nothing wants is dropped, with a logged warning.
         """
         run = self._run
+        if run.deferred is not None:
+            opened = asyncio.get_running_loop().create_future()
+            run.deferred.append(lambda: wake(opened))
+            await opened
         if run.journal and not run.is_open and run.can_resume():
             await in_thread(run.journal.deliver, run.run_id, letters.letter(event, step))
             return

@@ -30,7 +30,7 @@ class Question:
     deadline: float | None
     is_for_a_person: bool
     is_answered: bool
-    """An answer is in the inbox, where the run has yet to read it."""
+    """An answer is stored, which the run has yet to act on."""
     classes: tuple[str, ...] = ()
     """The stored name of the class that a step waits for."""
 
@@ -104,10 +104,16 @@ def unnamed_approval(journal: Journal, run_id: str, questions: list[Question]) -
     return approvals[0]
 
 
+def unanswered(state: State) -> set[str]:
+    """The open questions, less those whose answer is held for a wait that has yet to open."""
+    return state.asks.keys() - {str(plain.read(held).get("question_id")) for held in state.early}
+
+
 def _questions(journal: Journal, run_id: str) -> list[Question]:
     # The inbox first: an answer that is read in between then has closed its question.
-    answered = {letters.question_named(letter) for _, letter in journal.inbox(run_id)}
+    unread = [letters.answer_in(letter) for _, letter in journal.inbox(run_id)]
     state = state_of(journal, run_id)
+    answered = state.asks.keys() - unanswered(state) | {each.question_id for each in unread if each}
     asks = list(state.asks.values())
     if state.status == "running" and state.plan["outside"] and not (asks or state.jobs):
         asks = [Ask("input", is_for_a_person=True)]  # it asked nothing, but a step takes an answer

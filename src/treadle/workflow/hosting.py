@@ -7,13 +7,14 @@ only waits, it *parks*: it leaves memory, and the journal keeps the time at whic
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from treadle.journal import codec
-from treadle.journal.records import ENDED, Journal, RunInfo
+from treadle.journal.records import ENDED, Journal, JournalAwayError, RunInfo, in_a_hurry
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import (
     InputError,
@@ -21,7 +22,8 @@ from treadle.support.errors import (
     RunOwnedError,
     TreadleError,
 )
-from treadle.workflow import control, history, launch, letters, matching, parking
+from treadle.workflow import answers, control, history, launch, letters, matching, parking
+from treadle.workflow.answers import ConflictError
 from treadle.workflow.driver import Host, Run
 from treadle.workflow.events import Event, StartEvent
 from treadle.workflow.following import LOOK_NOW, relay
@@ -39,10 +41,6 @@ JOURNAL_RETRY, CODE_RETRY = 2.0, 60.0
 _FIRST_LOOK, _LOOK, _LAST_LOOK = 0.01, 0.25, 5.0
 
 _log = logging.getLogger("treadle")
-
-
-class ConflictError(InputError):
-    """The request is well formed, but at odds with what the journal already holds."""
 
 
 class Dispatcher(Protocol):
@@ -100,7 +98,7 @@ async def send(
     run_id: str,
     kind: type[Event],
     data: Mapping[str, Any],
-    questions: Iterable[history.Question],
+    questions: Sequence[history.Question],
     *,
     caller: str | None = None,
 ) -> str | None:
@@ -109,26 +107,43 @@ async def send(
     One that names a question must answer one of the run's open `questions`, and goes to the run
     that asked it. Data that doesn't fit `kind` raises pydantic's `ValidationError`.
     """
-    if asked := question_named(run_id, data, questions):
+    asked = await in_thread(question_named, journal, run_id, data, questions)
+    if asked:
         if kind.__name__ not in asked.answers:
             raise InputError(f"{asked.id} takes {' or '.join(asked.answers)}, not {kind.__name__}.")
-        run_id, data = asked.run_id, control.as_required(asked, data)
+        data = control.as_required(asked, data)
+    sole = None if asked else _sole_question(run_id, kind, questions)
     event = await in_thread(kind.model_validate, data)
-    letter = letters.letter(event, caller=caller, takes_requirements=True)
-    woken: str | None = await in_thread(journal.deliver, run_id, letter, sync=False)
+    letter = letters.letter(
+        event, caller=caller, takes_requirements=True, answers=sole.id if sole else None
+    )
+    woken: str | None
+    if asked or sole:
+        woken = await in_thread(answers.post, journal, asked or sole, letter)
+    else:
+        woken = await in_thread(journal.deliver, run_id, letter, sync=False)
     await asyncio.wrap_future(journal.sync())
     return woken
 
 
+def _sole_question(
+    run_id: str, kind: type[Event], questions: Sequence[history.Question]
+) -> history.Question | None:
+    """The question that an event is sure to answer, though it names none."""
+    if len(questions) != 1 or (only := questions[0]).run_id != run_id or only.requirements:
+        return None
+    return only if only.event and kind.__name__ in only.answers else None
+
+
 def question_named(
-    run_id: str, data: Mapping[str, Any], questions: Iterable[history.Question]
+    journal: Journal, run_id: str, data: Mapping[str, Any], questions: Iterable[history.Question]
 ) -> history.Question | None:
     """The question that an event's data names, if any; `ConflictError` unless it is open."""
     if not matching.is_question_id(named := data.get("question_id")):
         return None
     asked = next((question for question in questions if question.id == named), None)
     if asked is None or asked.is_answered or (asked.deadline or inf) < time.time():
-        raise ConflictError(f"Run {run_id!r} has no open question {named!r}, or no longer.")
+        raise answers.closed(journal, run_id, str(named))
     return asked
 
 
@@ -225,9 +240,9 @@ async def _watch(
                 if not is_idle:
                     idle_since = time.monotonic()
                 elif time.monotonic() - idle_since >= linger:
-                    outcome = None if is_kept() else _park(run)
-                    if outcome:
-                        return outcome
+                    with suppress(JournalAwayError), in_a_hurry():
+                        if not is_kept() and (outcome := _park(run)):
+                            return outcome
             if on_idle and is_idle != was_idle:
                 on_idle(is_idle)
             pause = min(pause * 2, _LAST_LOOK if is_idle and was_idle else _LOOK)

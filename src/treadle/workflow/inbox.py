@@ -14,7 +14,7 @@ from treadle.support.errors import ContextSerdeError, JournalError
 from treadle.workflow import matching
 from treadle.workflow.events import Event, HumanResponseEvent, StopEvent
 from treadle.workflow.jobs import OPEN, RETURNED, Ask
-from treadle.workflow.letters import letter
+from treadle.workflow.letters import answer_in, letter
 from treadle.workflow.messages import check_target, make_room, name_of, parcel_of
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ _log = logging.getLogger("treadle")
 
 
 def send(run: "Run", event: Event, step: str | None) -> None:
+    if run.deferred is not None:
+        return run.deferred.append(lambda: send(run, event, step))
     if not run.is_open:
         if run.journal and run.can_resume():
             run.journal.deliver(run.run_id, letter(event, step))
@@ -50,6 +52,10 @@ def read_letter(run: "Run", data: bytes) -> None:
     if "call" in message:
         job, scope, number = message["call"]
         return _take_result(run, job, scope, number, message["result"])
+    answer = answer_in(data)
+    is_open = answer is not None and _is_unanswered(run, answer.question_id)
+    if answer and not is_open and answer.question_id.startswith(f"q-{run.state.uid[:8]}"):
+        return None  # its sender is told so
     try:
         if "type" in message:
             required = _required(run, message["fields"].get("question_id"))
@@ -63,15 +69,20 @@ def read_letter(run: "Run", data: bytes) -> None:
         if caller := message.get("caller"):
             run.record("caller", caller, type(event).__name__)
         is_passed, is_sole = message.get("passed", False), message.get("sole", False)
-        if (
-            not deliver(run, event, message.get("step"), message["sent"], is_passed, is_sole)
-            and not is_passed
-        ):
+        if deliver(run, event, message.get("step"), message["sent"], is_passed, is_sole):
+            if answer and is_open:
+                run.record("answer", *answer)
+        elif not is_passed:
             _warn_dropped(run, event)
     except JournalError:
         raise
     except Exception as error:  # noqa: BLE001 - a validator's; one letter must not block the rest
         _log.warning("Run %r dropped an event from its inbox: %r", run.run_id, error)
+
+
+def _is_unanswered(run: "Run", question_id: str) -> bool:
+    held = (matching.named_id(run.unpack.strict(payload)) for payload in run.state.early)
+    return question_id in run.state.asks and question_id not in held
 
 
 def _take_result(run: "Run", job: int, scope: list[int], number: int, result: str) -> None:

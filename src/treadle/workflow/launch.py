@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from treadle.journal import codec
+from treadle.journal import codec, records
 from treadle.journal.records import FINAL, MAX_RUN_ID, Journal, RunInfo
 from treadle.support.errors import (
     ContextStateError,
@@ -42,6 +43,8 @@ from treadle.workflow.stream import REPEATED, Stream
 
 if TYPE_CHECKING:
     from treadle.workflow.workflow import Workflow
+
+_RETRY_SECONDS = 0.1
 
 placing: ContextVar["Callable[[Workflow, Run, StartEvent], WorkflowHandler | None] | None"] = (
     ContextVar("treadle_placing", default=None)
@@ -99,7 +102,7 @@ def resume(workflow: "Workflow", run_id: str) -> WorkflowHandler:
     run = Run(workflow, check_run_id(run_id), _running_loop())
     run.journal = workflow._journal
     with run.lock:
-        _take_up(workflow, run)
+        _when_reachable(run, lambda: _take_up(workflow, run))
     return WorkflowHandler(run)
 
 
@@ -115,7 +118,7 @@ def hosted(journal: Journal, workflow: "Workflow", run_id: str, host: Host) -> R
     """Take a stored run up for a server or a worker. One that has failed is not reopened."""
     run = Run(workflow, run_id, _running_loop())
     run.journal, run.host = journal, host
-    with run.lock:
+    with run.lock, records.in_a_hurry():
         _take_up(workflow, run)
     return run
 
@@ -178,7 +181,7 @@ def _new_run(
     run.journal = workflow._journal
     if parent:
         run.parent, run.lock = parent, parent.run.lock  # one lock a family, so none can deadlock
-        run.stream, run.host = Stream(0, run.lock), parent.run.host
+        run.stream, run.host = Stream(run.lock), parent.run.host
         run.journal = parent.run.journal or run.journal
         if not parent.is_reused:  # else its failed child is reopened first, in case of a crash
             with run.lock:
@@ -210,7 +213,7 @@ def _recall(
             "context was saved from. Give the workflow that journal."
         )
     run.run_id = outcome
-    _take_up(workflow, run)
+    _when_reachable(run, lambda: _take_up(workflow, run))
 
 
 def _seed(run: Run, ctx: Context[Any] | None) -> None:
@@ -248,21 +251,59 @@ def _begin(
         run.absent = {child_id: [] for child_id in restored.children}
         run.state.status, run.state.ending = "running", None
         run.state.uid = f"{run.state.uid[:UID_LENGTH]}-{os.urandom(4).hex()}"
-        run.stream = Stream(run.state.streamed, run.lock)
+        run.stream.begin_after(run.state.streamed)
         if run.buffer is not None:
             run.buffer.append(("state", snapshot.dump(run.state, text_of)))
         _fit_to_code(run)
     else:
         assert event is not None
         _record_start(run, ctx, event)
-    if run.journal:
-        parent = run.parent.run.run_id if run.parent and run.parent.run.journal else None
-        info = RunInfo(run.run_id, workflow.workflow_name, codec.fingerprint(event), parent)
-        run.claim = run.journal.create(info, run.take_commit(0.0))
+    if run.journal is None:
+        return _open(workflow, run)
+    parent = run.parent.run.run_id if run.parent and run.parent.run.journal else None
+    info = RunInfo(run.run_id, workflow.workflow_name, codec.fingerprint(event), parent)
+    journal, first = run.journal, run.take_commit(0.0)
+
+    def create() -> None:
+        run.claim = journal.create(info, first)
         if run.claim is None:
             return _take_up(workflow, run, info)
-        run.journal.sync()
-    _open(workflow, run)
+        journal.sync()
+        _open(workflow, run)
+
+    _when_reachable(run, create)
+
+
+def _when_reachable(run: Run, open_run: Callable[[], None]) -> None:
+    """Open the run now or, if its journal is away, once that is back. The loop stays free."""
+    deadline = time.monotonic() + records.PATIENCE_SECONDS
+    deferred: list[Callable[[], object]] = []
+
+    def attempt() -> None:
+        run.deferred = None
+        try:
+            with records.in_a_hurry():
+                open_run()
+        except records.JournalAwayError:
+            if time.monotonic() > deadline:
+                raise
+            run.deferred = deferred
+            run.loop.call_later(_RETRY_SECONDS, again)
+
+    def again() -> None:
+        with run.lock:
+            try:
+                if run.parent and not run.parent.frame.is_live():
+                    raise WorkflowRuntimeError(f"Run {run.run_id!r} has lost its parent.")
+                attempt()
+            except Exception as error:  # noqa: BLE001 - the handler raises it
+                run.deferred, run.error = None, error
+                run.settle()
+            for action in deferred if run.deferred is None else ():
+                with suppress(JournalError):
+                    action()
+
+    attempt()
 
 
 def _take_up(workflow: "Workflow", run: Run, again: RunInfo | None = None) -> None:
@@ -294,10 +335,10 @@ def _take_up(workflow: "Workflow", run: Run, again: RunInfo | None = None) -> No
         # A child's failure stands until its parent's step is tried again.
         is_over = state.status == "failed" and (not run.parent.is_reused if run.parent else host)
         if is_over or state.status in FINAL:
-            run.stream = Stream(state.streamed - 1, run.lock)
+            run.stream.begin_after(state.streamed - 1)
             return _conclude(run, run.unpack.strict(state.ending))
         run.buffer, run.status = [], journal.info(run.run_id).status
-        run.stream = Stream(state.streamed, run.lock)
+        run.stream.begin_after(state.streamed)
         if state.status == "failed":
             run.record("reopen", True)
             run.spent = 0.0

@@ -200,6 +200,8 @@ def reopen_undriven(journal: Journal, run_id: str) -> bool:
     try:
         if has_failed := journal.info(run_id).status == "failed":
             journal.append(claim, commit_of(("reopen", True)), "running")
+            if claim.is_behind:
+                journal.sync().result()
         return has_failed
     finally:
         journal.release(claim)
@@ -212,7 +214,7 @@ def end_undriven(journal: Journal, run_id: str, *, sync: bool = True) -> None:
         if journal.info(run_id).status not in FINAL:
             ending = codec.dumps(WorkflowCancelledEvent())
             journal.append(claim, commit_of(("end", "cancelled", ending, 0)), "cancelled")
-            if sync:
+            if sync or claim.is_behind:
                 journal.sync().result()
     finally:
         journal.release(claim)

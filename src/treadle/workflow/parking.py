@@ -27,7 +27,7 @@ def seems_idle(family: list[Run]) -> bool:
     return all(
         run.is_open
         and run.state.is_started
-        and not (run.state.due or run.state.passing)
+        and not (run.state.due or run.state.passing or run.is_held_up)
         and all(attempt.waits or attempt.children for attempt in run.attempts.values())
         for run in family
         if run.claim

@@ -163,6 +163,9 @@ class State:
     def _caller(self, name: str, event_type: str) -> None:
         """Who sent the event from outside that the next records take."""
 
+    def _answer(self, question: str, sent: float, caller: str | None, text: str) -> None:
+        """The letter that the records before this one took as a question's answer."""
+
     # Events and jobs
 
     def _send(
@@ -536,6 +539,6 @@ _TRANSITIONS: dict[str, Callable[..., None]] = {
         *("begin", "plan", "end", "reopen", "send", "done", "retry", "caught"),
         *("read", "write", "lock", "unlock", "stream", "collect", "concurrent", "call", "reuse"),
         *("fence", "refused", "abandon", "result", "wait", "close", "hold", "unhold"),
-        *("park", "caller", "failed", "varies", "drop"),
+        *("park", "caller", "failed", "varies", "drop", "answer"),
     )
 }

@@ -31,9 +31,9 @@ class Stream:
         *("_marks", "_marks_dropped", "readers", "is_over"),
     )
 
-    def __init__(self, first: int, lock: AbstractContextManager[object]) -> None:
-        self._lock, self._first = lock, first
-        self._lost = first
+    def __init__(self, lock: AbstractContextManager[object]) -> None:
+        self._lock, self._first = lock, 0
+        self._lost = 0
         """The number of the last event that is not in memory."""
         self._entries: list[tuple[int, bool, Any]] = []
         self._marks: list[Any] = []
@@ -43,6 +43,10 @@ class Stream:
         self._dropped = self._marks_dropped = 0
         self.readers: list[asyncio.Future[None]] = []
         self.is_over = False
+
+    def begin_after(self, number: int) -> None:
+        """Before anything is added: the run had this many events when it was taken up."""
+        self._first = self._lost = number
 
     def add(self, number: int, is_journalled: bool, event: "Event | partial[Any]") -> None:
         """A `partial` is called for each reader, as it comes to that place."""

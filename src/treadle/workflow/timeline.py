@@ -114,7 +114,7 @@ class Timeline:
     def _caller(self, name: str, event_type: str) -> None:
         self._add("caller", 0, f"{name} sent {event_type}")
 
-    def _reopen(self) -> None:
+    def _reopen(self, *_: object) -> None:
         self._add("reopened", 0, "reopened")
 
     def _send(self, job: int, _: Scope, __: object, output: Output, ___: object) -> None:

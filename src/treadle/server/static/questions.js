@@ -1,6 +1,6 @@
 // An open question, with the form that answers it.
 
-import { post, runPath } from "./api.js";
+import { get, post, runPath, viewPath } from "./api.js";
 import { fill, h } from "./dom.js";
 import { fields } from "./fields.js";
 import { form } from "./form.js";
@@ -51,11 +51,12 @@ function typedAnswer(question, answer) {
   return [types.length > 1 && h("label.field", null, "Answer with", select), holder];
 }
 
+export const MOST_OPEN = 20;
 const SETTLE_MS = 700;
 const places = new WeakMap();
 
 /** A click that was meant for another card must not answer one that has just appeared or moved. */
-export function settle(list) {
+function settle(list) {
   for (const card of list.children) {
     const was = places.get(card);
     const place = card.offsetTop;
@@ -69,8 +70,47 @@ export function settle(list) {
   }
 }
 
+/** Put a question's outcome where its form was. The card keeps its size, so no other moves. */
+async function close(card, { id, run_id }) {
+  const note = h("p.note", { role: "status" }, "This question is closed.");
+  card.style.minHeight = `${card.getBoundingClientRect().height}px`;
+  card.ariaLabel = "Closed";
+  card.querySelector(".answer").replaceChildren(note);
+  const { text } = await get(viewPath(run_id, "answer"), { question_id: id });
+  if (text) note.textContent = text;
+}
+
+/** A run's questions. Call `show` with those that are open; one that closes stays in its place. */
+export function questionList(runId, refresh) {
+  const node = h("div.stack");
+  const cards = new Map();
+  const keyOf = ({ run_id, id }) => JSON.stringify([run_id, id]);
+
+  async function show(questions) {
+    const open = new Set(questions.filter((each) => !each.is_answered).map(keyOf));
+    const room = MOST_OPEN - [...cards.keys()].filter((key) => open.has(key)).length;
+    for (const question of questions.filter((each) => !cards.has(keyOf(each))).slice(0, room)) {
+      const card = node.appendChild(questionCard(question, runId, refresh));
+      cards.set(keyOf(question), { card, question });
+    }
+    const closing = [];
+    for (const [key, shown] of cards) {
+      if (open.has(key) && shown.isClosed) {
+        const card = questionCard(shown.question, runId, refresh); // a resumed step asks again
+        shown.card.replaceWith(card);
+        shown.card = card;
+      } else if (!open.has(key) && !shown.isClosed) closing.push(close(shown.card, shown.question));
+      shown.isClosed = !open.has(key);
+    }
+    settle(node);
+    await Promise.all(closing);
+  }
+
+  return { node, show };
+}
+
 /** `runId` is the run on the page, which may be an ancestor of the one that asks. */
-export function questionCard(question, runId, refresh) {
+function questionCard(question, runId, refresh) {
   const { id, run_id, step, event, deadline } = question;
   const answer = async (type, data) => {
     await post(runPath(run_id, "/events"), { type, data, question_id: id });
@@ -99,10 +139,6 @@ export function questionCard(question, runId, refresh) {
         null,
         facts.map(([name, value]) => tree(value, { name, open: 2 })),
       ),
-    question.is_answered
-      ? h("p.note", null, "Answered. The run has yet to read it.")
-      : isApproval
-        ? approval(answer)
-        : typedAnswer(question, answer),
+    h("div.stack.answer", null, isApproval ? approval(answer) : typedAnswer(question, answer)),
   );
 }

@@ -2,12 +2,12 @@
 
 import { cancel, fork } from "./actions.js";
 import { get, post, runPath, viewPath } from "./api.js";
-import { badge, button, fill, h, reconcile, redraw } from "./dom.js";
+import { badge, button, fill, h, redraw } from "./dom.js";
 import { form } from "./form.js";
 import { count, duration, moment, plural } from "./format.js";
 import { graph } from "./graph.js";
 import { poll, reportIn } from "./poll.js";
-import { questionCard, settle } from "./questions.js";
+import { MOST_OPEN, questionList } from "./questions.js";
 import { link, route, runLink } from "./route.js";
 import { stateTab } from "./state.js";
 import { stepsTab } from "./steps.js";
@@ -15,7 +15,6 @@ import { timelineTab } from "./timeline.js";
 import { tree } from "./value.js";
 
 const PAUSE_MS = { running: 500, waiting: 1500 };
-const QUESTIONS = 20;
 const CHILDREN = 5;
 
 const isUnfinished = (run) => run.status in PAUSE_MS;
@@ -31,7 +30,7 @@ function facts(run, { steps, tokens }) {
   return [
     run.workflow,
     `started ${moment(run.created)}`,
-    run.questions.length > QUESTIONS && `${count(run.questions.length)} open questions`,
+    run.questions.length > MOST_OPEN && `${count(run.questions.length)} open questions`,
     !isUnfinished(run) && `took ${duration(run.updated - run.created)}`,
     plural(steps, "step"),
     total > 0 &&
@@ -73,12 +72,8 @@ export function runPage({ id, signal, refreshList }) {
     h("a", { "data-tab": tab }, tab[0].toUpperCase() + tab.slice(1)),
   );
   const [status, about, actions] = [h("span", { role: "status" }), h("p.facts"), h("div.actions")];
-  const [questions, ending, children, holder] = [
-    h("div.stack"),
-    h("div"),
-    h("div"),
-    h("div.holder"),
-  ];
+  const [ending, children, holder] = [h("div"), h("div"), h("div.holder")];
+  const questions = questionList(id, () => refresh());
   const picture = h("div.card.picture", { tabindex: 0, "aria-label": "Graph" });
   const problem = h("p.error", { role: "alert", hidden: true });
   const views = h("div.card.views", null, h("nav.tabs", { "aria-label": "Views" }, links), holder);
@@ -106,17 +101,9 @@ export function runPage({ id, signal, refreshList }) {
     columns.hidden = false;
     redraw(status, run.status, badge);
     redraw(ending, { ...run, questions: null }, outcome);
-    const keyOf = (question) =>
-      JSON.stringify([question.run_id, question.id, question.is_answered]);
-    reconcile(
-      questions,
-      run.questions.slice(0, QUESTIONS),
-      (each) => questionCard(each, id, refresh),
-      keyOf,
-    );
-    settle(questions);
     const looking = tabs[name].look(run);
     await Promise.all([
+      questions.show(run.questions),
       looking,
       (name === "timeline" ? looking : get(viewPath(id, "timeline"), { limit: 1 }, signal)).then(
         (totals) => {
@@ -143,7 +130,7 @@ export function runPage({ id, signal, refreshList }) {
       null,
       h("div.head", null, title, actions),
       problem,
-      questions,
+      questions.node,
       ending,
       columns,
     ),
