@@ -44,6 +44,7 @@ def reader(answer="", researcher=None, **replies):
             "restated": "Rewrite the next question" in system,
             "judged": "You check a statement" in system,
             "worded": "The result" in system + last,
+            "picked": "Copy the few words" in system,
             "sql": "SQLite" in system,
             "has_answer": last.endswith(prompts.HAS_ANSWER),
             "query": last.endswith(prompts.MISSING),

@@ -57,10 +57,16 @@ def test_a_verdict_comes_first_and_rests_on_the_documents_words(index):
 
 
 def test_a_draft_that_its_source_denies_gives_way_to_the_passage(index):
-    response = asked(
-        index, "What may tenants keep?", draft := "Tenants may keep a dog.", quote=DOGS
-    )
+    draft = "Tenants may keep a dog."
+    response = asked(index, "What may tenants keep?", draft, picked="a parrot", quote=DOGS)
     assert (str(response), response.cited.unsupported) == (f'"{DOGS}"', [draft])
+
+
+@pytest.mark.parametrize("draft", ["What did Orta spend on fuel in 2020?", "Orta spent nothing."])
+def test_after_a_failed_draft_a_few_words_of_the_closest_passages_answer(index, draft):
+    question = "What did Orta spend on fuel in 2020?"
+    assert str(asked(index, question, draft, picked="3,500 euros")) == "3,500 euros."
+    assert asked(index, question, draft, picked="Not stated", quote=FUEL).citations == []
 
 
 async def test_a_draft_from_memory_stands_only_if_a_search_confirms_it():

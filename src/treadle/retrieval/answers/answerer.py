@@ -21,6 +21,8 @@ from treadle.retrieval.answers.tasks import Tasks
 from treadle.retrieval.base import BaseIndex
 from treadle.retrieval.passages import Passage
 from treadle.retrieval.retrievers import MAX_QUERY
+from treadle.retrieval.sources import Sources
+from treadle.retrieval.support import support_for
 from treadle.retrieval.wording import NOT_STATED, Wording
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
@@ -34,6 +36,8 @@ _KINDS: dict[str, Kind] = {"yes": "yes_or_no", "calc": "calculation", "over": "o
 _SMALL_EVIDENCE, _EVIDENCE = 700, 6000  # tokens of one search
 _AROUND_PASSAGES = 400  # tokens of a prompt's tasks and of replies to earlier ones
 _CLOSEST = 3
+_MOST_JOINED = 2
+"""A sentence that joins more passages may join the wrong parts, so the model reads again."""
 _REMEMBERED, _LONGEST_MESSAGE = 6, 600  # the newest messages, and characters of each
 
 
@@ -78,22 +82,31 @@ class Answerer:
 
     async def kind(self, question: str) -> Kind:
         """What a question calls for: a "fact", "yes_or_no", a "calculation" or an "overview"."""
-        reply = (await self._tasks.text(prompts.sorting(question), 2)).casefold()
-        return next((kind for cue, kind in _KINDS.items() if cue in reply[:12]), "fact")
+
+        async def sorted_as(messages: list[ChatMessage]) -> Kind:
+            reply = (await self._tasks.text(messages, 2)).casefold()
+            return next((kind for cue, kind in _KINDS.items() if cue in reply[:12]), "fact")
+
+        kind = await sorted_as(prompts.sorting(question))
+        if kind == "overview":  # the worst reply to a plain question, so it is confirmed
+            return await sorted_as(prompts.sorting(question, is_wary=True))
+        return kind
 
     async def has_answer(self, question: str, passages: Sequence[Passage]) -> bool:
         """Whether to answer from these passages, or from a table that they lead to.
 
         A small model often misses an answer that takes a step of reasoning. So passages that have
         all of the question's names, and that the reranker rates as an answer, are tried anyway.
+        It also misses one in a long text, so it is then shown the closest sentences alone.
         """
         if self._tables and self._tables.among(passages):
             return True
-        if passages and self.guided and not Checker(self._tasks, passages, question).absent:
-            blocks = prompts.laid_out(passages).split("\n\n")
-            if max(await _relevance(question, blocks)) > 0:
-                return True
-        return await self._finds(question, passages)
+        if not (passages and self.guided) or Checker(self._tasks, passages, question).absent:
+            return await self._finds(question, passages)
+        blocks = prompts.laid_out(passages).split("\n\n")
+        if max(await _relevance(question, blocks)) > 0 or await self._finds(question, passages):
+            return True
+        return bool((await self._picked(question, passages) or NOTHING).text)
 
     async def missing(self, question: str, passages: Sequence[Passage]) -> str:
         """A search for what the passages lack."""
@@ -148,6 +161,21 @@ class Answerer:
         ranked = sorted(zip(scores, passages, strict=True), key=lambda pair: -pair[0])
         return [passage for _, passage in ranked[:_CLOSEST]]
 
+    async def _picked(self, question: str, passages: Sequence[Passage]) -> Finding | None:
+        """The few words that answer, from the closest passages and those beside the best.
+
+        None if the model finds no such words, and empty if they fail the check.
+        """
+        closest = await self.closest(question, passages)
+        best = passages.index(closest[0])
+        few = [each for n, each in enumerate(passages) if each in closest or abs(n - best) <= 1]
+        words = _first_claim(await self._tasks.text(prompts.picking(few, question), 30))
+        if not words or words.startswith(NOT_STATED):
+            return None
+        sentence = f"{words[0].upper()}{words[1:].rstrip('.')}."
+        support = await in_thread(support_for, sentence, Sources(few), question, is_alone=True)
+        return Finding.of(sentence, support) if support else NOTHING
+
     async def _finds(self, question: str, passages: Sequence[Passage]) -> bool:
         if not passages:
             return False
@@ -164,24 +192,30 @@ class Answerer:
         on_draft: OnDraft,
         search: Search,
     ) -> Finding:
-        """The model's answer. If a small model's fails only on its wording, the passages' own."""
+        """The model's answer. If a small model's fails, it reads less, and at last only quotes."""
         task = prompts.SENTENCE if self.guided else prompts.REPORT
         messages = self._reading(passages, question, f"{task}\n{guidance}".strip())
         draft = await self._tasks.text(messages, 200 if guidance else 70, on_draft)
         if draft.strip('"* ').startswith(NOT_STATED):
             return NOTHING
         checker = Checker(self._tasks, passages, question)
-        if not self.guided:
-            return await checker.checked(draft)
-        draft = draft if guidance else _first_claim(draft)
+        draft = _first_claim(draft) if self.guided and not guidance else draft
         found = await checker.checked(draft)
-        if found.text or checker.is_off_subject(draft):
+        if self.guided and not guidance and len(found.passages) > _MOST_JOINED:
+            picked = await self._picked(question, passages) or NOTHING
+            if not Wording(Wording(picked.text).unmarked).terms <= Wording(draft).terms:
+                return picked
+        if found.text or not self.guided or checker.is_off_subject(draft):
             return found
-        if await in_thread(lambda: Wording(draft).is_refusal):
-            return NOTHING
-        if not checker.adds_nothing(draft):  # from the model's memory, which a document may confirm
-            more = await search(draft[:MAX_QUERY]) if search else []
-            return await self.check(draft, more, question) if more else found
+        is_refusal = await in_thread(lambda: Wording(draft).is_refusal)
+        is_from_memory = not (is_refusal or checker.adds_nothing(draft))
+        more = await search(draft[:MAX_QUERY]) if search and is_from_memory else []
+        if more and (confirmed := await self.check(draft, more, question)).text:
+            return confirmed
+        if (picked := await self._picked(question, passages)) and picked.text:
+            return replace(picked, unsupported=found.unsupported)
+        if picked is None or is_refusal or is_from_memory:
+            return NOTHING if is_refusal else found
         messages = prompts.followed(messages, draft, prompts.QUOTE)
         _, words = await self._tasks.fields(messages, 70, "quote", whole=False)
         if not (quoted := checker.quoted(words)):

@@ -79,7 +79,7 @@ class Checker:
         support: dict[str, list[Passage]] = {}
         for sentence in claims.sentences:
             results = [result for value, result in worked.items() if _has(sentence, value)]
-            if _ARITHMETIC.search(sentence):
+            if _ARITHMETIC.search(sentence) or sentence.strip() == self._question.strip():
                 support[sentence] = []
             elif results:
                 is_sound = self.adds_nothing(sentence, " ".join(each.text for each in results))

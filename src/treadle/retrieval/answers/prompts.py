@@ -64,6 +64,26 @@ _SORTED = [
     ("What do rent and heating come to together?", "a calculation"),
     ("Explain the rules on parking", "a fact"),
 ]
+_NO_OVERVIEW = [("Fog, ice and strikes all delay what?", "a fact")]
+
+_PICKER = (
+    "You find the answer to a question in a text. Copy the few words of the text that answer it. "
+    f'If the text does not state the answer, reply "{NOT_STATED}".'
+)
+_BRIDGE = (
+    "Harbour Bridge: The bridge was designed by Ana Ruiz and opened in 1932. "
+    "Repairs in 1988 cost $4 million."
+)
+_BACKUPS = (
+    "Backups: A backup runs every night. If the disk is full, the oldest backup is deleted. "
+    "Tom Hale tested the second version."
+)
+_PICKED = [
+    (_BRIDGE, "How much did the bridge cost to build?", NOT_STATED),
+    (_BRIDGE, "Who was the architect of the bridge?", "Ana Ruiz"),
+    (_BACKUPS, "What happens when there is no space left?", "the oldest backup is deleted"),
+    (_BACKUPS, "Who tested the first version?", NOT_STATED),
+]
 
 _RESTATER = (
     "Rewrite the next question so that it is clear without the conversation. If it is clear "
@@ -134,9 +154,16 @@ def reading(passages: Sequence[Passage], question: str, task: str) -> list[ChatM
     return [ChatMessage(_READER, "system"), ChatMessage("\n\n".join(parts))]
 
 
-def sorting(question: str) -> list[ChatMessage]:
-    """Ask what kind of reply a question calls for."""
-    return _with_examples(_SORTER, _SORTED, asking_part(question))
+def picking(passages: Sequence[Passage], question: str) -> list[ChatMessage]:
+    """Ask for the words of a few passages that answer."""
+    form = "Text:\n{}\n\nQuestion: {}".format
+    examples = [(form(text, asked), words) for text, asked, words in _PICKED]
+    return _with_examples(_PICKER, examples, form(laid_out(passages), question))
+
+
+def sorting(question: str, *, is_wary: bool = False) -> list[ChatMessage]:
+    """Ask what kind of reply a question calls for. `is_wary` leans away from an overview."""
+    return _with_examples(_SORTER, _SORTED + _NO_OVERVIEW * is_wary, asking_part(question))
 
 
 def restating(conversation: str, question: str) -> list[ChatMessage]:
