@@ -28,6 +28,7 @@ ENGINES = {
     "dbos": ("dbos", "from dbos import DBOS"),
 }
 IN_MEMORY = ("treadle", "llama_index", "langgraph", "pydantic_graph")
+OURS = ("treadle",)
 DURABLE = ("treadle", "langgraph", "dbos")
 
 # title, unit, work, count, engines
@@ -36,14 +37,17 @@ ROWS = [
     ("a whole three-step run", "µs", "three_steps", 300, IN_MEMORY),
     ("a durable step that writes to the store", "µs", "durable", 3000, DURABLE),
     ("fan-out and join of 1,000", "ms", "fan_out", 1000, IN_MEMORY),
+    ("the same, by send_event and collect_events", "ms", "send_and_collect", 1000, IN_MEMORY),
     ("import", "ms", "import", 0, tuple(ENGINES)),
-    ("fan-out of 10,000 against 1,000", "times", "fan_out_growth", 10_000, ("treadle",)),
-    ("a durable step with a synced ctx.call", "µs", "synced_call", 300, ("treadle",)),
+    ("fan-out of 10,000 against 1,000", "times", "fan_out_growth", 10_000, OURS),
+    ("1,000 steps that add an entry by edit_state, against 100", "times", "edits", 1000, OURS),
+    ("the same, by set on typed state", "times", "typed_sets", 1000, OURS),
+    ("a durable step with a synced ctx.call", "µs", "synced_call", 300, OURS),
     ("journal after 1,000 appends of 1 KB", "MB", "appends", 1000, DURABLE),
     ("memory for each of 10,000 waiting runs", "KB", "waiting", 10_000, IN_MEMORY[:2]),
-    ("the same, with a journal", "KB", "waiting_durably", 10_000, ("treadle",)),
-    ("resuming a run of 1,000 steps", "ms", "resume", 1000, ("treadle",)),
-    ("resuming a run of 100,000 steps", "ms", "resume", 100_000, ("treadle",)),
+    ("the same, with a journal", "KB", "waiting_durably", 10_000, OURS),
+    ("resuming a run of 1,000 steps", "ms", "resume", 1000, OURS),
+    ("resuming a run of 100,000 steps", "ms", "resume", 100_000, OURS),
 ]
 CHARTED = 4
 ROUNDS = 7
@@ -63,7 +67,9 @@ async def measure_here(engine, work, count, folder):
         started = time.perf_counter()
         await once()
         times.append(time.perf_counter() - started)
-    return statistics.median(times) * (1e3 if work == "fan_out" else 1e6 / count)
+    return statistics.median(times) * (
+        1e3 if work in ("fan_out", "send_and_collect") else 1e6 / count
+    )
 
 
 async def report_and_exit(*job):

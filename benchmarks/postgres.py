@@ -15,7 +15,7 @@ import statistics
 import sys
 import time
 import uuid
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
@@ -26,6 +26,7 @@ from treadle import Context, Event, StartEvent, StopEvent, Workflow, step
 from treadle.journal import open_journal
 from treadle.journal.records import RunInfo
 
+CONCURRENT = 50
 COMMIT = b"x" * 200  # about the size of a step that writes one small value
 
 
@@ -61,12 +62,13 @@ class Activities:
             await workflow.execute_activity(successor, n, start_to_close_timeout=timedelta(hours=1))
 
 
-async def rate(run, steps, rounds):
-    await run(10)
+async def rate(run, steps, runs, rounds):
+    """The steps are shared among that many concurrent runs."""
+    await asyncio.gather(*(run(10) for _ in range(runs)))
     rates = []
     for _ in range(rounds):
         started = time.perf_counter()
-        await run(steps)
+        await asyncio.gather(*(run(steps // runs) for _ in range(runs)))
         rates.append(steps / (time.perf_counter() - started))
     return statistics.median(rates)
 
@@ -96,8 +98,9 @@ async def on_dbos(url, is_synced, *size):
             one(n)
 
     DBOS.launch()
+    threads, loop = ThreadPoolExecutor(CONCURRENT), asyncio.get_running_loop()
     try:
-        return await rate(lambda steps: asyncio.to_thread(flow, steps), *size)
+        return await rate(lambda steps: loop.run_in_executor(threads, flow, steps), *size)
     finally:
         DBOS.destroy()
 
@@ -141,8 +144,8 @@ def apart(processes, function, *args):
 
 
 def compare(url, address, steps, rounds):
-    def row(title, *args):
-        figure = apart(1, measure, *args, rounds)
+    def row(title, *args, runs=1):
+        figure = apart(1, measure, *args, runs, rounds)
         print(f"| {title} | {figure:,.0f} |", flush=True)
         return figure
 
@@ -157,6 +160,10 @@ def compare(url, address, steps, rounds):
     print("\n| times as fast as | treadle | with a synced call |\n|---|---:|---:|")
     for peer, figure in peers.items():
         print(f"| {peer} | {plain / figure:.1f} | {synced / figure:.1f} |")
+    print(f"\n| {CONCURRENT} runs at once | steps a second |\n|---|---:|")
+    ours = row("treadle with a synced ctx.call", on_treadle, url, True, steps, runs=CONCURRENT)
+    theirs = row("DBOS", on_dbos, url, True, steps, runs=CONCURRENT)
+    print(f"\ntreadle has {ours / theirs:.1f}× DBOS's throughput.")
 
 
 def load(url, seconds):

@@ -50,6 +50,21 @@ def define(api):
         async def join(self, evs: list[Tock]) -> api.StopEvent:
             return api.StopEvent(result=sum(ev.n for ev in evs))
 
+    class Collect(api.Workflow):
+        @api.step
+        async def split(self, ctx: api.Context, ev: api.StartEvent) -> Tick | None:
+            for n in range(self.width):
+                ctx.send_event(Tick(n=n))
+
+        @api.step
+        async def double(self, ev: Tick) -> Tock:
+            return Tock(n=2 * ev.n)
+
+        @api.step
+        async def join(self, ctx: api.Context, ev: Tock) -> api.StopEvent | None:
+            evs = ctx.collect_events(ev, [Tock] * self.width)
+            return None if evs is None else api.StopEvent(result=sum(ev.n for ev in evs))
+
     class Ask(api.Workflow):
         @api.step
         async def ask(self, ctx: api.Context, ev: api.StartEvent) -> api.StopEvent:
@@ -83,6 +98,15 @@ def define(api):
 
         return work
 
+    def send_and_collect(width, folder):
+        flow = Collect(timeout=3600)
+        flow.width = width
+
+        async def work():
+            assert await flow.run() == width * (width - 1)
+
+        return work
+
     async def waiting(runs, folder, **options):
         """The growth of the process's resident memory for each run that waits, in kilobytes."""
         flow = Ask(timeout=3600, **options)
@@ -103,4 +127,4 @@ def define(api):
         assert await handlers[-1] == "yes"
         return grown / runs / 1000
 
-    return loop, three_steps, fan_out, waiting
+    return loop, three_steps, fan_out, send_and_collect, waiting

@@ -79,3 +79,6 @@ def fan_out(width, folder):
         assert graph.invoke({"n": 0})["n"] == width * (width - 1)
 
     return work
+
+
+send_and_collect = fan_out  # its one way

@@ -7,4 +7,4 @@ from workflows import Context, Workflow, events, step
 from engines.events import define
 
 api = SimpleNamespace(**vars(events), Context=Context, Workflow=Workflow, step=step)
-loop, three_steps, fan_out, waiting = define(api)
+loop, three_steps, fan_out, send_and_collect, waiting = define(api)

@@ -4,12 +4,14 @@ import asyncio
 import statistics
 import time
 
+from pydantic import BaseModel
+
 import treadle
 from engines import kilobyte
 from engines.events import define
 from treadle import Context, Event, HumanResponseEvent, StartEvent, StopEvent, Workflow, step
 
-loop, three_steps, fan_out, waiting = define(treadle)
+loop, three_steps, fan_out, send_and_collect, waiting = define(treadle)
 
 
 class Tick(Event):
@@ -51,10 +53,55 @@ def appends(steps, folder):
     return Repeat(steps, lambda ctx, n: ctx.store.append("log", kilobyte()), folder).work
 
 
+class Finding(BaseModel):
+    text: str
+    scores: list[float]
+
+
+class Findings(BaseModel):
+    found: dict[str, Finding] = {}
+
+
+class Gather(Workflow):
+    """Has `add` store a finding in each of `steps` steps."""
+
+    def __init__(self, add, steps, folder):
+        super().__init__(timeout=3600)
+        self.add, self.steps = add, steps
+
+    @step
+    async def count(self, ctx: Context[Findings], ev: StartEvent | Tick) -> Tick | StopEvent:
+        n = ev.n if isinstance(ev, Tick) else 1
+        await self.add(ctx.store, f"k{n}", Finding(text="Found", scores=[0.5]))
+        return Tick(n=n + 1) if n < self.steps else StopEvent(result=n)
+
+    async def work(self):
+        assert await self.run() == self.steps
+
+
+async def edits(steps, folder):
+    async def add(store, key, finding):
+        async with store.edit_state() as state:
+            state.found[key] = finding
+
+    return await growth(lambda *size: Gather(add, *size).work, steps, folder)
+
+
+async def typed_sets(steps, folder):
+    def add(store, key, finding):
+        return store.set(f"found.{key}", finding)
+
+    return await growth(lambda *size: Gather(add, *size).work, steps, folder)
+
+
 async def fan_out_growth(width, folder):
-    """The time of a fan-out over that of one a tenth as wide. The rounds alternate in one process,
-    so that a change in the machine's speed falls on both."""
-    times = {fan_out(width, folder): [], fan_out(width // 10, folder): []}
+    return await growth(fan_out, width, folder)
+
+
+async def growth(make, count, folder):
+    """The time of some work over that of a tenth as much. The rounds alternate in one process, so
+    that a change in the machine's speed falls on both."""
+    times = {make(count, folder): [], make(count // 10, folder): []}
     for _ in range(16):
         for work, taken in times.items():
             started = time.perf_counter()
