@@ -282,6 +282,21 @@ async def test_many_runs_share_a_few_connections(postgres_url):
     assert 0 < sql(postgres_url, query).count(("treadle",)) <= 6
 
 
+async def test_busy_runs_share_commits_and_begin_no_call_before_theirs_is_stored(postgres_url):
+    other = PostgresJournal(postgres_url)
+
+    async def body(ctx):
+        async def stored():
+            return len(other.read(ctx.run_id).commits)
+
+        return [await ctx.call(stored) for _ in range(5)]
+
+    flow = Scripted(body, postgres_url)
+    results = await asyncio.gather(*(flow.run(run_id=str(n)) for n in range(20)))
+    assert results == [[2, 4, 6, 8, 10]] * 20
+    assert [await flow.resume(str(n)) for n in range(20)] == results
+
+
 def test_live_events_of_any_size_reach_another_process_in_order(journal, postgres_url):
     heard, messages = [], [b"same", b"same", b"x" * 50_000, 'é\0"'.encode() * 9000, b"last"]
     with PostgresJournal(postgres_url).subscribe("r", heard.append):

@@ -1,6 +1,8 @@
 """The Postgres journal, which many machines can share.
 
-An append is one round trip, and does not wait for the disk. So a crash of Postgres can lose a
+An append is one round trip, and does not wait for the disk. While many runs are busy, or the
+database is away, appends are held instead, and a thread sends them with the next sync.
+A crash of Postgres can lose a
 run's last commits. Its owner finds out at the next append or sync and stops, and what is stored is
 still a true beginning of the run. A crash can also lose a claim, so epochs come from the clock
 rather than from counting: no two claims ever share one.
@@ -26,6 +28,8 @@ from treadle.journal.records import Claim, History, JournalAwayError, RunInfo, S
 from treadle.support.errors import JournalError
 from treadle.support.postgres import Pool, has_news, is_outage
 
+_CROWD, _RECENT = 8, 32
+"""When this many runs made this many latest commits, they share round trips."""
 _SLOW_SECONDS = 0.25
 """A commit that takes longer is finished off the event loop."""
 
@@ -95,11 +99,12 @@ class PostgresJournal:
         self._ended: deque[Claim] = deque()
         """Checked by the next sync even if they have been released."""
         self._lost: dict[str, tuple[Claim, JournalError]] = {}
-        self._held: deque[tuple[Claim, dict[str, Any]]] = deque()
-        """Commits made while the database was away, which the next sync sends."""
+        self._recent: deque[int] = deque(maxlen=_RECENT)
+        self._held: list[tuple[Claim, dict[str, Any]]] = []
+        """Commits made in a crowd, or while the database was away, which the next sync sends."""
         self._holding = threading.Lock()
         self._mailed: set[str] = set()
-        self._syncs: deque[Future[None]] = deque()
+        self._next_sync: Future[None] | None = None
         self._renewed = 0.0
         self._syncing = Chore(self._sync)
         self._tending = Listener(
@@ -275,20 +280,22 @@ class PostgresJournal:
         if not self._holds(claim):
             raise records.taken_over(claim.run_id)
         is_plain = not (status or snapshot or read_mail or self._down_since or claim.is_behind)
-        if is_plain and self._append_quickly(claim, commit):
+        self._recent.append(claim.number)
+        is_crowded = is_plain and len(set(self._recent)) >= _CROWD
+        if is_plain and not is_crowded and self._append_quickly(claim, commit):
             claim.commits += 1
             self._unsynced[claim.run_id] = claim
             return
         values = {"number": claim.number, "epoch": claim.epoch, "position": claim.commits}
         change = {"status": status, "snapshot": snapshot, "read_mail": read_mail}
         both = {**values, **change, "data": commit, "now": time.time()}
-        with suppress(JournalAwayError), records.in_a_hurry():
-            if not claim.is_behind:
+        if not (claim.is_behind or is_crowded):
+            with suppress(JournalAwayError), records.in_a_hurry():
                 return self._append_surely(claim, both, self._writer)
         with self._holding:
             claim.commits, claim.is_behind = claim.commits + 1, True
             self._held.append((claim, both))
-        self._syncing.ask()
+        self.sync()
 
     def _append_surely(self, claim: Claim, values: dict[str, Any], pool: Pool) -> None:
         if not self._ask(schema.APPEND, values, pool=pool):
@@ -324,37 +331,50 @@ class PostgresJournal:
         )
 
     def sync(self) -> Future[None]:
-        done: Future[None] = Future()
-        done.set_running_or_notify_cancel()
-        self._syncs.append(done)
-        self._syncing.ask()
-        return done
+        with self._holding:
+            if self._next_sync is None:
+                self._next_sync = Future()
+                self._next_sync.set_running_or_notify_cancel()
+                self._syncing.ask()
+            return self._next_sync
 
     def _sync(self) -> None:
         """One flush for all that have asked. None can tell whose commits it waits for, so all
         fail if any run's are lost."""
-        waiting = [self._syncs.popleft() for _ in range(len(self._syncs))]
-        try:
-            self._send_held()
-            if waiting:
+        with self._holding:
+            done, self._next_sync, held, self._held = self._next_sync, None, self._held, []
+        self._send(held)
+        if done:
+            try:
                 self._flush()
-        except JournalError as error:
-            for done in waiting:
+            except JournalError as error:
                 done.set_exception(error)
-        else:
-            for done in waiting:
+            else:
                 done.set_result(None)
 
-    def _send_held(self) -> None:
-        while self._held:
-            claim, values = self._held[0]
+    def _send(self, held: list[tuple[Claim, dict[str, Any]]]) -> None:
+        """Each run's first commit, if it is plain, goes in one statement with the others'."""
+        firsts = {claim.number: values for claim, values in reversed(held) if self._holds(claim)}
+        plain = [
+            each
+            for each in firsts.values()
+            if not (each["status"] or each["snapshot"] or each["read_mail"])
+        ]
+        taken: set[int] = set()
+        if plain:
+            names = ("number", "epoch", "position", "data")
+            with suppress(JournalError):  # each is then sent by itself, which finds out why
+                columns = {name: [each[name] for each in plain] for name in names}
+                taken = {run for [run] in self._ask(schema.APPEND_MANY, columns, patient=False)}
+        for claim, values in held:
             try:
-                if self._holds(claim) and claim.run_id not in self._lost:
+                if claim.number in taken and values is firsts[claim.number]:
+                    self._unsynced[claim.run_id] = claim
+                elif self._holds(claim) and claim.run_id not in self._lost:
                     self._append_surely(claim, values, self._pool)
             except JournalError as error:
                 self._lost[claim.run_id] = claim, error
             with self._holding:
-                self._held.popleft()
                 claim.is_behind = values["position"] + 1 < claim.commits
 
     def _flush(self) -> None:

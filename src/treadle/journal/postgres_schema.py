@@ -136,6 +136,18 @@ WITH run AS (
     RETURNING number)
 INSERT INTO commits SELECT number, $3, $2, $4 FROM run"""
 
+# One plain commit for each of many runs. Gives the runs that took theirs.
+APPEND_MANY = """
+WITH run AS (
+    UPDATE runs SET commits = commits + 1
+    FROM unnest(%(number)s::bigint[], %(epoch)s::bigint[], %(position)s::int[], %(data)s::bytea[])
+        sent (run, epoch, position, data)
+    WHERE number = sent.run AND runs.epoch = sent.epoch AND commits = position
+    AND number = ANY(ARRAY(SELECT number FROM runs WHERE number = ANY(%(number)s::bigint[])
+        ORDER BY number DESC FOR UPDATE))
+    RETURNING sent.*)
+INSERT INTO commits SELECT run, position, epoch, data FROM run RETURNING run"""
+
 APPEND = """
 WITH run AS (
     UPDATE runs SET commits = commits + 1, status = coalesce(%(status)s::text, status),

@@ -73,7 +73,7 @@ class Claim:
     on_mail: Callable[[], None] | None = None
     """Called, from any thread, while the run's inbox is not empty."""
     is_behind: bool = False
-    """Commits of it are held until the database is back. `sync` waits for them."""
+    """Commits of it are held, to be sent with others' or once the database is back."""
 
 
 @runtime_checkable
@@ -106,7 +106,7 @@ class Journal(Protocol):
         """Atomically add a commit, set the status and snapshot, and drop mail up to `read_mail`.
 
         The commit survives a killed process. A claim of an older epoch gets `RunOwnedError`.
-        While the database is away, the commit is held, and the claim `is_behind`.
+        Or else it is held, and the claim `is_behind` until a `sync` has stored it.
         A status in `ENDED` clears `due`; another makes a served run due now if `due` was None.
         """
 

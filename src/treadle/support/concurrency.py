@@ -143,6 +143,28 @@ def _resolve(signal: "asyncio.Future[None]") -> None:
         signal.set_result(None)
 
 
+_waiting: dict[tuple[Future[None], asyncio.AbstractEventLoop], list[Callable[[], object]]] = {}
+_waiting_lock = threading.Lock()
+
+
+def when_done(
+    future: Future[None], loop: asyncio.AbstractEventLoop, action: Callable[[], object]
+) -> None:
+    """Call `action` on `loop` once `future` is done. The loop is woken once for all such calls."""
+    with _waiting_lock:
+        actions = _waiting.setdefault((future, loop), [])
+        actions.append(action)
+        if len(actions) > 1:
+            return
+
+    def hand_over(_: object) -> None:
+        with _waiting_lock:
+            del _waiting[future, loop]
+        on_loop(loop, lambda: [loop.call_soon(each) for each in actions])
+
+    future.add_done_callback(hand_over)
+
+
 @cache
 def _workers() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(MAX_THREADS, "treadle")  # asyncio's own has too few for num_workers

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from functools import partial
 from math import inf, isnan
 from time import time
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from treadle.support.errors import ContextStateError, InputError, WorkflowRuntimeError
@@ -300,6 +301,12 @@ def _name_of(fn: Callable[..., Any]) -> str:
 
 
 def _wants_key(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    if (
+        type(fn) is FunctionType
+        and vars(fn).keys().isdisjoint(("__wrapped__", "__signature__"))
+        and "idempotency_key" not in fn.__code__.co_varnames
+    ):
+        return False  # without a signature, which takes as long as the rest of the call
     try:
         names = list(inspect.signature(fn).parameters.values())
     except ValueError:  # some builtins have no signature

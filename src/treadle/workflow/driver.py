@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from treadle.journal.records import JournalAwayError, Status, in_a_hurry
 from treadle.support import tracing
-from treadle.support.concurrency import in_thread, on_loop, wake
+from treadle.support.concurrency import in_thread, on_loop, wake, when_done
 from treadle.support.errors import (
     JournalError,
     ReplayError,
@@ -50,6 +50,7 @@ if TYPE_CHECKING:
 _GRACE_SECONDS = 2.0
 """How long a failing run waits for its calls to end, and an ended one for its steps to stop."""
 _DRAIN_LOOK = 0.005
+_RUNNING, _NOT_RUNNING = StepState.RUNNING, StepState.NOT_RUNNING  # an enum is slow to look in
 
 # A replay makes other spans, so what a listener calls enters neither a log nor a run's usage.
 tracing.hidden_from_listeners += [current, metering]
@@ -72,7 +73,7 @@ class Run(Ledger):
         *("attempts", "sleepers", "expected", "last_step", "blocked", "is_paused", "status"),
         *("spent", "since", "timer", "keeper", "mail", "parent", "children", "absent", "adopted"),
         *("ending", "error", "is_done", "awaiters", "on_done", "span", "host", "__weakref__"),
-        *("is_set_aside", "failure", "is_held_up", "deferred"),
+        *("is_set_aside", "failure", "is_held_up", "has_mail", "deferred"),
     )
 
     def __init__(self, workflow: "Workflow", run_id: str, loop: asyncio.AbstractEventLoop) -> None:
@@ -107,8 +108,10 @@ class Run(Ledger):
         """Cancelled or suspended: its open work stays as it is, whatever its children now do."""
         self.failure: tuple[Parcel, int] | None = None
         """The ending and its job, while a durable run that has failed lets other work finish."""
+        self.has_mail = False
+        """It was told of mail while the journal might still list what it has already read."""
         self.is_held_up = False
-        """Its journal is away. No step or call begins until the commits so far are stored."""
+        """Its journal holds commits back. No step or call begins until they are stored."""
         self.deferred: list[Callable[[], object]] | None = None
         """While it waits for its journal in order to open: what it has been asked to do."""
         self.awaiters: list[asyncio.Future[None]] = []
@@ -188,8 +191,11 @@ class Run(Ledger):
                 raise
             self.status, self.mail = status, None
             if self.journal and self.claim and self.claim.is_behind and not self.is_held_up:
-                self.is_held_up = True
-                self.journal.sync().add_done_callback(self._catch_up)
+                self._hold_up(self.journal.sync())
+
+    def _hold_up(self, synced: Future[None]) -> None:
+        self.is_held_up = True
+        when_done(synced, self.loop, partial(self._catch_up, synced))
 
     def _catch_up(self, synced: Future[None]) -> None:
         with self.lock:
@@ -197,24 +203,31 @@ class Run(Ledger):
             if error := synced.exception():
                 self.suspend(error)
             elif self.claim.is_behind and self.is_open:
-                self.journal.sync().add_done_callback(self._catch_up)
+                self._hold_up(self.journal.sync())
             else:
                 self.is_held_up = False
-                self.read_mail()
+                if self.has_mail:
+                    self.read_mail()
                 self.try_advance()
 
     async def synced(self) -> None:
         """Wait until what is committed is on the disk."""
         if self.journal and self.is_open:
             try:
-                await asyncio.wrap_future(self.journal.sync())
+                synced, loop = self.journal.sync(), asyncio.get_running_loop()
+                if not synced.done():
+                    signal = loop.create_future()
+                    when_done(synced, loop, partial(wake, signal))
+                    await signal
+                synced.result()
             except JournalError as error:
                 self.suspend(error)
                 raise
 
     def read_mail(self) -> None:
         with self.lock:
-            if not (self.is_open and self.journal) or self.is_held_up:
+            self.has_mail = bool(self.claim and self.claim.is_behind)
+            if not (self.is_open and self.journal) or self.has_mail:
                 return
             try:
                 letters = []
@@ -246,7 +259,7 @@ class Run(Ledger):
             for job in due if self.is_open else ():
                 attempt = self.attempts.get(job.id)
                 if job.slot is not None:
-                    self.stream.mark(job.step, StepState.RUNNING, job.slot)
+                    self.stream.mark(job.step, _RUNNING, job.slot)
                 if attempt is not None:
                     if attempt.woken:
                         wake(attempt.woken)
@@ -272,10 +285,15 @@ class Run(Ledger):
         spec = self.graph.steps[job.step]
         function, is_method, is_async = self.graph.callables[job.step]
         try:
-            events = map(self.unpack.strict, job.events)
-            kwargs = dict(
-                zip(spec.inputs, [list(events)] if spec.collects else events, strict=True)
-            )
+            kwargs: dict[str, Any] = {}
+            if spec.collects:
+                kwargs = {name: list(map(self.unpack.strict, job.events)) for name in spec.inputs}
+            else:
+                for place, name in enumerate(spec.inputs):
+                    event = job.events[place]
+                    kwargs[name] = (
+                        event.value if type(event) is Parcel else self.unpack.strict(event)
+                    )
             if spec.context:
                 kwargs[spec.context] = Context._of_step(attempt)
             if spec.needs:
@@ -322,6 +340,11 @@ class Run(Ledger):
         job = attempt.state
         if self.failure and isinstance(result, StopEvent):
             return self._retire(attempt)
+        if type(result) in self.graph.plain and self._is_quiet(attempt):
+            parcel = self.pack(result, type(result).__name__)
+            self._retire(attempt)
+            self.record("done", job.id, [(self.graph.plain[type(result)], parcel, ())], False)
+            return self.advance()
         fans_out = isinstance(result, list) and bool(self.graph.steps[job.step].fans_out)
         parcels = []
         for event in result if fans_out else () if result is None else (result,):
@@ -346,6 +369,15 @@ class Run(Ledger):
             outputs.append(messages.emit(self, parcel))
         self.record("done", job.id, outputs, fans_out)
         self.advance()
+
+    def _is_quiet(self, attempt: Attempt) -> bool:
+        """Whether an event that this step returns can do nothing but go to its steps."""
+        state = self.state
+        return (
+            not (attempt.views or attempt.replay or state.asks or self.verbose)
+            and state.plan is self.graph.plan
+            and state.pending <= self.max_pending
+        )
 
     def _fail(self, attempt: Attempt, error: Exception) -> None:
         with self.lock:
@@ -373,7 +405,7 @@ class Run(Ledger):
         attempt.close()
         attempt.context = attempt.task = attempt.strand = None
         if job.slot is not None:
-            self.stream.mark(job.step, StepState.NOT_RUNNING, job.slot)
+            self.stream.mark(job.step, _NOT_RUNNING, job.slot)
         if attempt.is_blocked:
             self.update_blocked(attempt)
         if attempt.waits:  # tasks that it left behind
@@ -392,7 +424,7 @@ class Run(Ledger):
         if attempt.woken:
             wake(attempt.woken)
         if (job := attempt.state).slot is not None:
-            self.stream.mark(job.step, StepState.NOT_RUNNING, job.slot)
+            self.stream.mark(job.step, _NOT_RUNNING, job.slot)
         if attempt.waits == 1:
             self.state.release(job)
             self.update_blocked(attempt)
@@ -542,7 +574,9 @@ class Run(Ledger):
                 self.is_set_aside = True
                 advice = " Resume it to go on." if self.journal else ""
                 why = WorkflowRuntimeError(f"Run {self.run_id!r} was interrupted.{advice}")
-                self._halt(None, error or why, None)
+                is_sending = self.journal and self.is_held_up and error is None
+                synced = self.journal.sync() if self.journal and is_sending else None
+                self._halt(None, error or why, synced)
 
     def _halt(
         self, ending: StopEvent | None, error: BaseException | None, synced: Future[None] | None

@@ -11,6 +11,7 @@ from treadle.support.errors import WorkflowConfigurationError, WorkflowValidatio
 from treadle.workflow.events import (
     Event,
     HumanResponseEvent,
+    InputRequiredEvent,
     StartEvent,
     StepFailedEvent,
     StopEvent,
@@ -53,6 +54,8 @@ class Graph:
         ]
         """The event types that steps take from outside the run."""
         self.checked: set[frozenset[str]] = set()
+        self.plain: dict[type, str] = {}
+        """The names of the types that steps take, and that are no question."""
         self.names: dict[type, str] = {}
         steps = {name: self._plan_step(name, spec) for name, spec in self.steps.items()}
         forms = {k.__name__: form_of(k) for k in self.outside if not issubclass(k, StopEvent)}
@@ -127,6 +130,8 @@ class Graph:
             routes.append([taker, ports])
         if routes:
             self.plan = {**self.plan, "routes": {**self.plan["routes"], name: routes}}
+            if not issubclass(kind, InputRequiredEvent):
+                self.plain[kind] = name
         else:
             name = f"{kind.__name__}."  # never a route's name, whichever types come later
         self.names[kind] = name

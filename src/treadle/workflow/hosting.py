@@ -117,11 +117,11 @@ async def send(
     letter = letters.letter(
         event, caller=caller, takes_requirements=True, answers=sole.id if sole else None
     )
-    woken: str | None
-    if asked or sole:
-        woken = await in_thread(answers.post, journal, asked or sole, letter)
-    else:
-        woken = await in_thread(journal.deliver, run_id, letter, sync=False)
+    woken: str | None = await (
+        in_thread(answers.post, journal, asked or sole, letter)
+        if asked or sole
+        else in_thread(journal.deliver, run_id, letter, sync=False)
+    )
     await asyncio.wrap_future(journal.sync())
     return woken
 

@@ -53,6 +53,8 @@ class Identity:
         An object that keeps records of its calls is a service, and none of its piles name it.
         """
         after = self._read()
+        if after == self._traits and logged == self.digest:
+            return []
         moved = self._traits.keys() ^ after.keys()
         if logged != self.digest:  # it is being made again, after it was cut off
             moved |= {
@@ -69,12 +71,22 @@ class Identity:
 
     def _read(self) -> dict[str, str]:
         """Each trait, and where it is."""
-        traits = {}
+        traits: dict[str, str] = {}
         for name, value in self._others.items():
-            with suppress(RuntimeError):  # another thread changed a container as it was read
-                for kind, place, seen in _traits_of(value, name, 0, NAME, frozenset()):
-                    traits[f"{kind}{_hash(place)}{_hash(seen)}"] = place
+            is_fixed = type(value) is FunctionType and "<locals>" not in value.__code__.co_qualname
+            traits |= (_fixed_traits if is_fixed else _hashed_traits)(name, value)
         return traits
+
+
+def _hashed_traits(name: str, value: Any) -> dict[str, str]:
+    traits = {}
+    with suppress(RuntimeError):  # another thread changed a container as it was read
+        for kind, place, seen in _traits_of(value, name, 0, NAME, frozenset()):
+            traits[f"{kind}{_hash(place)}{_hash(seen)}"] = place
+    return traits
+
+
+_fixed_traits = lru_cache(1024)(_hashed_traits)
 
 
 def base_of(digest: str | None) -> str | None:

@@ -22,7 +22,7 @@ from treadle.workflow import snapshot
 from treadle.workflow.edits import EditLock
 from treadle.workflow.events import WorkflowCancelledEvent
 from treadle.workflow.jobs import Parcel, Payload
-from treadle.workflow.scheduler import Record, State
+from treadle.workflow.scheduler import TRANSITIONS, Record, State
 from treadle.workflow.sightings import Written
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ class Ledger:
         return Parcel(value, codec.dumps(value, what, whole=whole))
 
     def record(self, *record: Any) -> None:
-        self.state.apply(record)
+        TRANSITIONS[record[0]](self.state, *record[1:])
         if self.buffer is not None:
             self.buffer.append(record)
 

@@ -111,7 +111,7 @@ class State:
         self._pools: dict[str, _Pool] = {}
 
     def apply(self, record: Record) -> None:
-        _TRANSITIONS[record[0]](self, *record[1:])
+        TRANSITIONS[record[0]](self, *record[1:])
 
     @property
     def pending(self) -> int:
@@ -533,7 +533,7 @@ class State:
         job.slot = None
 
 
-_TRANSITIONS: dict[str, Callable[..., None]] = {
+TRANSITIONS: dict[str, Callable[..., None]] = {
     kind: getattr(State, f"_{kind}")
     for kind in (
         *("begin", "plan", "end", "reopen", "send", "done", "retry", "caught"),

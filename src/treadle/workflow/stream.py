@@ -18,6 +18,8 @@ KEPT_EVENTS = 100_000
 _MARK = 4
 """The items that one change of a step's state takes."""
 
+_MOST_MARKS = _MARK * (KEPT_EVENTS + KEPT_EVENTS // 100)
+
 REPEATED = -1
 """The number of a question that is shown again on resuming. A reader by number has had it."""
 
@@ -61,8 +63,9 @@ class Stream:
         self._entries, self._dropped = self._entries[count:], self._dropped + count
 
     def mark(self, step: str, state: StepState, slot: int) -> None:
-        self._marks += self._dropped + len(self._entries), step, state, slot
-        if len(self._marks) > _MARK * (KEPT_EVENTS + KEPT_EVENTS // 100):
+        marks = self._marks
+        marks += self._dropped + len(self._entries), step, state, slot
+        if len(marks) > _MOST_MARKS:
             extra = len(self._marks) - _MARK * KEPT_EVENTS
             self._marks, self._marks_dropped = self._marks[extra:], self._marks_dropped + extra
         if self.readers:

@@ -126,7 +126,8 @@ def collect_events(
         result = frame.replay.collects.popleft()
         return None if result is None else [run.unpack.strict(payload) for payload in result]
     kinds = type(event).__mro__ if run.graph.steps[job.step].accepts_subclasses else (type(event),)
-    names = {kind: kind.__qualname__ for kind in set(expected)}
+    is_uniform = expected.count(expected[0]) == len(expected)  # far quicker than making a set
+    names = {kind: kind.__qualname__ for kind in (expected[:1] if is_uniform else set(expected))}
     if len(set(names.values())) < len(names):
         names = {kind: name_of(kind) for kind in names}
     name = next((names[kind] for kind in kinds if kind in names), None)

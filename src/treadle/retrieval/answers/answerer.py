@@ -202,9 +202,9 @@ class Answerer:
         draft = _first_claim(draft) if self.guided and not guidance else draft
         found = await checker.checked(draft)
         if self.guided and not guidance and len(found.passages) > _MOST_JOINED:
-            picked = await self._picked(question, passages) or NOTHING
-            if not Wording(Wording(picked.text).unmarked).terms <= Wording(draft).terms:
-                return picked
+            second = await self._picked(question, passages) or NOTHING
+            if not Wording(Wording(second.text).unmarked).terms <= Wording(draft).terms:
+                return second
         if found.text or not self.guided or checker.is_off_subject(draft):
             return found
         is_refusal = await in_thread(lambda: Wording(draft).is_refusal)
