@@ -114,7 +114,7 @@ def _text_config(folder: Path) -> dict[str, Any]:
     require_known(config, ["llama"])
     if not _pre_tokenizer(_json(folder / "tokenizer.json")):
         raise unconvertible("its tokenizer is not of the GPT-2 or SmolLM kind")
-    return config
+    return dict(config)
 
 
 def _pair_rotary_rows(values: np.ndarray, heads: int) -> np.ndarray:
