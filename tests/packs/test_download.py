@@ -144,7 +144,7 @@ def copied(name):
 def test_the_research_pack_runs_from_its_copy():
     fact = "Ada Brandt built the Skerry lighthouse."
     index = VectorStoreIndex.from_documents([Document(text=fact)], embed_model=MockEmbedding(8))
-    pack = copied("ResearchPack")(index, ScriptedLLM(["a fact", "Answerable", fact]), guided=True)
+    pack = copied("ResearchPack")(index, ScriptedLLM(["a fact", fact]), guided=True)
     assert pack.run("Who built the Skerry lighthouse?").answer == f"{fact} [1]"
 
 

@@ -31,7 +31,8 @@ def sent(llm):
 
 def reader(answer="", researcher=None, **replies):
     """Plays a model for `ScriptedLLM`, with a reply to each task by name; a list in turn."""
-    replies = {"kind": "a fact", "has_answer": "Yes", "judged": "No", "scope": "all"} | replies
+    usual = {"kind": "a fact", "has_answer": "Yes", "judged": "No", "scope": "all"}
+    replies = usual | {"picked": "Not stated"} | replies
     fields = {"quote", "expression", "sql", "query"}
 
     def reply(messages):

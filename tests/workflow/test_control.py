@@ -196,7 +196,7 @@ async def test_an_answer_that_would_be_dropped_is_refused(journal, answer, messa
     with pytest.raises(InputError, match=message):
         control.respond(journal, "r", **answer)
     control.respond(journal, "r", "yes")
-    with pytest.raises(InputError, match="has an answer"):
+    with pytest.raises(InputError, match="was answered with"):
         control.respond(journal, "r", "no")
     assert await Asking(journal=journal).resume("r") is True
     with pytest.raises(JournalError, match="is completed"):

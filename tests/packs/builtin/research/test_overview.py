@@ -130,7 +130,7 @@ def test_the_work_is_bounded_and_spread_over_everything(guided, files, sentences
     index = indexed(Document(text=text(n), metadata={"file": f"{n}.txt"}) for n in range(files))
     llm = small() if guided else strong()
     report = ResearchPack(index, llm, guided=guided).run("summarize these documents")
-    assert len(llm.requests) <= 8
+    assert len(llm.requests) <= 9
     read = sum(len(request.messages[-1].content) for request in llm.requests[1:])
     assert read < (4000 if guided else 45_000)
     assert re.search(coverage, report.answer)
@@ -146,7 +146,7 @@ def test_a_resumed_overview_pays_for_no_line_twice(index, tmp_path):
         return pack.run("summarize", run_id="overview")
 
     with pytest.raises(ModelError):
-        run("an overview", "all", GISTS[0], down)
+        run("an overview", "an overview", "all", GISTS[0], down)
     report = run(*GISTS[1:])
     assert all(gist in report.answer for gist in GISTS)
     assert run() == report

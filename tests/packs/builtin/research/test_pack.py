@@ -28,7 +28,7 @@ BUILT = "The Skerry lighthouse was built in 1874 by Ada Brandt."
 LAMP = "Its lamp burned paraffin\nuntil 1931."
 QUESTION = "Who built the Skerry lighthouse?"
 ANSWER = "Ada Brandt built the Skerry lighthouse."
-FOUND = ("a fact", "Yes")  # the question's kind, and that the passages answer it
+KIND = "a fact"
 HANDOFF = call("handoff", to_agent="WriteAgent")
 
 
@@ -67,7 +67,7 @@ def written(folder, text):
 
 
 async def test_the_team_searches_takes_notes_hands_off_and_cites(folder):
-    handler = guided(folder, *FOUND, ANSWER).start(QUESTION)
+    handler = guided(folder, KIND, ANSWER).start(QUESTION)
     events = [event async for event in handler.stream_events()]
     tools = [event.tool_name for event in events if isinstance(event, ToolCall)]
     assert "".join(event.delta for event in events if isinstance(event, Drafting)) == ANSWER
@@ -75,7 +75,7 @@ async def test_the_team_searches_takes_notes_hands_off_and_cites(folder):
     assert tools == ["search", "record_notes", "handoff"]
     assert (report.status, report.answer) == ("answered", f"{ANSWER} [1]")
     assert report.citations == [ResearchCitation(n=1, file="lighthouse.md", page=None, quote=BUILT)]
-    assert report.usage.completion_tokens == 9
+    assert report.usage.completion_tokens == 8
 
 
 def test_nothing_is_called_absent_before_two_searches_are_read(folder):
@@ -199,11 +199,11 @@ def test_a_quote_is_one_sentence_item_or_row(text, quote, answer):
     ],
 )
 async def test_a_review_comes_before_the_writing(folder, response, status, told):
-    pack = guided(folder, *FOUND, ANSWER, review=True)
+    pack = guided(folder, KIND, ANSWER, review=True)
     handler = pack.start(QUESTION)
     async for event in handler.stream_events():
         if isinstance(event, ReviewRequest):
-            assert (event.notes[0].quote, len(pack.llm.requests)) == (BUILT, 2)
+            assert (event.notes[0].quote, len(pack.llm.requests)) == (BUILT, 1)
             await handler.send_event(HumanResponseEvent(response=response))
     assert (await handler).status == status
     assert told in pack.llm.requests[-1].messages[-1].content
@@ -212,7 +212,7 @@ async def test_a_review_comes_before_the_writing(folder, response, status, told)
 def test_a_run_that_failed_continues_without_repeating_a_model_call(folder, tmp_path):
     journal = tmp_path / "runs.db"
     with pytest.raises(InputError, match="script ends"):
-        guided(folder, *FOUND, journal=journal).run(QUESTION, "r1")
+        guided(folder, KIND, journal=journal).run(QUESTION, "r1")
     report = guided(folder, ANSWER, journal=journal).run(QUESTION, "r1")
     assert report.status == "answered"
     assert guided(folder, journal=journal).run(QUESTION, "r1") == report
@@ -220,7 +220,7 @@ def test_a_run_that_failed_continues_without_repeating_a_model_call(folder, tmp_
 
 def test_a_run_id_belongs_to_its_question_and_folder(folder, tmp_path):
     journal = tmp_path / "runs.db"
-    guided(folder, *FOUND, ANSWER, journal=journal).run(QUESTION, "r1")
+    guided(folder, KIND, ANSWER, journal=journal).run(QUESTION, "r1")
     other = shutil.copytree(folder, tmp_path / "other")
     for path, question in [(folder, "When was it built?"), (other, QUESTION)]:
         with pytest.raises(TreadleError, match="r1"):
