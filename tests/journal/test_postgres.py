@@ -297,6 +297,27 @@ async def test_busy_runs_share_commits_and_begin_no_call_before_theirs_is_stored
     assert [await flow.resume(str(n)) for n in range(20)] == results
 
 
+async def test_a_busy_run_that_is_taken_over_makes_no_more_calls_and_stops_no_other(
+    journal, postgres_url
+):
+    calls = []
+
+    async def body(ctx):
+        async def note(n):
+            calls.append((ctx.run_id, n))
+
+        for n in range(5):
+            if (ctx.run_id, n) == ("7", 3):
+                journal.claim("7", force=True)
+            await ctx.call(note, n)
+
+    flow = Scripted(body, postgres_url)
+    runs = [flow.run(run_id=str(n)) for n in range(20)]
+    results = await asyncio.gather(*runs, return_exceptions=True)
+    assert isinstance(results.pop(7), RunOwnedError) and results == [None] * 19
+    assert [n for run_id, n in calls if run_id == "7"] == [0, 1, 2]
+
+
 def test_live_events_of_any_size_reach_another_process_in_order(journal, postgres_url):
     heard, messages = [], [b"same", b"same", b"x" * 50_000, 'é\0"'.encode() * 9000, b"last"]
     with PostgresJournal(postgres_url).subscribe("r", heard.append):

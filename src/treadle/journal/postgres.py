@@ -25,7 +25,7 @@ from weakref import WeakValueDictionary
 from treadle.journal import owner, records
 from treadle.journal import postgres_schema as schema
 from treadle.journal.records import Claim, History, JournalAwayError, RunInfo, Status
-from treadle.support.errors import JournalError
+from treadle.support.errors import JournalError, RunOwnedError
 from treadle.support.postgres import Pool, has_news, is_outage
 
 _CROWD, _RECENT = 8, 32
@@ -277,7 +277,7 @@ class PostgresJournal:
         snapshot: bytes | None = None,
         read_mail: int | None = None,
     ) -> None:
-        if not self._holds(claim):
+        if claim.refusal or not self._holds(claim):
             raise records.taken_over(claim.run_id)
         is_plain = not (status or snapshot or read_mail or self._down_since or claim.is_behind)
         self._recent.append(claim.number)
@@ -370,8 +370,11 @@ class PostgresJournal:
             try:
                 if claim.number in taken and values is firsts[claim.number]:
                     self._unsynced[claim.run_id] = claim
-                elif self._holds(claim) and claim.run_id not in self._lost:
+                elif self._holds(claim) and not (claim.refusal or claim.run_id in self._lost):
                     self._append_surely(claim, values, self._pool)
+            except RunOwnedError as error:
+                claim.refusal = error
+                self._unsynced.pop(claim.run_id, None)
             except JournalError as error:
                 self._lost[claim.run_id] = claim, error
             with self._holding:
@@ -381,7 +384,7 @@ class PostgresJournal:
         claims = [claim for run in list(self._unsynced) if (claim := self._unsynced.pop(run, None))]
         claims += [self._ended.popleft() for _ in range(len(self._ended))]
         with self._holding:  # the flush that follows a held commit checks its run
-            claims = [claim for claim in claims if not claim.is_behind]
+            claims = [claim for claim in claims if not (claim.is_behind or claim.refusal)]
             positions = [claim.commits - 1 for claim in claims]
         values = {
             "me": self._me,

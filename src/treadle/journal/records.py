@@ -74,6 +74,8 @@ class Claim:
     """Called, from any thread, while the run's inbox is not empty."""
     is_behind: bool = False
     """Commits of it are held, to be sent with others' or once the database is back."""
+    refusal: RunOwnedError | None = None
+    """A held commit found the run taken over. This fails no `sync`, which other runs share."""
 
 
 @runtime_checkable

@@ -197,10 +197,13 @@ class Run(Ledger):
         self.is_held_up = True
         when_done(synced, self.loop, partial(self._catch_up, synced))
 
+    def _fault_in(self, synced: Future[None]) -> BaseException | None:
+        return synced.exception() or (self.claim.refusal if self.claim else None)
+
     def _catch_up(self, synced: Future[None]) -> None:
         with self.lock:
             assert self.journal and self.claim
-            if error := synced.exception():
+            if error := self._fault_in(synced):
                 self.suspend(error)
             elif self.claim.is_behind and self.is_open:
                 self._hold_up(self.journal.sync())
@@ -219,7 +222,8 @@ class Run(Ledger):
                     signal = loop.create_future()
                     when_done(synced, loop, partial(wake, signal))
                     await signal
-                synced.result()
+                if fault := self._fault_in(synced):
+                    raise fault
             except JournalError as error:
                 self.suspend(error)
                 raise
@@ -598,8 +602,8 @@ class Run(Ledger):
             synced.add_done_callback(self._release)
 
     def _release(self, synced: Future[None] | None) -> None:
-        if synced and synced.exception():
-            self.ending, self.error = None, synced.exception()
+        if synced and (fault := self._fault_in(synced)):
+            self.ending, self.error = None, fault
         if self.journal and self.claim:
             self.claim.on_mail = None
             self.journal.release(self.claim)

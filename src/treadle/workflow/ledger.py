@@ -192,6 +192,12 @@ def commit_of(record: Record) -> bytes:
     return _to_bytes([int(time.time() * 1000), 0, [record]])
 
 
+def _sync(journal: Journal, claim: Claim) -> None:
+    journal.sync().result()
+    if claim.refusal:
+        raise claim.refusal
+
+
 def reopen_undriven(journal: Journal, run_id: str) -> bool:
     """Let a failed run go on, without its code. False if it has not failed."""
     if journal.info(run_id).status != "failed":
@@ -201,7 +207,7 @@ def reopen_undriven(journal: Journal, run_id: str) -> bool:
         if has_failed := journal.info(run_id).status == "failed":
             journal.append(claim, commit_of(("reopen", True)), "running")
             if claim.is_behind:
-                journal.sync().result()
+                _sync(journal, claim)
         return has_failed
     finally:
         journal.release(claim)
@@ -215,6 +221,6 @@ def end_undriven(journal: Journal, run_id: str, *, sync: bool = True) -> None:
             ending = codec.dumps(WorkflowCancelledEvent())
             journal.append(claim, commit_of(("end", "cancelled", ending, 0)), "cancelled")
             if sync or claim.is_behind:
-                journal.sync().result()
+                _sync(journal, claim)
     finally:
         journal.release(claim)
