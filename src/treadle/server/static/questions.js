@@ -75,6 +75,8 @@ async function close(card, { id, run_id }) {
   const note = h("p.note", { role: "status" }, "This question is closed.");
   card.style.minHeight = `${card.getBoundingClientRect().height}px`;
   card.ariaLabel = "Closed";
+  card.classList.add("closed");
+  card.querySelector(".heading .note").style.visibility = "hidden";
   card.querySelector(".answer").replaceChildren(note);
   const { text } = await get(viewPath(run_id, "answer"), { question_id: id });
   if (text) note.textContent = text;
