@@ -85,8 +85,7 @@ def _chosen(questions: list[Question], run_id: str, question_id: str | None) -> 
         fitting = [question for question in questions if question.id == question_id]
         problem = f"has no open question {question_id!r}"
     if len(fitting) != 1:
-        listing = "".join(f"\n  {question.id}  {question.text:.100}" for question in questions[:20])
-        raise InputError(f"Run {run_id!r} {problem}. Name one of these:{listing}")
+        raise InputError(f"Run {run_id!r} {problem}. {history.choices(questions)}")
     return fitting[0]
 
 

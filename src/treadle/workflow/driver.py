@@ -578,7 +578,7 @@ class Run(Ledger):
                 self.is_set_aside = True
                 advice = " Resume it to go on." if self.journal else ""
                 why = WorkflowRuntimeError(f"Run {self.run_id!r} was interrupted.{advice}")
-                is_sending = self.journal and self.is_held_up and error is None
+                is_sending = self.is_held_up and error is None
                 synced = self.journal.sync() if self.journal and is_sending else None
                 self._halt(None, error or why, synced)
 

@@ -83,6 +83,12 @@ def open_questions(journal: Journal, run_id: str) -> list[Question]:
     return [question for run in runs for question in _questions(journal, run)]
 
 
+def choices(questions: list[Question]) -> str:
+    """The end of an error that asks for a question's id."""
+    listing = "".join(f"\n  {question.id}  {question.text:.100}" for question in questions[:20])
+    return f"Name one of these:{listing}"
+
+
 def unnamed_approval(journal: Journal, run_id: str, questions: list[Question]) -> Question | None:
     """The approval that an answer with no id is for. After an earlier question, such an answer
     may be a repeat, and must not approve what no one has seen."""
@@ -96,10 +102,9 @@ def unnamed_approval(journal: Journal, run_id: str, questions: list[Question]) -
         if record[0] == "stream" and record[4]
     }
     if len(asked) > 1:
-        listing = "".join(f"\n  {question.id}  {question.text:.100}" for question in questions[:20])
         raise InputError(
             f"Run {run_id!r} has asked more than once, so an answer needs its question's id. "
-            f"Name one of these:{listing}"
+            f"{choices(questions)}"
         )
     return approvals[0]
 

@@ -282,18 +282,8 @@ class State:
         def forget(log: Log) -> None:
             log.reads, log.marks, log.streamed = {}, {}, {}
             log.edited, log.has_failed = -1, False
-            for call in log.calls:
-                call.kept, call.abandoned, call.fence = True, None, None
-                if call.outcome == RAISED or (call.kind == "model" and not keep_model_calls):
-                    call.outcome, call.result = OPEN, None
-                if call.log:
-                    forget(call.log)
 
-        if job.log:
-            self._close_waits(job.log)
-            forget(job.log)
-        if self.editor == job.id:
-            self.editor = 0
+        self._rewind(job, forget, keep_model_calls=keep_model_calls)
 
     def _failed(self, job: int) -> None:
         """Ready a job to be resumed. What it read of the keys that it wrote is given to it again,
@@ -315,17 +305,25 @@ class State:
             if closed[-1:] == [_NO_CHANGES]:  # as a block that raised leaves
                 closed.pop()
             log.streamed, log.has_failed = {}, True
+
+        self._rewind(failed, loosen, keep_model_calls=True)
+
+    def _rewind(self, job: Job, reset: Callable[[Log], None], *, keep_model_calls: bool) -> None:
+        """`reset` each of a job's logs, and leave its calls for the next attempt to reuse."""
+
+        def rewind(log: Log) -> None:
+            reset(log)
             for call in log.calls:
                 call.kept, call.abandoned, call.fence = True, None, None
-                if call.outcome == RAISED:
+                if call.outcome == RAISED or (call.kind == "model" and not keep_model_calls):
                     call.outcome, call.result = OPEN, None
                 if call.log:
-                    loosen(call.log)
+                    rewind(call.log)
 
-        if failed.log:
-            self._close_waits(failed.log)
-            loosen(failed.log)
-        if self.editor == job:
+        if job.log:
+            self._close_waits(job.log)
+            rewind(job.log)
+        if self.editor == job.id:
             self.editor = 0
 
     # A job's effects
