@@ -24,7 +24,7 @@ def test_every_public_name_loads_and_has_a_docstring():
 
 
 def test_type_checkers_see_the_same_names():
-    tree = ast.parse(Path(treadle.__file__).read_text())
+    tree = ast.parse(Path(treadle.__file__).with_suffix(".pyi").read_text())
     imported = [node.asname for node in ast.walk(tree) if isinstance(node, ast.alias)]
     assert sorted(filter(None, imported)) == treadle.__all__
 
