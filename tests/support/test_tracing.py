@@ -365,4 +365,4 @@ asyncio.run(main())
 print(*sys.modules)
 """
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert {"treadle.support.callbacks", "opentelemetry"}.isdisjoint(loaded)
+    assert {"treadle.support.tracing.callbacks", "opentelemetry"}.isdisjoint(loaded)

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from treadle.support import tracing
-from treadle.support.callbacks import CallbackManager
 from treadle.support.errors import InputError
 from treadle.support.parallel import in_order
+from treadle.support.tracing.callbacks import CallbackManager
 from treadle.support.unwrapped import refuse_unwrapped
 
 Node = TypeVar("Node", bound=Any)

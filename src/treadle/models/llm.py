@@ -32,9 +32,9 @@ from treadle.models.tool_use import (
     specs,
 )
 from treadle.support import tracing
-from treadle.support.callbacks import CallbackManager
 from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError, ModelError, ReplyCutOffError
+from treadle.support.tracing.callbacks import CallbackManager
 from treadle.support.unwrapped import refuse_unwrapped
 from treadle.workflow.calls import recorded_stream
 

@@ -18,14 +18,14 @@ if TYPE_CHECKING:
     from treadle.models.prompt_helper import PromptHelper
     from treadle.retrieval.splitter import SentenceSplitter
     from treadle.retrieval.transformations import Transformation
-    from treadle.support.callbacks import CallbackManager
+    from treadle.support.tracing.callbacks import CallbackManager
 
 T = TypeVar("T")
 Given = TypeVar("Given")
 Tokenizer = Callable[[str], Sequence[Any]]
 
 _MODES = ("default", "llm", "function")
-_MANAGER = "treadle.support.callbacks:resolve_callback_manager"
+_MANAGER = "treadle.support.tracing.callbacks:resolve_callback_manager"
 _HELPER = "treadle.models.prompt_helper:PromptHelper"
 _SIZES = ("chunk_size", "chunk_overlap")
 _LIMITS = ("context_window", "num_output")

@@ -25,7 +25,7 @@ from treadle.models.providers.remote import (
     with_portable_ids,
 )
 from treadle.models.providers.sdk import ANTHROPIC, Connection
-from treadle.support.callbacks import CallbackManager
+from treadle.support.tracing.callbacks import CallbackManager
 
 _MILLION_TOKENS = re.compile(r"claude-[a-z]+-(4-[6-9]|[5-9])\b")
 _REPLY_TOKENS = 16_384

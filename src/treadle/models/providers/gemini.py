@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from treadle.models.messages import ChatRequest, ReplyChunk
 from treadle.models.providers.remote import RemoteLLM
-from treadle.support.callbacks import CallbackManager
 from treadle.support.errors import InputError
+from treadle.support.tracing.callbacks import CallbackManager
 
 if TYPE_CHECKING:
     from google.genai import types

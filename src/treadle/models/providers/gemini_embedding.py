@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from treadle.models.providers.remote_embedding import RemoteEmbedding
-from treadle.support.callbacks import CallbackManager
+from treadle.support.tracing.callbacks import CallbackManager
 
 if TYPE_CHECKING:
     from google.genai import types

@@ -11,8 +11,8 @@ from treadle.models.providers import local_images, local_tools
 from treadle.models.providers.local_request import LocalRequest
 from treadle.models.providers.local_runner import shared_runner
 from treadle.models.providers.weights import local_path
-from treadle.support.callbacks import CallbackManager
 from treadle.support.errors import InputError
+from treadle.support.tracing.callbacks import CallbackManager
 
 
 class LocalLLM(LLM):

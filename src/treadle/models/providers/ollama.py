@@ -15,8 +15,8 @@ from treadle.models.providers.remote import Json, RemoteLLM, choice_in_words, pl
 from treadle.models.providers.remote_embedding import RemoteEmbedding
 from treadle.models.providers.service import Service, connect_seconds
 from treadle.support import tracing
-from treadle.support.callbacks import CallbackManager
 from treadle.support.errors import InputError, MissingExtraError, ModelUnavailableError
+from treadle.support.tracing.callbacks import CallbackManager
 
 if TYPE_CHECKING:
     from httpx import Response

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from treadle.models.embeddings import BaseEmbedding
-from treadle.support.callbacks import CallbackManager
 from treadle.support.errors import InputError
+from treadle.support.tracing.callbacks import CallbackManager
 
 if TYPE_CHECKING:
     import numpy as np

@@ -11,8 +11,8 @@ from treadle.models.providers.remote import Json, RemoteLLM
 from treadle.models.providers.remote_embedding import RemoteEmbedding
 from treadle.models.providers.sdk import OPENAI, Connection
 from treadle.support import tracing
-from treadle.support.callbacks import CallbackManager
 from treadle.support.errors import InputError
+from treadle.support.tracing.callbacks import CallbackManager
 
 # The start of a name, its window, and the part of that kept for the reply. The first match counts.
 _WINDOWS = [

@@ -14,8 +14,8 @@ from pydantic_core import to_jsonable_python
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage, ChatRequest, LLMMetadata, ReplyChunk, ToolSelection
 from treadle.models.providers.service import Service
-from treadle.support.callbacks import CallbackManager
 from treadle.support.errors import InputError, ModelError
+from treadle.support.tracing.callbacks import CallbackManager
 
 Json = dict[str, Any]
 

@@ -5,8 +5,8 @@ from functools import partial
 
 from treadle.models.embeddings import BaseEmbedding
 from treadle.models.providers.service import Service
-from treadle.support.callbacks import CallbackManager
 from treadle.support.concurrency import asyncio_run
+from treadle.support.tracing.callbacks import CallbackManager
 
 
 class RemoteEmbedding(BaseEmbedding):

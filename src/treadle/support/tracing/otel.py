@@ -8,9 +8,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from treadle.support.callbacks import BaseCallbackHandler, name_of
 from treadle.support.errors import InputError, MissingExtraError
 from treadle.support.tracing import Span
+from treadle.support.tracing.callbacks import BaseCallbackHandler, name_of
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider

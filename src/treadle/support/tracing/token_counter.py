@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sized
 from dataclasses import dataclass
 from typing import Any
 
-from treadle.support.callbacks import BaseCallbackHandler, CBEventType
 from treadle.support.errors import InputError
 from treadle.support.settings import Settings
 from treadle.support.tracing import Span
+from treadle.support.tracing.callbacks import BaseCallbackHandler, CBEventType
 
 
 @dataclass(frozen=True, slots=True)
