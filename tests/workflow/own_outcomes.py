@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from treadle import Context, JournalError, ReplayError, StartEvent, StopEvent, Workflow, step
 from treadle.retry import retry_policy, stop_after_attempt, wait_none
 from treadle.testing import ScriptedLLM
-from treadle.workflow.crashes import Crash, MortalJournal, drive
+from treadle.testing.crashes import Crash, MortalJournal, drive
 
 PAID = []
 """The outside world."""

@@ -10,10 +10,10 @@ from typing import Any
 
 from treadle.journal.codec import dumps
 from treadle.models.messages import ChatResponse
-from treadle.models.scripted import ScriptedLLM, Tape, call, playing
 from treadle.support.errors import InputError, JournalError
+from treadle.testing.crashes import Answer, Crash, MortalJournal, drive
+from treadle.testing.scripted import ScriptedLLM, Tape, call, playing
 from treadle.workflow.context import Context
-from treadle.workflow.crashes import Answer, Crash, MortalJournal, drive
 from treadle.workflow.events import Event, StartEvent
 from treadle.workflow.workflow import Workflow
 
