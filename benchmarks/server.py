@@ -38,7 +38,7 @@ from treadle import (
     step,
 )
 from treadle.journal import open_journal
-from treadle.workflow import history
+from treadle.runs import history
 
 CHARGES, CLIENTS, PATIENCE = 3, 16, 600
 

@@ -20,6 +20,8 @@ from treadle.agents.team import AgentWorkflow as AgentWorkflow
 from treadle.agents.tools import BaseTool as BaseTool
 from treadle.agents.tools import ToolMetadata as ToolMetadata
 from treadle.agents.tools import ToolOutput as ToolOutput
+from treadle.drawing.svg import draw_all_possible_flows as draw_all_possible_flows
+from treadle.drawing.svg import draw_most_recent_execution as draw_most_recent_execution
 from treadle.evaluation.evaluators import CorrectnessEvaluator as CorrectnessEvaluator
 from treadle.evaluation.evaluators import EvaluationResult as EvaluationResult
 from treadle.evaluation.evaluators import FaithfulnessEvaluator as FaithfulnessEvaluator
@@ -195,8 +197,6 @@ from treadle.workflow.events import WorkflowCancelledEvent as WorkflowCancelledE
 from treadle.workflow.events import WorkflowFailedEvent as WorkflowFailedEvent
 from treadle.workflow.events import WorkflowTimedOutEvent as WorkflowTimedOutEvent
 from treadle.workflow.handler import WorkflowHandler as WorkflowHandler
-from treadle.workflow.picture import draw_all_possible_flows as draw_all_possible_flows
-from treadle.workflow.picture import draw_most_recent_execution as draw_most_recent_execution
 from treadle.workflow.resources import Resource as Resource
 from treadle.workflow.resources import ResourceConfig as ResourceConfig
 from treadle.workflow.serializers import JsonSerializer as JsonSerializer

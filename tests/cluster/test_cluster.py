@@ -16,7 +16,7 @@ from temporalio.client import Client
 from treadle import StartEvent, VectorStoreIndex
 from treadle.cluster.dispatcher import TemporalDispatcher
 from treadle.journal import open_journal
-from treadle.workflow import hosting
+from treadle.runs import hosting
 
 from ..services import free_port, until
 from ..workflow.racing import Echo, race

@@ -34,8 +34,8 @@ from treadle import (
     step,
 )
 from treadle.journal import open_journal
+from treadle.runs import hosting
 from treadle.testing import ScriptedLLM, call
-from treadle.workflow import hosting
 
 from ..services import free_port, until
 

@@ -26,8 +26,8 @@ from treadle import (
     step,
 )
 from treadle.journal import open_journal
+from treadle.runs import hosting
 from treadle.testing import ScriptedLLM, call
-from treadle.workflow import hosting
 
 from .shop import Echo, Orders, Priced, Review, calling, ended, run, shop, streamed, views
 

@@ -13,7 +13,7 @@ from treadle import (
     Workflow,
     step,
 )
-from treadle.workflow import history, hosting
+from treadle.runs import history, hosting
 
 
 class Echo(Workflow):

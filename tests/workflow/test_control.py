@@ -27,8 +27,8 @@ from treadle import (
 )
 from treadle.journal import open_journal
 from treadle.retry import retry_policy, stop_after_attempt, wait_none
-from treadle.workflow import control, history
-from treadle.workflow.timeline import Timeline
+from treadle.runs import control, history
+from treadle.runs.timeline import Timeline
 
 
 @pytest.fixture

@@ -15,11 +15,11 @@ from treadle import (
     draw_most_recent_execution,
     step,
 )
+from treadle.drawing.diagram import FAINT_INK, Diagram, Edge, diagram_of, mark_path, mermaid
+from treadle.drawing.layout import arrange
+from treadle.drawing.svg import svg
 from treadle.journal import open_journal
-from treadle.workflow.drawing import FAINT_INK, Diagram, Edge, diagram_of, mark_path, mermaid
-from treadle.workflow.layout import arrange
-from treadle.workflow.picture import svg
-from treadle.workflow.timeline import Timeline
+from treadle.runs.timeline import Timeline
 
 
 class Part(Event):

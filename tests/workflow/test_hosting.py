@@ -31,12 +31,12 @@ from treadle.cli.report import run_table
 from treadle.journal import open_journal
 from treadle.journal.records import RunEndedError
 from treadle.retry import retry_policy, wait_fixed
-from treadle.server.dispatcher import LocalDispatcher
+from treadle.runs import history, hosting
+from treadle.runs.dispatcher import LocalDispatcher
+from treadle.runs.timeline import Timeline
 from treadle.testing import ScriptedLLM, call
-from treadle.workflow import history, hosting
 from treadle.workflow.driver import Run
 from treadle.workflow.letters import NUDGE, letter
-from treadle.workflow.timeline import Timeline
 
 from .racing import Echo, race, unanswered, until
 
@@ -562,7 +562,7 @@ async def test_tokens_that_have_been_passed_on_are_not_kept(journal):
 
 
 async def test_a_stream_is_followed_in_order_across_parks_and_from_any_number(journal, monkeypatch):
-    monkeypatch.setattr("treadle.server.dispatcher.KEPT_WAITING", 0)
+    monkeypatch.setattr("treadle.runs.dispatcher.KEPT_WAITING", 0)
     seen = []
 
     async def body(ctx):
@@ -600,7 +600,7 @@ async def test_a_stream_is_followed_in_order_across_parks_and_from_any_number(jo
 async def test_a_waiting_run_stays_in_memory_while_there_is_room(
     journal, monkeypatch, kept, starts
 ):
-    monkeypatch.setattr("treadle.server.dispatcher.KEPT_WAITING", kept)
+    monkeypatch.setattr("treadle.runs.dispatcher.KEPT_WAITING", kept)
     begun = []
 
     async def body(ctx):

@@ -20,7 +20,7 @@ from treadle import (
     step,
 )
 from treadle.journal import open_journal
-from treadle.workflow import control
+from treadle.runs import control
 
 from .stopping import interrupt, questions
 

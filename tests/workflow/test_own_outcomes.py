@@ -19,8 +19,8 @@ from treadle import (
     step,
 )
 from treadle.journal import open_journal
+from treadle.runs import history
 from treadle.testing import ScriptedLLM
-from treadle.workflow import history
 
 from .own_outcomes import check
 from .stopping import YES, Scripted, ask, park, questions

@@ -16,13 +16,13 @@ from treadle.cli.report import call_text, how_to_answer, needed_fields, result_t
 from treadle.cli.terminal import leave, show, show_json, tell
 from treadle.cli.tracebacks import users_traceback
 from treadle.journal.records import Journal
+from treadle.runs import control, history
 from treadle.support.errors import (
     InputError,
     TreadleError,
     WorkflowCancelledByUser,
     WorkflowTimeoutError,
 )
-from treadle.workflow import control, history
 from treadle.workflow.events import Event, InputRequiredEvent, StopEvent, WorkflowFailedEvent
 from treadle.workflow.handler import WorkflowHandler
 

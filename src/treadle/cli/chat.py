@@ -34,7 +34,7 @@ class Session:
     def __init__(self, name: str, folder: "Path") -> None:
         from treadle.evaluation.run import stored_runs
         from treadle.packs.builtin.research import ResearchReport
-        from treadle.workflow import history
+        from treadle.runs import history
 
         if not re.fullmatch(r"[\w-]{1,64}", name):
             raise InputError("--session takes up to 64 letters, digits, - and _, such as tax-2024.")
@@ -68,7 +68,7 @@ class Session:
     def drop_unfinished(self) -> bool:
         """Cancel the last run if it was cut off, and say whether it was."""
         from treadle.evaluation.run import stored_runs
-        from treadle.workflow import control
+        from treadle.runs import control
 
         for run in stored_runs(self._journal, self.last_run, limit=1) if self.last_run else ():
             if run.status == "running" and run.owner is None:

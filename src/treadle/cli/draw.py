@@ -21,10 +21,10 @@ def draw(
 ) -> None:
     """Draw a workflow's graph, or one run's path, as Mermaid or SVG."""
     from treadle.cli.target import load_graph
-    from treadle.workflow.control import check_same_workflow
-    from treadle.workflow.drawing import diagram_of, mark_path, mermaid
-    from treadle.workflow.picture import svg
-    from treadle.workflow.timeline import Timeline
+    from treadle.drawing.diagram import diagram_of, mark_path, mermaid
+    from treadle.drawing.svg import svg
+    from treadle.runs.control import check_same_workflow
+    from treadle.runs.timeline import Timeline
 
     if output and output.suffix.lower() not in (".svg", ".mmd", ".md"):
         raise InputError(f"--output must end in .svg, .mmd or .md, and {output} doesn't.")

@@ -13,11 +13,12 @@ from pydantic import BaseModel
 from treadle.cli.options import command
 from treadle.cli.terminal import table
 from treadle.journal.records import ENDED, Journal, RunInfo
-from treadle.server.story import Row, Story
-from treadle.workflow import history, plain
+from treadle.runs import history
+from treadle.runs.history import Form, Question
+from treadle.runs.story import Row, Story
+from treadle.runs.timeline import Visit
+from treadle.workflow import plain
 from treadle.workflow.events import StopEvent
-from treadle.workflow.history import Form, Question
-from treadle.workflow.timeline import Visit
 
 _VALUE = 500
 

@@ -48,8 +48,8 @@ def list_runs(
 ) -> None:
     """List runs, newest first."""
     from treadle.cli.report import run_table
+    from treadle.runs.history import facts
     from treadle.support.paths import default_journal
-    from treadle.workflow.history import facts
 
     journal = chosen_journal(journal_path)
     is_unused = journal_path is None and not default_journal().exists()
@@ -74,8 +74,8 @@ def show_run(
 ) -> None:
     """Show a run's timeline, state and result, and what it waits for."""
     from treadle.cli.report import run_report
-    from treadle.workflow import history
-    from treadle.workflow.timeline import Timeline
+    from treadle.runs import history
+    from treadle.runs.timeline import Timeline
 
     journal = chosen_journal(journal_path)
     if as_json:
@@ -96,7 +96,7 @@ def resume(
 ) -> None:
     """Go on with a run that was interrupted, is waiting, or failed."""
     from treadle.cli.attend import attend
-    from treadle.workflow import history
+    from treadle.runs import history
 
     target, workflow, journal = _code_for(run_id, target, journal_path)
     root = history.root_of(journal, run_id)
@@ -143,7 +143,7 @@ def respond(
     as_json: JsonFlag = False,
 ) -> None:
     """Answer a question of a run, or of one of its children."""
-    from treadle.workflow import control, history
+    from treadle.runs import control, history
 
     if text is None and data is None and event_type is None:
         raise typer.BadParameter("give the answer as TEXT or with --data.")
@@ -170,7 +170,7 @@ def cancel(
     run_id: RunArgument, journal_path: JournalOption = None, as_json: JsonFlag = False
 ) -> None:
     """End a run and its children for good."""
-    from treadle.workflow import control
+    from treadle.runs import control
 
     journal = chosen_journal(journal_path)
     ended = control.cancel(journal, run_id)
@@ -203,7 +203,7 @@ def fork(
 ) -> None:
     """Start a new run from a step of another."""
     from treadle.cli.attend import attend
-    from treadle.workflow import control
+    from treadle.runs import control
     from treadle.workflow.handler import WorkflowHandler
 
     number = after if before is None else before
@@ -249,7 +249,7 @@ def prune(
     as_json: JsonFlag = False,
 ) -> None:
     """Erase runs and their children from the journal."""
-    from treadle.workflow import control
+    from treadle.runs import control
 
     if bool(run_ids) == (older_than is not None):
         raise typer.BadParameter("give either run ids or --older-than AGE.")

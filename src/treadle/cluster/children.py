@@ -13,8 +13,9 @@ from typing import Any
 
 from treadle.journal import codec
 from treadle.journal.records import ENDED, Journal, RunEndedError, RunInfo
+from treadle.runs import history
 from treadle.support.errors import WorkflowRuntimeError
-from treadle.workflow import history, launch, letters, messages
+from treadle.workflow import launch, letters, messages
 from treadle.workflow.driver import Run
 from treadle.workflow.events import Event, StartEvent
 from treadle.workflow.handler import WorkflowHandler

@@ -21,9 +21,10 @@ from treadle.cluster import children, orphans, turns
 from treadle.cluster.dispatcher import TemporalDispatcher
 from treadle.cluster.turns import Rest
 from treadle.journal.records import Journal, RunInfo, UnknownRunError
+from treadle.runs import hosting
 from treadle.support.concurrency import in_thread, on_loop
 from treadle.support.errors import JournalError
-from treadle.workflow import hosting, launch
+from treadle.workflow import launch
 from treadle.workflow.workflow import Workflow
 
 _BEAT = timedelta(seconds=1)

@@ -6,8 +6,8 @@ from hashlib import sha256
 from treadle.evaluation.questions import KnownQuestion
 from treadle.evaluation.results import QuestionResult
 from treadle.journal.records import FINAL, Journal, MissingJournalError, RunInfo
+from treadle.runs import history
 from treadle.support.errors import InputError
-from treadle.workflow import history
 from treadle.workflow.context import Context
 from treadle.workflow.events import StartEvent, StopEvent
 from treadle.workflow.frames import current

@@ -11,6 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.types import Receive, Scope, Send
 
 from treadle.journal.records import RunEndedError, UnknownRunError
+from treadle.runs.answers import ConflictError
 from treadle.server import guard, inspector
 from treadle.server.access import Access
 from treadle.server.calls import Json
@@ -19,7 +20,6 @@ from treadle.server.openapi import with_workflows
 from treadle.server.routes import router
 from treadle.server.service import RETRY_AFTER, Service
 from treadle.support.errors import ContextSerdeError, InputError, JournalError, TreadleError
-from treadle.workflow.answers import ConflictError
 
 _log = logging.getLogger("treadle")
 

@@ -14,11 +14,11 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from treadle.agents.progress import AgentStart
 from treadle.models.messages import from_afar
+from treadle.runs.history import Form
 from treadle.server.guard import invalid
 from treadle.server.screening import screen
 from treadle.workflow.events import Event, HumanResponseEvent, StartEvent, StopEvent
 from treadle.workflow.hints import local_names
-from treadle.workflow.history import Form
 from treadle.workflow.jobs import form_of
 from treadle.workflow.workflow import Workflow
 

@@ -12,15 +12,16 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, TypeVar
 
+from treadle.drawing.diagram import Diagram, Edge, Node, diagram_of, mark_path
+from treadle.drawing.svg import place
 from treadle.journal.records import Journal
-from treadle.server.story import Row, Story
+from treadle.runs import history
+from treadle.runs.story import Row, Story
+from treadle.runs.timeline import Visit
 from treadle.support.errors import InputError
-from treadle.workflow import history, plain
+from treadle.workflow import plain
 from treadle.workflow.cells import OWN
-from treadle.workflow.drawing import Diagram, Edge, Node, diagram_of, mark_path
 from treadle.workflow.graph import Graph
-from treadle.workflow.picture import place
-from treadle.workflow.timeline import Visit
 
 T = TypeVar("T")
 

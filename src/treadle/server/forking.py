@@ -7,10 +7,11 @@ reach a class and change the server, or give a stored image an address to be fet
 from typing import Any
 
 from treadle.journal.records import Journal
+from treadle.runs import control, history
+from treadle.runs.timeline import Timeline
 from treadle.server import shapes
 from treadle.server.guard import MAX_NESTING, invalid
-from treadle.workflow import control, history, plain
-from treadle.workflow.timeline import Timeline
+from treadle.workflow import plain
 
 _SEALED = ("ChatMessage", "ImageBlock")
 

@@ -8,11 +8,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
+from treadle.runs import answers
 from treadle.server.calls import MAX_NUMBER, Call, Json, Limit
 from treadle.server.guard import invalid
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
-from treadle.workflow import answers
 
 _ASSETS = {asset.name: asset for asset in (files("treadle.server") / "static").iterdir()}
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}

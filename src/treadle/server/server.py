@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING
 from treadle.journal import JournalSpec, open_journal
 from treadle.journal.memory import MemoryJournal
 from treadle.journal.records import Journal
-from treadle.server.dispatcher import LocalDispatcher
+from treadle.runs.dispatcher import LocalDispatcher
+from treadle.runs.hosting import Dispatcher
 from treadle.support.errors import InputError, MissingExtraError
-from treadle.workflow.hosting import Dispatcher
 from treadle.workflow.workflow import Workflow
 
 if TYPE_CHECKING:  # these need the extra, which is asked for only when a server is made

@@ -12,6 +12,7 @@ from fastapi import HTTPException
 from treadle.agents.approval import decision
 from treadle.journal.classes import find_class
 from treadle.journal.records import ENDED, Journal, RunInfo, UnknownRunError, already_ended
+from treadle.runs import control, history, hosting
 from treadle.server import shapes
 from treadle.server.contract import Contract, checking, schema_of, taken_by
 from treadle.server.details import Details
@@ -20,7 +21,7 @@ from treadle.server.guard import invalid
 from treadle.server.screening import screen
 from treadle.support.concurrency import in_thread, on_loop
 from treadle.support.errors import RunOwnedError, did_you_mean
-from treadle.workflow import control, history, hosting, matching
+from treadle.workflow import matching
 from treadle.workflow.events import Event, HumanResponseEvent
 
 RETRY_AFTER = {"Retry-After": "1"}

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from treadle.journal.records import Journal
+from treadle.runs.history import failure_text
 from treadle.workflow import plain
 from treadle.workflow.cells import OWN
-from treadle.workflow.history import failure_text
 from treadle.workflow.jobs import RAISED, Payload, Scope
 from treadle.workflow.ledger import read_commits, replay_record
 from treadle.workflow.scheduler import Output, Record, State

@@ -15,6 +15,11 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from treadle.journal import codec
 from treadle.journal.records import ENDED, Journal, JournalAwayError, RunInfo, in_a_hurry
+from treadle.runs import answers, control, history
+from treadle.runs.answers import ConflictError
+from treadle.runs.follow import LOOK_NOW, relay
+from treadle.runs.follow import Streamed as Streamed
+from treadle.runs.follow import follow as follow
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import (
     InputError,
@@ -22,13 +27,9 @@ from treadle.support.errors import (
     RunOwnedError,
     TreadleError,
 )
-from treadle.workflow import answers, control, history, launch, letters, matching, parking
-from treadle.workflow.answers import ConflictError
+from treadle.workflow import launch, letters, matching, parking
 from treadle.workflow.driver import Host, Run
 from treadle.workflow.events import Event, StartEvent
-from treadle.workflow.following import LOOK_NOW, relay
-from treadle.workflow.following import Streamed as Streamed
-from treadle.workflow.following import follow as follow
 from treadle.workflow.ledger import reopen_undriven
 
 if TYPE_CHECKING:

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unicodedata import east_asian_width
 
-from treadle.support.errors import InputError
-from treadle.workflow.drawing import (
+from treadle.drawing.diagram import (
     COLOURS,
     FAINT_INK,
     INK,
@@ -22,9 +21,10 @@ from treadle.workflow.drawing import (
     mark_path,
     printable,
 )
+from treadle.drawing.layout import Box, arrange
+from treadle.runs.timeline import Timeline
+from treadle.support.errors import InputError
 from treadle.workflow.handler import WorkflowHandler
-from treadle.workflow.layout import Box, arrange
-from treadle.workflow.timeline import Timeline
 from treadle.workflow.workflow import Workflow
 
 _MARGIN, _TOP, _ROW = 24, 84, 78

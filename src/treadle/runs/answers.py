@@ -5,9 +5,10 @@ the same order, records the one that answered, and drops the rest.
 """
 
 from treadle.journal.records import Journal, RunEndedError
+from treadle.runs import history
+from treadle.runs.history import Question
 from treadle.support.errors import InputError
-from treadle.workflow import history, letters
-from treadle.workflow.history import Question
+from treadle.workflow import letters
 from treadle.workflow.ledger import read_commits
 from treadle.workflow.letters import Answer
 

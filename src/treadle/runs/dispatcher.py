@@ -9,9 +9,9 @@ from functools import partial
 from itertools import islice
 
 from treadle.journal.records import Journal, RunInfo
+from treadle.runs import hosting
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import JournalError
-from treadle.workflow import hosting
 from treadle.workflow.workflow import Workflow
 
 KEPT_WAITING = 1000

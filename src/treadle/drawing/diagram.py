@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
+from treadle.runs.timeline import Timeline
 from treadle.workflow.events import InputRequiredEvent, StepFailedEvent, StopEvent
 from treadle.workflow.graph import Graph
-from treadle.workflow.timeline import Timeline
 
 Key = tuple[Literal["step", "event", "outside"], str]
 OUTSIDE: Key = ("outside", "outside")

@@ -12,11 +12,11 @@ from itertools import chain
 from typing import Any
 
 from treadle.journal.records import ENDED, Journal, UnknownRunError
+from treadle.runs.timeline import Entry, Timeline, Visit
 from treadle.workflow import plain
 from treadle.workflow.cells import OWN
 from treadle.workflow.jobs import RAISED, Payload, Scope
 from treadle.workflow.scheduler import Output, Record
-from treadle.workflow.timeline import Entry, Timeline, Visit
 
 Spent = list[tuple[str, dict[str, int]]]
 """For each reply of a model: its agent, or else its model, and its usage."""

@@ -14,9 +14,10 @@ from math import inf
 from typing import Any, NamedTuple
 
 from treadle.journal.records import Journal
+from treadle.runs import history
 from treadle.support.concurrency import in_thread, on_loop
 from treadle.support.errors import ContextSerdeError
-from treadle.workflow import history, plain
+from treadle.workflow import plain
 from treadle.workflow.driver import Run
 from treadle.workflow.ledger import read_commits
 from treadle.workflow.matching import is_question_id

@@ -16,14 +16,15 @@ from treadle.journal.records import (
     already_ended,
     owned,
 )
+from treadle.runs import answers, history
+from treadle.runs.history import Form, Question
+from treadle.runs.timeline import Timeline
 from treadle.support.errors import InputError, JournalError, RunOwnedError, did_you_mean
-from treadle.workflow import answers, history, letters, snapshot
+from treadle.workflow import letters, snapshot
 from treadle.workflow.graph import Graph
-from treadle.workflow.history import Form, Question
 from treadle.workflow.launch import new_run_id, new_uid
 from treadle.workflow.ledger import Ledger, commit_of, end_undriven, read_commits, text_of
 from treadle.workflow.store import Store
-from treadle.workflow.timeline import Timeline
 
 CANCEL_SECONDS = 10.0
 """How long `cancel` waits for a run's owner to act."""

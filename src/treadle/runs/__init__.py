@@ -1,0 +1,1 @@
+"""Stored runs, from any process: read, answer, cancel, fork, follow or host one."""
