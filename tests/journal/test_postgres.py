@@ -23,7 +23,7 @@ from treadle.journal import open_journal
 from treadle.journal.postgres import PostgresJournal
 from treadle.journal.records import MissingJournalError, RunInfo, UnknownRunError
 from treadle.support.errors import MissingExtraError
-from treadle.workflow.letters import letter
+from treadle.workflow.effects.mail import letter
 
 from ..services import PgBouncer, Postgres, free_port, required, sql, until
 from ..workflow import test_children, test_recovery

@@ -25,7 +25,7 @@ from treadle import (
 from treadle.journal import open_journal
 from treadle.retry import retry_policy, wait_none
 from treadle.testing import ScriptedLLM, call, check_recovery
-from treadle.workflow.ledger import end_undriven
+from treadle.workflow.core.ledger import end_undriven
 
 from .stopping import Scripted, ask, park, questions
 

@@ -35,8 +35,8 @@ from treadle.runs import history, hosting
 from treadle.runs.dispatcher import LocalDispatcher
 from treadle.runs.timeline import Timeline
 from treadle.testing import ScriptedLLM, call
-from treadle.workflow.driver import Run
-from treadle.workflow.letters import NUDGE, letter
+from treadle.workflow.effects.mail import NUDGE, letter
+from treadle.workflow.runtime.run import Run
 
 from .racing import Echo, race, unanswered, until
 

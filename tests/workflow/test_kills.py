@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from treadle.journal import open_journal
-from treadle.workflow.letters import letter_by_name
+from treadle.workflow.effects.mail import letter_by_name
 
 pytestmark = pytest.mark.timeout(120)
 

@@ -28,7 +28,7 @@ from treadle import (
 )
 from treadle.retry import retry_if_exception_type, retry_policy, stop_never, wait_none
 from treadle.testing.crashes import Crash, MortalJournal, drive
-from treadle.workflow.ledger import Ledger, read_commits
+from treadle.workflow.core.ledger import Ledger, read_commits
 
 EXAMPLES = os.environ.get("TREADLE_TEST_EXAMPLES")
 

@@ -7,8 +7,8 @@ from pydantic import ValidationError
 
 from treadle.support.errors import ContextStateError, InputError, faults_of
 from treadle.workflow.context import Context
-from treadle.workflow.events import HumanResponseEvent, InputRequiredEvent
-from treadle.workflow.frames import current
+from treadle.workflow.definition.events import HumanResponseEvent, InputRequiredEvent
+from treadle.workflow.effects.frame import current
 
 _YES = ("yes", "y", "approve", "approved", "true")
 _NO = ("no", "n", "false")

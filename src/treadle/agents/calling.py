@@ -12,7 +12,7 @@ from treadle.models.messages import ChatMessage, ToolSelection
 from treadle.support.errors import ModelError, WorkflowError
 from treadle.support.secrets import scrubbed
 from treadle.workflow.context import Context, own_store
-from treadle.workflow.values import copy
+from treadle.workflow.core.values import copy
 
 logger = logging.getLogger("treadle")
 

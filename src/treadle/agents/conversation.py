@@ -11,10 +11,10 @@ from treadle.journal.records import MissingJournalError
 from treadle.models.messages import ChatMessage
 from treadle.support.errors import ContextStateError, InputError
 from treadle.workflow.context import Context, own_store
-from treadle.workflow.events import StartEvent
-from treadle.workflow.frames import current
-from treadle.workflow.launch import start_event_of
-from treadle.workflow.values import copy
+from treadle.workflow.core.values import copy
+from treadle.workflow.definition.events import StartEvent
+from treadle.workflow.effects.frame import current
+from treadle.workflow.runtime.start import start_event_of
 from treadle.workflow.workflow import Workflow
 
 

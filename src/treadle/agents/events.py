@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from treadle.agents.tools import ToolOutput
 from treadle.models.messages import ChatMessage, ToolSelection, Usage
-from treadle.workflow.events import Event
+from treadle.workflow.definition.events import Event
 
 M = TypeVar("M", bound=BaseModel)
 

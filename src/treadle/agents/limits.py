@@ -5,11 +5,11 @@ from typing import Any
 
 from treadle.models.messages import ChatResponse, Usage
 from treadle.support.errors import InputError, WorkflowRuntimeError
-from treadle.workflow.calls import metering
-from treadle.workflow.cells import OWN
-from treadle.workflow.changes import PUT, Change
 from treadle.workflow.context import Context
-from treadle.workflow.frames import current
+from treadle.workflow.core.diff import PUT, Change
+from treadle.workflow.core.store_values import OWN
+from treadle.workflow.effects.calls import metering
+from treadle.workflow.effects.frame import current
 
 _USAGE, _CALLS = OWN + "usage", OWN + "model_calls"
 

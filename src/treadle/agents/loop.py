@@ -36,9 +36,9 @@ from treadle.models.messages import ChatMessage, ChatRequest, ToolSelection
 from treadle.support import tracing
 from treadle.support.errors import InputError, WorkflowRuntimeError
 from treadle.workflow.context import Context, own_store
-from treadle.workflow.events import StopEvent
-from treadle.workflow.step import step
-from treadle.workflow.values import copy
+from treadle.workflow.core.values import copy
+from treadle.workflow.definition.events import StopEvent
+from treadle.workflow.definition.step import step
 
 _PARALLEL_CALLS = 16
 

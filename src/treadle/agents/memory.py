@@ -14,10 +14,10 @@ from treadle.models.registry import resolve_llm
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
 from treadle.support.unwrapped import refuse_unwrapped
-from treadle.workflow.calls import recorded
 from treadle.workflow.context import Context
+from treadle.workflow.core.ledger import Ledger
+from treadle.workflow.effects.calls import recorded
 from treadle.workflow.handler import WorkflowHandler
-from treadle.workflow.ledger import Ledger
 
 
 class Memory(BaseModel):

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from treadle.models.messages import ChatMessage, ToolSelection
-from treadle.workflow.events import Event, StartEvent
+from treadle.workflow.definition.events import Event, StartEvent
 
 MAX_ITERATIONS = 20
 

@@ -23,9 +23,9 @@ from treadle.models.parsers import model_class
 from treadle.models.prompts import check_format
 from treadle.support.errors import InputError, did_you_mean
 from treadle.workflow.context import Context
-from treadle.workflow.events import StartEvent
+from treadle.workflow.definition.events import StartEvent
 from treadle.workflow.handler import WorkflowHandler
-from treadle.workflow.state import conformed
+from treadle.workflow.store.validation import conformed
 from treadle.workflow.workflow import Workflow
 
 if TYPE_CHECKING:

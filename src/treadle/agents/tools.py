@@ -23,9 +23,9 @@ from treadle.models.messages import ToolSpec
 from treadle.support import tracing
 from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError, did_you_mean, faults_of
-from treadle.workflow.calls import recorded
 from treadle.workflow.context import Context
-from treadle.workflow.deadline import within
+from treadle.workflow.effects.calls import recorded
+from treadle.workflow.effects.time_limit import within
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 

@@ -23,7 +23,12 @@ from treadle.support.errors import (
     WorkflowCancelledByUser,
     WorkflowTimeoutError,
 )
-from treadle.workflow.events import Event, InputRequiredEvent, StopEvent, WorkflowFailedEvent
+from treadle.workflow.definition.events import (
+    Event,
+    InputRequiredEvent,
+    StopEvent,
+    WorkflowFailedEvent,
+)
 from treadle.workflow.handler import WorkflowHandler
 
 _POLL_SECONDS = 0.1

@@ -45,7 +45,7 @@ def evaluate(
     from treadle.evaluation.run import Exam, default_run_id, stored_results
     from treadle.models.registry import resolve_llm
     from treadle.retrieval.readers.files import existing
-    from treadle.workflow.launch import check_run_id
+    from treadle.workflow.runtime.start import check_run_id
 
     if retrieval_only and model:
         raise typer.BadParameter("--retrieval-only uses no model, so leave --model out.")

@@ -185,7 +185,7 @@ def run(
     from treadle.cli.tracebacks import users_code, users_traceback
     from treadle.packs import download, loading
     from treadle.support.concurrency import asyncio_run
-    from treadle.workflow import plain
+    from treadle.workflow.core import plain
 
     keywords, options = parsed_object(given, "--input"), parsed_settings(settings)
     found = _find(pack, catalogues)

@@ -17,8 +17,8 @@ from treadle.runs import history
 from treadle.runs.history import Form, Question
 from treadle.runs.story import Row, Story
 from treadle.runs.timeline import Visit
-from treadle.workflow import plain
-from treadle.workflow.events import StopEvent
+from treadle.workflow.core import plain
+from treadle.workflow.definition.events import StopEvent
 
 _VALUE = 500
 

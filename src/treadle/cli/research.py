@@ -21,7 +21,7 @@ from treadle.support.errors import InputError
 if TYPE_CHECKING:
     from treadle.models.messages import ChatMessage
     from treadle.packs.builtin.research import ResearchCitation, ResearchPack, ResearchReport
-    from treadle.workflow.events import Event
+    from treadle.workflow.definition.events import Event
 
 ModelOption = Annotated[
     str | None,
@@ -134,7 +134,7 @@ async def follow(
     """Start or continue the run, show its progress, and put its questions to the person."""
     from treadle.cli.foreground import ask
     from treadle.packs.builtin.research import Drafting, ReviewRequest
-    from treadle.workflow.events import HumanResponseEvent
+    from treadle.workflow.definition.events import HumanResponseEvent
 
     handler = pack.start(question, run_id, chat_history=chat_history)
     with closing(Draft()) as draft:

@@ -12,7 +12,7 @@ from treadle.cli.tracebacks import users_code
 from treadle.packs.base import BaseLlamaPack
 from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError, did_you_mean
-from treadle.workflow.graph import Graph
+from treadle.workflow.definition.graph import Graph
 from treadle.workflow.workflow import Workflow
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)

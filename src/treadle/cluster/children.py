@@ -15,12 +15,13 @@ from treadle.journal import codec
 from treadle.journal.records import ENDED, Journal, RunEndedError, RunInfo
 from treadle.runs import history
 from treadle.support.errors import WorkflowRuntimeError
-from treadle.workflow import launch, letters, messages
-from treadle.workflow.driver import Run
-from treadle.workflow.events import Event, StartEvent
+from treadle.workflow.core.ledger import reopen_undriven
+from treadle.workflow.definition.events import Event, StartEvent
+from treadle.workflow.effects import mail, sending
+from treadle.workflow.effects.stream import Stream
 from treadle.workflow.handler import WorkflowHandler
-from treadle.workflow.ledger import reopen_undriven
-from treadle.workflow.stream import Stream
+from treadle.workflow.runtime import start
+from treadle.workflow.runtime.run import Run
 from treadle.workflow.workflow import Workflow
 
 _NOT_SETTINGS = {"_journal", "_gate", "_resources", "_checked_graph"}
@@ -44,7 +45,7 @@ class Placer:
             return None
         fingerprint, above = codec.fingerprint(event), parent.run.run_id
         child = RunInfo(run.run_id, workflow.workflow_name, fingerprint, above, served=name)
-        is_new = not is_known and journal.enqueue(child, launch.first_commit(workflow, event))
+        is_new = not is_known and journal.enqueue(child, start.first_commit(workflow, event))
         if not is_new:
             stored = journal.info(run.run_id)
             if (stored.input, stored.parent, stored.served) != (fingerprint, above, name):
@@ -60,7 +61,7 @@ def tell_parent(journal: Journal, run_id: str) -> None:
     """Say that this run has parked or ended."""
     if parent := journal.info(run_id).parent:
         with suppress(RunEndedError):
-            journal.deliver(parent, letters.child_letter(run_id))
+            journal.deliver(parent, mail.child_letter(run_id))
 
 
 def _is_same(served: Workflow, workflow: Workflow) -> bool:
@@ -106,7 +107,7 @@ class _StandIn(Run):
             if status in ENDED:
                 self.recover(self._journal.read(self.run_id))
                 self.status = status
-                launch._conclude(self, self.unpack.strict(self.state.ending))
+                start._conclude(self, self.unpack.strict(self.state.ending))
             elif status == "waiting":
                 self._show_questions()
             self.stream._wake()
@@ -118,8 +119,8 @@ class _StandIn(Run):
             for ask in history.state_of(self._journal, member.run_id).asks.values():
                 if ask.question and ask.id not in self._shown:
                     self._shown.add(ask.id)
-                    question = messages.stamped(self.unpack.strict(ask.question), ask.id)
-                    messages.announce(self, question, 0)
+                    question = sending.stamped(self.unpack.strict(ask.question), ask.id)
+                    sending.announce(self, question, 0)
 
     @contextmanager
     def awaited(self) -> Iterator[None]:
@@ -144,7 +145,7 @@ class _StandIn(Run):
 
     def cancel(self) -> None:
         with suppress(RunEndedError):
-            self._journal.deliver(self.run_id, letters.letter(None))
+            self._journal.deliver(self.run_id, mail.letter(None))
         self._hurry()
 
     def suspend(self, error: BaseException | None = None) -> None:

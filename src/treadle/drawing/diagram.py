@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from treadle.runs.timeline import Timeline
-from treadle.workflow.events import InputRequiredEvent, StepFailedEvent, StopEvent
-from treadle.workflow.graph import Graph
+from treadle.workflow.definition.events import InputRequiredEvent, StepFailedEvent, StopEvent
+from treadle.workflow.definition.graph import Graph
 
 Key = tuple[Literal["step", "event", "outside"], str]
 OUTSIDE: Key = ("outside", "outside")

@@ -9,9 +9,9 @@ from treadle.journal.records import FINAL, Journal, MissingJournalError, RunInfo
 from treadle.runs import history
 from treadle.support.errors import InputError
 from treadle.workflow.context import Context
-from treadle.workflow.events import StartEvent, StopEvent
-from treadle.workflow.frames import current
-from treadle.workflow.step import step
+from treadle.workflow.definition.events import StartEvent, StopEvent
+from treadle.workflow.definition.step import step
+from treadle.workflow.effects.frame import current
 from treadle.workflow.workflow import Workflow
 
 NAME = "Evaluation"

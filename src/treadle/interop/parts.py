@@ -20,7 +20,7 @@ from treadle.retrieval.readers.base import BaseReader
 from treadle.retrieval.responses import Response
 from treadle.retrieval.retrievers import BaseRetriever
 from treadle.support.concurrency import in_thread
-from treadle.workflow.calls import recorded
+from treadle.workflow.effects.calls import recorded
 
 _USUAL_WINDOW = 512  # tokens, for an embedding model that doesn't tell its own
 

@@ -36,7 +36,7 @@ from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError, ModelError, ReplyCutOffError
 from treadle.support.tracing.callbacks import CallbackManager
 from treadle.support.unwrapped import refuse_unwrapped
-from treadle.workflow.calls import recorded_stream
+from treadle.workflow.effects.calls import recorded_stream
 
 _NO_USAGE = Usage()
 

@@ -16,7 +16,7 @@ from treadle.retrieval.templates import Prompted
 from treadle.support.concurrency import asyncio_run, in_thread
 from treadle.support.errors import InputError, did_you_mean
 from treadle.support.unwrapped import refuse_unwrapped
-from treadle.workflow.calls import recorded
+from treadle.workflow.effects.calls import recorded
 
 
 class Index(Protocol):

@@ -14,7 +14,7 @@ from treadle.retrieval.writer import CONCURRENT_CALLS
 from treadle.support.errors import InputError
 from treadle.support.jobs import run_jobs
 from treadle.support.unwrapped import refuse_unwrapped
-from treadle.workflow.calls import recorded
+from treadle.workflow.effects.calls import recorded
 
 
 class EngineTool(Protocol):

@@ -8,9 +8,9 @@ from treadle.journal.records import Journal, RunEndedError
 from treadle.runs import history
 from treadle.runs.history import Question
 from treadle.support.errors import InputError
-from treadle.workflow import letters
-from treadle.workflow.ledger import read_commits
-from treadle.workflow.letters import Answer
+from treadle.workflow.core.ledger import read_commits
+from treadle.workflow.effects import mail
+from treadle.workflow.effects.mail import Answer
 
 
 class ConflictError(InputError):
@@ -19,7 +19,7 @@ class ConflictError(InputError):
 
 def post(journal: Journal, question: Question, letter: bytes) -> str | None:
     """Store an answer, unsynced. Gives the id of the served run that is due because of it."""
-    mine = letters.answer_in(letter)
+    mine = mail.answer_in(letter)
     try:
         woken = journal.deliver(question.run_id, letter, sync=False)
     except RunEndedError:
@@ -46,7 +46,7 @@ def outcome(journal: Journal, run_id: str, question_id: str) -> str:
 
 def _first(journal: Journal, run_id: str, question_id: str) -> Answer | None:
     # The inbox first: a letter that is read in between is then in the commits.
-    unread = [letters.answer_in(letter) for _, letter in journal.inbox(run_id)]
+    unread = [mail.answer_in(letter) for _, letter in journal.inbox(run_id)]
     if question_id in history.unanswered(history.state_of(journal, run_id)):
         return next((each for each in unread if each and each.question_id == question_id), None)
     for is_whole in (False, True):

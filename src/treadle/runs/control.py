@@ -20,11 +20,12 @@ from treadle.runs import answers, history
 from treadle.runs.history import Form, Question
 from treadle.runs.timeline import Timeline
 from treadle.support.errors import InputError, JournalError, RunOwnedError, did_you_mean
-from treadle.workflow import letters, snapshot
-from treadle.workflow.graph import Graph
-from treadle.workflow.launch import new_run_id, new_uid
-from treadle.workflow.ledger import Ledger, commit_of, end_undriven, read_commits, text_of
-from treadle.workflow.store import Store
+from treadle.workflow.core import snapshot
+from treadle.workflow.core.ledger import Ledger, commit_of, end_undriven, read_commits, text_of
+from treadle.workflow.definition.graph import Graph
+from treadle.workflow.effects import mail
+from treadle.workflow.runtime.start import new_run_id, new_uid
+from treadle.workflow.store.store import Store
 
 CANCEL_SECONDS = 10.0
 """How long `cancel` waits for a run's owner to act."""
@@ -62,7 +63,7 @@ def respond(
     given = as_required(question, data or {})
     event_type = _answer_type(question, event_type, text, given)
     fields = _filled(event_type, question.answers[event_type], text, given)
-    letter = letters.letter_by_name(event_type, {**fields, "question_id": question.id})
+    letter = mail.letter_by_name(event_type, {**fields, "question_id": question.id})
     answers.post(journal, question, letter)
     journal.sync().result()
     return question
@@ -132,7 +133,7 @@ def cancel(journal: Journal, run_id: str) -> list[str]:
         _cancel_one(journal, member)
     if parent := journal.info(run_id).parent:
         with suppress(RunEndedError):
-            journal.deliver(parent, letters.child_letter(run_id))  # it may be parked
+            journal.deliver(parent, mail.child_letter(run_id))  # it may be parked
     return [member for member in runs if journal.info(member).status == "cancelled"]
 
 
@@ -145,7 +146,7 @@ def _cancel_one(journal: Journal, run_id: str) -> None:
                 return end_undriven(journal, run_id)
             if deadline is None:
                 deadline = time.monotonic() + CANCEL_SECONDS
-                journal.deliver(run_id, letters.letter(None))
+                journal.deliver(run_id, mail.letter(None))
         except JournalError as error:  # it may have been claimed, or have ended, a moment ago
             if not isinstance(error, RunOwnedError) and journal.info(run_id).status not in FINAL:
                 raise

@@ -17,11 +17,11 @@ from treadle.journal.records import Journal
 from treadle.runs import history
 from treadle.support.concurrency import in_thread, on_loop
 from treadle.support.errors import ContextSerdeError
-from treadle.workflow import plain
-from treadle.workflow.driver import Run
-from treadle.workflow.ledger import read_commits
-from treadle.workflow.matching import is_question_id
-from treadle.workflow.stream import REPEATED
+from treadle.workflow.core import plain
+from treadle.workflow.core.ledger import read_commits
+from treadle.workflow.effects.questions import is_question_id
+from treadle.workflow.effects.stream import REPEATED
+from treadle.workflow.runtime.run import Run
 
 _POLL_SECONDS = 0.5
 LOOK_NOW = b"[%d]" % 2**62

@@ -5,11 +5,12 @@ from typing import Any
 
 from treadle.journal.records import FINAL, History, Journal, RunInfo
 from treadle.support.errors import InputError
-from treadle.workflow import letters, plain
-from treadle.workflow.cells import OWN
-from treadle.workflow.jobs import Ask
-from treadle.workflow.ledger import Ledger, read_commits
-from treadle.workflow.scheduler import State
+from treadle.workflow.core import plain
+from treadle.workflow.core.ledger import Ledger, read_commits
+from treadle.workflow.core.state import State
+from treadle.workflow.core.store_values import OWN
+from treadle.workflow.core.work import Ask
+from treadle.workflow.effects import mail
 
 Form = dict[str, str]
 """The fields that an event must be given, each with the name of its type."""
@@ -116,7 +117,7 @@ def unanswered(state: State) -> set[str]:
 
 def _questions(journal: Journal, run_id: str) -> list[Question]:
     # The inbox first: an answer that is read in between then has closed its question.
-    unread = [letters.answer_in(letter) for _, letter in journal.inbox(run_id)]
+    unread = [mail.answer_in(letter) for _, letter in journal.inbox(run_id)]
     state = state_of(journal, run_id)
     answered = state.asks.keys() - unanswered(state) | {each.question_id for each in unread if each}
     asks = list(state.asks.values())

@@ -27,10 +27,13 @@ from treadle.support.errors import (
     RunOwnedError,
     TreadleError,
 )
-from treadle.workflow import launch, letters, matching, parking
-from treadle.workflow.driver import Host, Run
-from treadle.workflow.events import Event, StartEvent
-from treadle.workflow.ledger import reopen_undriven
+from treadle.workflow.core.ledger import reopen_undriven
+from treadle.workflow.definition.events import Event, StartEvent
+from treadle.workflow.effects import mail
+from treadle.workflow.effects import questions as matching
+from treadle.workflow.runtime import idle
+from treadle.workflow.runtime import start as launch
+from treadle.workflow.runtime.run import Host, Run
 
 if TYPE_CHECKING:
     from treadle.workflow.workflow import Workflow
@@ -115,7 +118,7 @@ async def send(
         data = control.as_required(asked, data)
     sole = None if asked else _sole_question(run_id, kind, questions)
     event = await in_thread(kind.model_validate, data)
-    letter = letters.letter(
+    letter = mail.letter(
         event, caller=caller, takes_requirements=True, answers=sole.id if sole else None
     )
     woken: str | None = await (
@@ -232,12 +235,12 @@ async def _watch(
                 if not run.is_open:
                     break
                 if stop.is_set():
-                    if parking.only_waits(family):
+                    if idle.only_waits(family):
                         run.suspend()
                         return Outcome("stopped")
                     pause = _FIRST_LOOK * 5
                     continue
-                was_idle, is_idle = is_idle, parking.seems_idle(family)
+                was_idle, is_idle = is_idle, idle.seems_idle(family)
                 if not is_idle:
                     idle_since = time.monotonic()
                 elif time.monotonic() - idle_since >= linger:
@@ -258,8 +261,8 @@ def _park(root: Run) -> Outcome | None:
     journal, claim = root.journal, root.claim
     assert journal and claim
     family = root.family()
-    first = min(parking.deadlines(family), default=None)
-    if (first is not None and first < time.time() + SHORT_WAIT) or not parking.only_waits(family):
+    first = min(idle.deadlines(family), default=None)
+    if (first is not None and first < time.time() + SHORT_WAIT) or not idle.only_waits(family):
         return None
     count = journal.info(root.run_id).letters
     if count and any(run.claim and journal.inbox(run.run_id) for run in family):

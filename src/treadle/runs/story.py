@@ -13,10 +13,10 @@ from typing import Any
 
 from treadle.journal.records import ENDED, Journal, UnknownRunError
 from treadle.runs.timeline import Entry, Timeline, Visit
-from treadle.workflow import plain
-from treadle.workflow.cells import OWN
-from treadle.workflow.jobs import RAISED, Payload, Scope
-from treadle.workflow.scheduler import Output, Record
+from treadle.workflow.core import plain
+from treadle.workflow.core.state import Output, Record
+from treadle.workflow.core.store_values import OWN
+from treadle.workflow.core.work import RAISED, Payload, Scope
 
 Spent = list[tuple[str, dict[str, int]]]
 """For each reply of a model: its agent, or else its model, and its usage."""

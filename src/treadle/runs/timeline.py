@@ -6,11 +6,11 @@ from typing import Any
 
 from treadle.journal.records import Journal
 from treadle.runs.history import failure_text
-from treadle.workflow import plain
-from treadle.workflow.cells import OWN
-from treadle.workflow.jobs import RAISED, Payload, Scope
-from treadle.workflow.ledger import read_commits, replay_record
-from treadle.workflow.scheduler import Output, Record, State
+from treadle.workflow.core import plain
+from treadle.workflow.core.ledger import read_commits, replay_record
+from treadle.workflow.core.state import Output, Record, State
+from treadle.workflow.core.store_values import OWN
+from treadle.workflow.core.work import RAISED, Payload, Scope
 
 
 @dataclass

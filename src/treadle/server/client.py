@@ -27,13 +27,13 @@ from treadle.journal.records import ENDED
 from treadle.models.clients import LoopClients
 from treadle.models.messages import from_afar
 from treadle.support.errors import InputError, RemoteError, WorkflowCancelledByUser
-from treadle.workflow import events
-from treadle.workflow.calls import Pending, record_call, recording_frame
-from treadle.workflow.events import Event, InputRequiredEvent, StartEvent, StopEvent
-from treadle.workflow.frames import current
-from treadle.workflow.jobs import OPEN, RAISED, RETURNED
-from treadle.workflow.launch import check_run_id
-from treadle.workflow.matching import is_question_id
+from treadle.workflow.core.work import OPEN, RAISED, RETURNED
+from treadle.workflow.definition import events
+from treadle.workflow.definition.events import Event, InputRequiredEvent, StartEvent, StopEvent
+from treadle.workflow.effects.calls import Pending, record_call, recording_frame
+from treadle.workflow.effects.frame import current
+from treadle.workflow.effects.questions import is_question_id
+from treadle.workflow.runtime.start import check_run_id
 
 _OWN_TYPES: list[type[BaseModel]] = [
     *(ApprovalRequiredEvent, InputRequiredEvent, StopEvent, events.HumanResponseEvent),

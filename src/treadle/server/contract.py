@@ -17,9 +17,9 @@ from treadle.models.messages import from_afar
 from treadle.runs.history import Form
 from treadle.server.guard import invalid
 from treadle.server.screening import screen
-from treadle.workflow.events import Event, HumanResponseEvent, StartEvent, StopEvent
-from treadle.workflow.hints import local_names
-from treadle.workflow.jobs import form_of
+from treadle.workflow.core.work import form_of
+from treadle.workflow.definition.events import Event, HumanResponseEvent, StartEvent, StopEvent
+from treadle.workflow.definition.hints import local_names
 from treadle.workflow.workflow import Workflow
 
 M = TypeVar("M", bound=BaseModel)

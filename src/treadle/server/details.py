@@ -19,9 +19,9 @@ from treadle.runs import history
 from treadle.runs.story import Row, Story
 from treadle.runs.timeline import Visit
 from treadle.support.errors import InputError
-from treadle.workflow import plain
-from treadle.workflow.cells import OWN
-from treadle.workflow.graph import Graph
+from treadle.workflow.core import plain
+from treadle.workflow.core.store_values import OWN
+from treadle.workflow.definition.graph import Graph
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from treadle.runs import control, history
 from treadle.runs.timeline import Timeline
 from treadle.server import shapes
 from treadle.server.guard import MAX_NESTING, invalid
-from treadle.workflow import plain
+from treadle.workflow.core import plain
 
 _SEALED = ("ChatMessage", "ImageBlock")
 

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import SchemaValidator
 
-from treadle.workflow.events import Event
+from treadle.workflow.definition.events import Event
 
 _MANY = 1000
 _CONTAINERS = ("list", "tuple", "set", "frozenset", "dict")

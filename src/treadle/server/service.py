@@ -21,8 +21,8 @@ from treadle.server.guard import invalid
 from treadle.server.screening import screen
 from treadle.support.concurrency import in_thread, on_loop
 from treadle.support.errors import RunOwnedError, did_you_mean
-from treadle.workflow import matching
-from treadle.workflow.events import Event, HumanResponseEvent
+from treadle.workflow.definition.events import Event, HumanResponseEvent
+from treadle.workflow.effects import questions as matching
 
 RETRY_AFTER = {"Retry-After": "1"}
 _POLL_SECONDS = 0.5

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from treadle.journal.records import MAX_RUN_ID, Status
-from treadle.workflow.launch import check_run_id
+from treadle.workflow.runtime.start import check_run_id
 
 
 def addressable(run_id: str) -> str:

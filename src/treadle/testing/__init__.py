@@ -14,7 +14,7 @@ from treadle.support.errors import InputError, JournalError
 from treadle.testing.crashes import Answer, Crash, MortalJournal, drive
 from treadle.testing.scripted import ScriptedLLM, Tape, call, playing
 from treadle.workflow.context import Context
-from treadle.workflow.events import Event, StartEvent
+from treadle.workflow.definition.events import Event, StartEvent
 from treadle.workflow.workflow import Workflow
 
 __all__ = ["ScriptedLLM", "WorkflowTestResult", "WorkflowTestRunner", "call", "check_recovery"]

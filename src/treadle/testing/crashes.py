@@ -8,11 +8,11 @@ from typing import Any
 from treadle.journal.memory import MemoryJournal
 from treadle.journal.records import Claim, RunInfo
 from treadle.support.errors import InputError, JournalError
-from treadle.workflow.events import Event
+from treadle.workflow.core.ledger import read_commits
+from treadle.workflow.core.state import Record
+from treadle.workflow.core.work import RETURNED
+from treadle.workflow.definition.events import Event
 from treadle.workflow.handler import WorkflowHandler
-from treadle.workflow.jobs import RETURNED
-from treadle.workflow.ledger import read_commits
-from treadle.workflow.scheduler import Record
 from treadle.workflow.workflow import Workflow
 
 Answer = Callable[[Any], Event | None]

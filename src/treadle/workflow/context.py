@@ -11,25 +11,27 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from treadle.support.errors import ContextStateError, InputError, WorkflowRuntimeError
-from treadle.workflow import inbox, messages, saving, waits
-from treadle.workflow.calls import record_call
-from treadle.workflow.cells import OWN
-from treadle.workflow.events import Event
-from treadle.workflow.frames import Attempt, Frame, current, frame_in, refuse_if_cut_off
-from treadle.workflow.identity import Identity
-from treadle.workflow.ledger import Ledger
-from treadle.workflow.saving import Restored
-from treadle.workflow.state import with_defaults
-from treadle.workflow.step import UnlessDurable
-from treadle.workflow.store import OwnStore, Store
-from treadle.workflow.stragglers import call_in_thread
+from treadle.workflow.core import export
+from treadle.workflow.core.export import Restored
+from treadle.workflow.core.ledger import Ledger
+from treadle.workflow.core.store_values import OWN
+from treadle.workflow.definition.events import Event
+from treadle.workflow.definition.step import UnlessDurable
+from treadle.workflow.effects import sending, waits
+from treadle.workflow.effects.calls import record_call
+from treadle.workflow.effects.frame import Attempt, Frame, current, frame_in, refuse_if_cut_off
+from treadle.workflow.effects.identity import Identity
+from treadle.workflow.effects.threads import call_in_thread
+from treadle.workflow.runtime import inbox
+from treadle.workflow.store.store import OwnStore, Store
+from treadle.workflow.store.validation import with_defaults
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar as TypeVarWithDefault
 
-    from treadle.workflow.driver import Run
-    from treadle.workflow.serializers import Serializer
-    from treadle.workflow.state import DictState
+    from treadle.workflow.core.serializers import Serializer
+    from treadle.workflow.runtime.run import Run
+    from treadle.workflow.store.validation import DictState
     from treadle.workflow.workflow import Workflow
 
     S = TypeVarWithDefault("S", default=DictState)
@@ -131,7 +133,7 @@ class Context(Generic[S]):
         with run.lock:
             frame = frame_in(run, self._attempt)
             if frame.attempt:
-                messages.send(run, frame, message, step)
+                sending.send(run, frame, message, step)
                 return
             refuse_if_cut_off(run)
             if self._attempt is None or run.is_open:
@@ -142,7 +144,7 @@ class Context(Generic[S]):
         run = self._run("write_event_to_stream")
         with run.lock:
             if ev is not None and run.is_open:
-                messages.stream(run, frame_in(run, self._attempt), ev)
+                sending.stream(run, frame_in(run, self._attempt), ev)
 
     def collect_events(
         self, ev: Event, expected: Sequence[type[E]], buffer_id: str | None = None
@@ -259,7 +261,7 @@ class Context(Generic[S]):
         a `PickleSerializer` here and to `from_dict`.
         """
         with self._ledger.lock:
-            return saving.save(self._ledger, self._restored, serializer)
+            return export.save(self._ledger, self._restored, serializer)
 
     @classmethod
     def from_dict(
@@ -268,7 +270,7 @@ class Context(Generic[S]):
         """The context that `to_dict` saved. `run(ctx=...)` continues its open steps and waits."""
         ctx = cls(workflow)
         defaults = ctx._ledger.state.cells.values
-        ctx._restored = saving.restore(ctx._ledger.unpack, data, serializer)
+        ctx._restored = export.restore(ctx._ledger.unpack, data, serializer)
         ctx._ledger.state = ctx._restored.state
         ctx._ledger.state.cells.values = defaults | ctx._ledger.state.cells.values
         return ctx

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from treadle.support.concurrency import in_thread, wake
 from treadle.support.errors import WorkflowCancelledByUser, WorkflowRuntimeError
-from treadle.workflow import inbox, letters, messages
 from treadle.workflow.context import Context
-from treadle.workflow.driver import Run
-from treadle.workflow.events import Event, StopEvent
-from treadle.workflow.ledger import read_commits
-from treadle.workflow.stream import Entry
+from treadle.workflow.core.ledger import read_commits
+from treadle.workflow.definition.events import Event, StopEvent
+from treadle.workflow.effects import mail, sending
+from treadle.workflow.effects.stream import Entry
+from treadle.workflow.runtime import inbox
+from treadle.workflow.runtime.run import Run
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar as TypeVarWithDefault
@@ -131,7 +132,7 @@ class WorkflowHandler(Generic[R]):
                     number += 1
                     # A failure that the run was resumed from does not end its stream.
                     if kind == "stream" and number > after:
-                        yield number, True, messages.stamped(run.unpack.strict(args[2]), args[3])
+                        yield number, True, sending.stamped(run.unpack.strict(args[2]), args[3])
 
     async def send_event(self, event: Event, step: str | None = None) -> None:
         """Send the run an event, such as an answer; with `step`, to that step alone.
@@ -145,7 +146,7 @@ class WorkflowHandler(Generic[R]):
             run.deferred.append(lambda: wake(opened))
             await opened
         if run.journal and not run.is_open and run.can_resume():
-            await in_thread(run.journal.deliver, run.run_id, letters.letter(event, step))
+            await in_thread(run.journal.deliver, run.run_id, mail.letter(event, step))
             return
         with run.lock:
             inbox.send(run, event, step)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 from treadle.support.errors import InputError, WorkflowValidationError
-from treadle.workflow.step import UnlessDurable, is_count, known_checks, step_of
+from treadle.workflow.definition.step import UnlessDurable, is_count, known_checks, step_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Mapping
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
     from treadle.journal import JournalSpec
     from treadle.workflow.context import Context
-    from treadle.workflow.events import Event, StartEvent, StopEvent
-    from treadle.workflow.graph import Graph
+    from treadle.workflow.definition.events import Event, StartEvent, StopEvent
+    from treadle.workflow.definition.graph import Graph
     from treadle.workflow.handler import WorkflowHandler
 
     R = TypeVarWithDefault("R", default=Any, covariant=True)
@@ -65,8 +65,8 @@ class Workflow(Generic[R]):
         max_pending_events: int = 1_000_000,
     ) -> None:
         from treadle.journal import open_journal
-        from treadle.workflow.gate import Gate
-        from treadle.workflow.resources import Resources
+        from treadle.workflow.definition.resources import Resources
+        from treadle.workflow.definition.run_limit import Gate
 
         if on_conflict not in ("raise", "overwrite"):
             raise InputError(f"on_conflict is 'raise' or 'overwrite', not {on_conflict!r}.")
@@ -107,7 +107,7 @@ class Workflow(Generic[R]):
     @classmethod
     def _graph(cls) -> Graph:
         if cls._built_graph is None:
-            from treadle.workflow.graph import Graph
+            from treadle.workflow.definition.graph import Graph
 
             cls._built_graph = Graph(cls.__name__, *cls._steps())
         return cls._built_graph
@@ -154,7 +154,7 @@ class Workflow(Generic[R]):
 
         `validate_resources` also builds every resource.
         """
-        from treadle.workflow import checks
+        from treadle.workflow.definition import checks
 
         graph = self._graph()
         checks.check_graph(graph, self._skipped_checks)
@@ -185,14 +185,14 @@ class Workflow(Generic[R]):
         With a journal, a `run_id` that it already holds continues that run, or gives its stored
         result; the input must be the same. Inside a step, this starts a child run.
         """
-        from treadle.workflow import launch
+        from treadle.workflow.runtime import start
 
         self._prepare()
-        return launch.start(self, ctx, start_event, fields, run_id)
+        return start.start(self, ctx, start_event, fields, run_id)
 
     def resume(self, run_id: str) -> WorkflowHandler[R]:
         """Go on with a run in this workflow's journal. One that failed or timed out is reopened."""
-        from treadle.workflow import launch
+        from treadle.workflow.runtime import start
 
         self._prepare()
-        return launch.resume(self, run_id)
+        return start.resume(self, run_id)

@@ -11,7 +11,7 @@ from treadle.retrieval.passages import Passage
 from treadle.retrieval.wording import Wording
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
-from treadle.workflow.calls import recorded
+from treadle.workflow.effects.calls import recorded
 
 _MOST_TABLES = 3
 _TRIES = 3

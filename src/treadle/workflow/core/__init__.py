@@ -1,0 +1,1 @@
+"""A run as data: its records, the state that they build, and its ledger. Nothing here is async."""

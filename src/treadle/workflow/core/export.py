@@ -1,0 +1,89 @@
+"""`Context.to_dict` and `from_dict`: a snapshot of a run and of its unfinished children."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+from treadle.journal import codec
+from treadle.support.errors import ContextSerdeError
+from treadle.workflow.core import snapshot
+from treadle.workflow.core.ledger import Ledger, Unpacker
+from treadle.workflow.core.state import State
+from treadle.workflow.core.work import Parcel, Payload
+
+if TYPE_CHECKING:
+    from treadle.workflow.core.serializers import Serializer
+
+
+@dataclass(frozen=True)
+class Restored:
+    state: State
+    children: dict[str, "Restored"]
+
+    @property
+    def is_running(self) -> bool:
+        """A cancelled run counts: cancelling after a question is how a run is put aside."""
+        return self.state.status in ("running", "cancelled")
+
+
+def save(
+    ledger: Ledger, restored: Restored | None, serializer: "Serializer | None"
+) -> dict[str, Any]:
+    def write(payload: Payload, what: str) -> str | None:
+        if serializer is None and isinstance(payload, str):
+            return payload
+        value = ledger.unpack.strict(payload)
+        try:
+            if serializer is None:
+                return codec.dumps(value, f"The {what}", limit=inf)
+            return serializer.serialize(value)
+        except ContextSerdeError:
+            if what != "requirements":  # the step gives these again when it comes back to its wait
+                raise
+            return None
+
+    def dump(state: State, children: dict[str, Any]) -> dict[str, Any]:
+        # Only a child's ending is needed again, by the step that has yet to be told of it.
+        is_ending_needed = state is not ledger.state and state.status in ("completed", "failed")
+        data = snapshot.dump(
+            state,
+            lambda held, what: write(held, what) if what != "ending" or is_ending_needed else None,
+        )
+        return data | {"is_running": Restored(state, {}).is_running, "children": children}
+
+    def dump_restored(run: Restored) -> dict[str, Any]:
+        return dump(run.state, {name: dump_restored(child) for name, child in run.children.items()})
+
+    def dump_run(run: Any) -> dict[str, Any]:
+        children = {
+            name: dump_restored(c) for name, c in (getattr(run, "adopted", None) or {}).items()
+        }
+        for child in getattr(run, "children", None) or ():
+            if child.state.uid:  # else it is driven elsewhere
+                children[child.run_id.removesuffix(run.state.branch)] = dump_run(child)
+        return dump(run.state, children)
+
+    ledger.flush_outside()
+    return deepcopy(dump_restored(restored) if restored else dump_run(ledger))
+
+
+def restore(unpack: Unpacker, data: dict[str, Any], serializer: "Serializer | None") -> Restored:
+    from treadle.workflow.core.serializers import PICKLED, JsonSerializer
+
+    def read(text: str) -> Parcel:
+        if serializer is None and not text.startswith(PICKLED):
+            return Parcel(unpack.strict(text))
+        return Parcel((serializer or JsonSerializer()).deserialize(text))
+
+    try:
+        state = State(unpack)
+        snapshot.load(state, data, read)
+        children = {name: restore(unpack, c, serializer) for name, c in data["children"].items()}
+    except ContextSerdeError:
+        raise
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise ContextSerdeError(
+            f"This is not data from treadle's Context.to_dict, or it is damaged ({error!r})."
+        ) from error
+    return Restored(state, children)

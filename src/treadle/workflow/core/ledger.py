@@ -1,0 +1,226 @@
+"""A run's state together with its journal: records are applied at once, and committed at barriers.
+
+A commit is the JSON list `[time, spent, records]`: the time of day, and how much of its timeout the
+run has used, in milliseconds. A snapshot is `[spent, state]`, compressed with zlib.
+"""
+
+import json
+import threading
+import time
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from math import inf
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pydantic import BaseModel
+
+from treadle.journal import codec
+from treadle.journal.records import FINAL, Claim, History, Journal, Status
+from treadle.support.errors import ContextSerdeError, JournalError
+from treadle.workflow.core import snapshot
+from treadle.workflow.core.state import TRANSITIONS, Record, State
+from treadle.workflow.core.work import Parcel, Payload
+from treadle.workflow.definition.events import WorkflowCancelledEvent
+from treadle.workflow.effects.reads import Written
+from treadle.workflow.store.edit_lock import EditLock
+
+if TYPE_CHECKING:
+    from treadle.workflow.store.draft import Views
+
+_MIN_COMMITS_BETWEEN_SNAPSHOTS = 256
+_SNAPSHOT_BYTES_FOR_A_COMMIT = 500
+"""Loading this many bytes of a snapshot takes about as long as replaying one commit."""
+
+
+class Commit(NamedTuple):
+    time: int
+    spent: int
+    records: list[Record]
+
+
+def read_commits(commits: Iterable[bytes]) -> Iterator[Commit]:
+    return (Commit(*json.loads(commit)) for commit in commits)
+
+
+class Unpacker:
+    """Decodes payloads. An object of a class that is gone becomes an `Unknown`, unless `strict`."""
+
+    __slots__ = ("classes", "met_unknown")
+
+    def __init__(self, classes: Mapping[str, type]) -> None:
+        self.classes, self.met_unknown = classes, False
+
+    def __call__(self, payload: Payload) -> Any:
+        if isinstance(payload, Parcel):
+            return payload.value
+        try:
+            return codec.loads(payload, self.classes)
+        except ContextSerdeError:
+            self.met_unknown = True
+            return codec.loads(payload, self.classes, lenient=True)
+
+    def strict(self, payload: Payload | None) -> Any:
+        if isinstance(payload, str):
+            return codec.loads(payload, self.classes)
+        return None if payload is None else payload.value
+
+
+def text_of(payload: Payload, what: str = "value") -> str:
+    if isinstance(payload, str):
+        return payload
+    return payload.text or codec.dumps(payload.value, f"The {what}", limit=inf)
+
+
+_to_json = codec.json_writer(default=text_of)
+
+
+def _to_bytes(data: Any) -> bytes:
+    return _to_json(data).encode(errors="surrogatepass")
+
+
+class Ledger:
+    """Without a journal it encodes nothing. `lock` guards all of it, for any thread."""
+
+    __slots__ = (
+        *("run_id", "state", "lock", "unpack", "model", "overwrites", "edits", "is_open"),
+        *("outside", "journal", "claim", "buffer", "_tail", "_tail_bytes", "_snapshot_bytes"),
+        *("schemas", "trails"),
+    )
+
+    def __init__(self, classes: Mapping[str, type], model: type[BaseModel] | None) -> None:
+        self.run_id = ""
+        self.unpack = Unpacker(classes)
+        self.state = State(self.unpack)
+        self.lock = threading.RLock()
+        self.model = model
+        self.schemas: Mapping[str, type[BaseModel]] | None = None
+        """The models that validate single keys of a store that has no model as a whole."""
+        self.overwrites = False
+        self.trails: dict[str, Written] = {}
+        """The last write to each key that a step has read."""
+        self.edits: EditLock | None = None
+        self.outside: Views | None = None
+        self.is_open = False
+        """True while steps may run."""
+        self.journal: Journal | None = None
+        self.claim: Claim | None = None
+        self.buffer: list[Record] | None = None
+        """The records not yet committed; None when none will be."""
+        self._tail = self._tail_bytes = self._snapshot_bytes = 0
+
+    def pack(self, value: Any, what: str, whole: bool = False) -> Parcel:
+        if self.buffer is None:
+            return Parcel(value)
+        return Parcel(value, codec.dumps(value, what, whole=whole))
+
+    def record(self, *record: Any) -> None:
+        TRANSITIONS[record[0]](self.state, *record[1:])
+        if self.buffer is not None:
+            self.buffer.append(record)
+
+    def flush_outside(self) -> None:
+        """Write the changes that code outside the steps made in place to values that it read."""
+        if self.outside:
+            self.outside.flush(replayed=False, final=True)
+
+    def advance(self) -> None:
+        """A barrier. The driver commits here, and starts the work that is due."""
+
+    def take_commit(self, spent: float) -> bytes:
+        """Empty the buffer. A step that has since finished needs no record of what it read."""
+        assert self.buffer is not None
+        jobs = self.state.jobs
+        records = [record for record in self.buffer if record[0] != "read" or record[1] in jobs]
+        self.buffer.clear()
+        return _to_bytes([int(time.time() * 1000), int(spent * 1000), records])
+
+    def commit(self, spent: float, status: Status | None, read_mail: int | None = None) -> None:
+        assert self.journal and self.claim
+        commit, image = self.take_commit(spent), None
+        self._tail += 1
+        self._tail_bytes += len(commit)
+        if self._is_snapshot_due():
+            self._tail = self._tail_bytes = 0
+            with suppress(ContextSerdeError):  # nested too deep as a whole; the commits hold it all
+                data = _to_bytes([int(spent * 1000), snapshot.dump(self.state, text_of)])
+                image, self._snapshot_bytes = zlib.compress(data, 1), len(data)
+        self.journal.append(self.claim, commit, status, image, read_mail)
+
+    def _is_snapshot_due(self) -> bool:
+        """Once the tail costs as much to replay as the last snapshot, so both costs stay linear."""
+        if self._tail_bytes > 4 * self._snapshot_bytes + 4 * 2**20:
+            return True
+        worth = self._snapshot_bytes // _SNAPSHOT_BYTES_FOR_A_COMMIT
+        return self._tail >= _MIN_COMMITS_BETWEEN_SNAPSHOTS and self._tail >= worth
+
+    def recover(self, history: History, woken: float = inf) -> float:
+        """Become the run that `history` describes. Gives the seconds of timeout already used,
+        which for a parked run include those until it was `woken`."""
+        self.state, spent = State(self.unpack), 0
+        self._tail, self._tail_bytes = len(history.commits), sum(map(len, history.commits))
+        try:
+            if history.snapshot:
+                data = zlib.decompress(history.snapshot)
+                self._snapshot_bytes = len(data)
+                spent, image = json.loads(data)
+                snapshot.load(self.state, image, str)
+            for commit in read_commits(history.commits):
+                spent = commit.spent
+                for record in commit.records:
+                    replay_record(self.state, record)
+            if history.commits and commit.records and (last := commit.records[-1])[0] == "park":
+                spent += max(0, int(min(last[1], woken, time.time()) * 1000) - commit.time)
+        except (LookupError, TypeError, AttributeError, json.JSONDecodeError, zlib.error) as error:
+            raise JournalError(
+                f"The records of run {self.run_id!r} in {self.journal} don't fit together "
+                f"({error!r}). If a stored class changed shape, bring the old one back."
+            ) from error
+        return spent / 1000
+
+
+def replay_record(state: State, record: Record) -> None:
+    """Apply a stored record. A fork, or a run from `from_dict`, begins with a whole state."""
+    if record[0] == "state":
+        snapshot.load(state, record[1], str)
+    else:
+        state.apply(record)
+
+
+def commit_of(record: Record) -> bytes:
+    """A commit of one record, for a run that no one is driving."""
+    return _to_bytes([int(time.time() * 1000), 0, [record]])
+
+
+def _sync(journal: Journal, claim: Claim) -> None:
+    journal.sync().result()
+    if claim.refusal:
+        raise claim.refusal
+
+
+def reopen_undriven(journal: Journal, run_id: str) -> bool:
+    """Let a failed run go on, without its code. False if it has not failed."""
+    if journal.info(run_id).status != "failed":
+        return False
+    claim, _ = journal.claim(run_id)
+    try:
+        if has_failed := journal.info(run_id).status == "failed":
+            journal.append(claim, commit_of(("reopen", True)), "running")
+            if claim.is_behind:
+                _sync(journal, claim)
+        return has_failed
+    finally:
+        journal.release(claim)
+
+
+def end_undriven(journal: Journal, run_id: str, *, sync: bool = True) -> None:
+    """Cancel a run that has no owner, without its code."""
+    claim, _ = journal.claim(run_id)
+    try:
+        if journal.info(run_id).status not in FINAL:
+            ending = codec.dumps(WorkflowCancelledEvent())
+            journal.append(claim, commit_of(("end", "cancelled", ending, 0)), "cancelled")
+            if sync or claim.is_behind:
+                _sync(journal, claim)
+    finally:
+        journal.release(claim)

@@ -1,0 +1,1 @@
+"""What a program declares before anything runs: events, steps, their graph, and settings."""

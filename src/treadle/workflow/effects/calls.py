@@ -1,0 +1,340 @@
+"""Recorded calls. One that has returned is not made again; one cut off is, with the same key.
+
+`ctx.call`, waits and child runs are all calls. The layers above record their model and tool calls
+with `recorded` and `recorded_stream`.
+"""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, aclosing, contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import Any, Literal, Protocol, TypeVar
+from uuid import UUID, uuid4
+
+from treadle.journal.codec import fingerprint
+from treadle.support.errors import JournalError, ReplayError
+from treadle.workflow.core.state import UID_LENGTH
+from treadle.workflow.core.values import copy
+from treadle.workflow.core.work import OPEN, RAISED, RETURNED, Call, Parcel
+from treadle.workflow.effects.frame import Frame, current
+from treadle.workflow.effects.identity import Identity
+from treadle.workflow.effects.replay import Replay, warn_changed
+
+T = TypeVar("T")
+
+
+class Meter(Protocol):
+    """Told of each model call made under it. `place` is the same whenever that call is made."""
+
+    def admit(self, place: str) -> None:
+        """The call is about to be made. Raise to refuse it."""
+
+    def count(self, place: str, last: Any, *, is_replayed: bool) -> None:
+        """The call has ended, and `last` was its last item."""
+
+
+metering: ContextVar[Meter | None] = ContextVar("treadle_meter", default=None)
+
+
+class Pending:
+    """A call in a frame: its entry in the log, found there or added to it."""
+
+    __slots__ = ("attempt", "call", "frame", "is_doubtful", "is_reused", "number", "run")
+
+    def __init__(
+        self, frame: Frame, kind: str, target: str, digest: str | None, number: int | None
+    ):
+        assert frame.attempt
+        self.frame, self.attempt, self.run = frame, frame.attempt, frame.attempt.run
+        state = self.run.state
+        with self.run.lock:
+            if not frame.is_live():
+                raise asyncio.CancelledError
+            self.attempt.note_strand()
+            self.is_doubtful, is_flushed, replay = False, False, frame.replay
+            if number is None and replay:
+                number, is_flushed = self._fall_back(replay, kind, target, digest)
+            if number is None:
+                frame.barrier(replayed=is_flushed)
+                seconds = self.attempt.seconds()
+                self.run.record("call", frame.job, frame.scope, kind, target, digest, seconds)
+            calls = state.log(frame.job, frame.scope).calls
+            self.number = len(calls) - 1 if number is None else number
+            self.call: Call = calls[self.number]
+            self.is_reused = self.call.kept
+            if number is not None:
+                frame.barrier(replayed=not self.is_reused or bool(replay and replay.has_failed))
+                if self.is_reused:
+                    self.run.record("reuse", frame.job, frame.scope, self.number)
+
+    def _fall_back(
+        self, replay: Replay, kind: str, target: str, digest: str | None
+    ) -> tuple[int | None, bool]:
+        """No logged call is this one. Gives one that stands for it, or None to make it anew, and
+        whether the changes in place before it were written the first time. Or else refuses."""
+        frame, job, name = self.frame, self.attempt.state, f"{kind} {target}"
+        if kind in ("model", "wait") and (old := replay.next_call(kind, target)) is not None:
+            call = self.run.state.log(frame.job, frame.scope).calls[old]
+            is_relied_on = replay.acts_besides(old)
+            if kind == "model" and is_relied_on:
+                warn_changed(job.step, f"request to {target}")
+                replay.borrowed = target
+                return replay.take_call(kind, target, old), True
+            if replay.edited > old or (is_relied_on and call.outcome != OPEN):
+                raise self.attempt.diverge(name, "asked something else")
+            replay.take_call(kind, target, old)
+            replay.streamed = {}
+            if self.attempt.turns:
+                self.attempt.turns.skip(call)
+            self.run.record("drop", frame.job, frame.scope, old)
+            return None, replay.edited == old
+        owed = replay.binding()
+        if owed and job.concurrent:
+            self.is_doubtful = kind == "child"  # `run` can't wait here for the step's other tasks
+            owed = None if self.is_doubtful else replay.binding_call()
+        if owed:
+            raise self.attempt.diverge(
+                owed, f"did `{name}`{' with other arguments' * (owed == name)}"
+            )
+        if replay.may_have_made(kind, target, digest):
+            raise self.attempt.diverge(name, "made it on an object whose numbers or lists differ")
+        return None, False
+
+    async def clear_doubt(self) -> bool:
+        """Whether the step's other tasks come to all that is owed. If not, the run is stopped."""
+        replay, turns = self.frame.replay, self.attempt.turns
+        assert replay
+        if turns:
+            await turns.until(lambda: not replay.owed_call(), replay)
+        if (owed := replay.binding_call()) and self.frame.is_live():
+            self.attempt.diverge(owed, f"started `{self.call.target}` with other input")
+        return not owed
+
+    @classmethod
+    def now(cls, frame: Frame, kind: str, target: str, digest: str | None) -> "Pending":
+        number = frame.replay.equal_call(kind, target, digest) if frame.replay else None
+        pending = cls(frame, kind, target, digest, number)
+        if pending.attempt.turns and frame.replay and not frame.replay.owed_call():
+            pending.attempt.turns.announce(frame.replay)
+        return pending
+
+    @classmethod
+    async def begin(cls, frame: Frame, kind: str, target: str, digest: str | None) -> "Pending":
+        """Before calling a mismatch one, give the step's other tasks time to make their calls."""
+        assert frame.attempt
+        while frame.attempt and frame.attempt.run.failure and not frame.scope and frame.is_live():
+            await asyncio.sleep(0.01)  # the run is about to end, and begins nothing new
+        if frame.attempt is None:
+            raise asyncio.CancelledError
+        await frame.wait_to_write()
+        replay, turns = frame.replay, frame.attempt.turns
+        if replay and turns and not replay.has_equal_call(kind, target, digest):
+            await turns.until(lambda: not replay.owed_call(), replay)
+        pending = cls.now(frame, kind, target, digest)
+        if pending.call.outcome == OPEN and pending.call.abandoned is not None:
+            await asyncio.sleep(pending.patience())
+        return pending
+
+    def patience(self) -> float:
+        """How long to hold back a call that the step gave up on before, for it to do so again."""
+        return 2 * (self.call.abandoned or 0) + 2
+
+    @property
+    def key(self) -> str:
+        """The same for this call whenever it is made, and for no other."""
+        place = (self.run.state.uid[:UID_LENGTH], self.frame.job, self.frame.scope, self.number)
+        return str(UUID(bytes=hashlib.sha256(repr(place).encode()).digest()[:16], version=4))
+
+    def end(self, outcome: str, result: Any) -> None:
+        """Record the outcome, as it is now: the step may go on to change the result."""
+        run, frame = self.run, self.frame
+        with run.lock:
+            if not frame.is_live() or isinstance(result, ReplayError | JournalError):
+                return
+            parcel = run.pack(result, f"The result of {self.call.target}")
+            stored = parcel.text or Parcel(result if outcome == RAISED else copy(result))
+            run.record("result", frame.job, frame.scope, self.number, outcome, stored)
+            run.advance()
+
+    def abandon(self) -> None:
+        """The step cancelled the call, and goes on without it."""
+        with self.run.lock:
+            if self.frame.is_live():
+                place = (self.frame.job, self.frame.scope, self.number)
+                self.run.record("abandon", *place, self.attempt.seconds())
+                self.run.try_advance()
+
+    async def settle(self, outcome: str, result: Any) -> None:
+        self.end(outcome, result)
+        await self.run.synced()
+        await self.take_turn()
+
+    async def take_turn(self) -> None:
+        if self.attempt.turns:
+            await self.attempt.turns.take(self.call)
+
+    def outcome(self) -> Any:
+        result = self.run.unpack.strict(self.call.result)
+        if self.call.outcome == RAISED:
+            raise result
+        return copy(result) if isinstance(self.call.result, Parcel) else result
+
+
+def recording_frame(frame: Frame | None) -> Frame | None:
+    """None where a call is made without a record. A step that was stopped may make none."""
+    if frame is None or frame.is_live():
+        return frame
+    if frame.attempt and frame.attempt.attempt and not frame.ledger.is_open:
+        task = asyncio.current_task()
+        is_cleanup = task is not None and task.cancelling()
+        if not is_cleanup or frame.attempt.run.can_resume():
+            raise asyncio.CancelledError
+    return None
+
+
+async def record_call(
+    frame: Frame | None,
+    kind: str,
+    target: str,
+    request: object,
+    call: Callable[[str], Awaitable[T]],
+    *,
+    uses_key: bool,
+) -> T:
+    """Await `call(key)`, unless the log has its outcome. Its own effects go in its own frame."""
+    frame = recording_frame(frame)
+    if frame is None:
+        return await call(str(uuid4()))
+    digest = request.digest if isinstance(request, Identity) else _digest(frame, kind, request)
+    pending = await Pending.begin(frame, kind, target, digest)
+    if pending.call.outcome != OPEN:
+        await pending.take_turn()
+        return pending.outcome()  # type: ignore[no-any-return]
+    inner = Frame(frame.ledger, frame, pending.number, pending.call.log)
+    inner.pending, token = pending, current.set(inner)
+
+    def note_changes() -> None:
+        if isinstance(request, Identity) and (places := request.changed(pending.call.digest)):
+            with frame.ledger.lock:
+                if frame.is_live():
+                    frame.ledger.record("varies", frame.job, frame.scope, pending.number, places)
+
+    pending.attempt.calling += 1
+    try:
+        with frame.ledger.lock:
+            frame.ledger.advance()
+        # The key depends on records that must not be lost to a power cut.
+        if uses_key or pending.run.is_held_up:
+            await pending.run.synced()
+        try:
+            result = await call(pending.key if uses_key else "")
+        finally:
+            note_changes()
+        await inner.wait_to_write()
+        with frame.ledger.lock:
+            if inner.is_live():
+                inner.finish()
+                if frame.views and not pending.attempt.state.concurrent:
+                    frame.barrier(replayed=False)  # it may have changed a value that it was given
+    except Exception as error:
+        inner.abandon()
+        inner.is_cut_off = True
+        await pending.settle(RAISED, error)
+        raise
+    except asyncio.CancelledError:
+        inner.is_cut_off = True
+        pending.abandon()
+        raise
+    finally:
+        pending.attempt.calling -= 1
+        inner.close()
+        current.reset(token)
+    await pending.settle(RETURNED, result)
+    return result
+
+
+def _digest(frame: Frame, kind: str, request: object) -> str | None:
+    """A retry repeats model calls, so without a journal their long requests need no digest."""
+    return None if kind == "model" and frame.ledger.journal is None else fingerprint(request)
+
+
+async def recorded(
+    kind: Literal["model", "tool"], target: str, request: object, call: Callable[[], Awaitable[T]]
+) -> T:
+    """Await `call()`; inside a step, a call that has returned once is not made again."""
+    return await record_call(current.get(), kind, target, request, lambda _: call(), uses_key=False)
+
+
+async def recorded_stream(
+    target: str, request: object, stream: Callable[[], AsyncIterator[T]], whole: Callable[[T], T]
+) -> AsyncGenerator[T, None]:
+    """Yield a model's stream and record its last item. A replay yields `whole(last)` alone."""
+    frame = recording_frame(current.get())
+    if frame is None:
+        async with _closing(stream()) as items:
+            async for item in items:
+                yield item
+        return
+    pending = await Pending.begin(frame, "model", target, _digest(frame, "model", request))
+    replay, call, last, effects = frame.replay, pending.call, None, 0
+    meter, place = metering.get(), f"{pending.run.state.uid[:8]} {frame.job} {pending.number}"
+    place += "".join(f" {number}" for number in frame.scope) if frame.scope else ""
+    if call.outcome != OPEN:
+        await pending.take_turn()
+        with _in_other_pieces(replay, call.fence) if replay and call.fence else nullcontext():
+            if (last := pending.outcome()) is not None:
+                if meter:
+                    meter.count(place, last, is_replayed=True)
+                yield whole(last)
+        return
+    with frame.ledger.lock:
+        frame.ledger.advance()
+    if pending.run.is_held_up:
+        await pending.run.synced()
+
+    async def end(outcome: str, result: Any) -> None:
+        with frame.ledger.lock:
+            if effects and frame.is_live():
+                frame.ledger.record("fence", frame.job, frame.scope, pending.number)
+        await pending.settle(outcome, result)
+        if meter and last is not None:
+            meter.count(place, last, is_replayed=False)
+
+    # In a step with one task, all that the log has after a call that was cut off was made for it.
+    was_cut_off = replay and not (pending.attempt.state.concurrent or replay.owed_call())
+    try:
+        if meter:
+            meter.admit(place)
+        with _in_other_pieces(replay, None) if replay and was_cut_off else nullcontext():
+            async with _closing(stream()) as items:
+                async for last in items:
+                    effects -= frame.effects
+                    yield last
+                    effects += frame.effects
+    except Exception as error:
+        await end(RAISED, error)
+        raise
+    except asyncio.CancelledError:
+        pending.abandon()
+        raise
+    await end(RETURNED, last)
+
+
+def _closing(items: Any) -> AbstractAsyncContextManager[Any]:
+    return aclosing(items) if hasattr(items, "aclose") else nullcontext(items)
+
+
+@contextmanager
+def _in_other_pieces(replay: Replay, fence: list[dict[str, int]] | None) -> Iterator[None]:
+    """The reader makes effects for each delta, and now gets other deltas: the first ones stand."""
+    replay.is_quiet = True
+    try:
+        yield
+    except Exception:
+        replay.skip_to(fence)
+        raise
+    else:
+        replay.skip_to(fence)
+    finally:
+        replay.is_quiet = False

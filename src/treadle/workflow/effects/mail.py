@@ -1,0 +1,69 @@
+"""What any process may put in a run's inbox. `inbox` reads it."""
+
+import json
+import time
+from typing import Any, NamedTuple
+
+from treadle.journal import codec
+from treadle.workflow.core import plain
+from treadle.workflow.definition.events import Event
+from treadle.workflow.effects.questions import is_question_id
+
+NUDGE = b'{"child": null}'
+"""A letter that says nothing, and so only makes a served run due."""
+
+
+class Answer(NamedTuple):
+    """What a letter says of the question that it answers. `text` is the start of its fields."""
+
+    question_id: str
+    sent: float
+    caller: str | None
+    text: str
+
+
+def letter(
+    event: Event | None,
+    step: str | None = None,
+    *,
+    passed: bool = False,
+    is_sole: bool = False,
+    caller: str | None = None,
+    takes_requirements: bool = False,
+    answers: str | None = None,
+) -> bytes:
+    """A message for a run's inbox: an event or, for None, the request to cancel.
+
+    `takes_requirements` gives the event the values that the wait it names requires. `answers`
+    is the only question that an event with no `question_id` may be taken for.
+    """
+    text = None if event is None else codec.dumps(event, type(event).__name__)
+    message = {"event": text, "step": step, "sent": time.time(), "passed": passed, "sole": is_sole}
+    rest = {"caller": caller, "fill": takes_requirements, "answers": answers}
+    return json.dumps(message | rest).encode()
+
+
+def letter_by_name(event_type: str, fields: dict[str, Any]) -> bytes:
+    """The same, from a process that lacks the event's class. The run's owner validates `fields`."""
+    return json.dumps({"type": event_type, "fields": fields, "sent": time.time()}).encode()
+
+
+def child_letter(run_id: str) -> bytes:
+    """Tells a parent that this child has parked or ended while driven elsewhere, or not at all."""
+    return json.dumps({"child": run_id}).encode()
+
+
+def result_letter(job: int, scope: tuple[int, ...], number: int, result: Any) -> bytes:
+    """What a call returned after its run had stopped."""
+    return json.dumps({"call": [job, scope, number], "result": codec.dumps(result)}).encode()
+
+
+def answer_in(data: bytes) -> Answer | None:
+    """None unless the letter answers a question. It is read without the event's class."""
+    message = json.loads(data)
+    fields = dict(message.get("fields") or plain.read(message.get("event")) or {})
+    named = message.get("answers") or fields.pop("question_id", None)
+    if not is_question_id(named):
+        return None
+    text = plain.brief(fields["response"] if fields.keys() == {"response"} else fields)
+    return Answer(str(named), message["sent"], message.get("caller"), text)

@@ -1,0 +1,181 @@
+"""The events that steps return, send and stream, and the questions among them.
+
+An event first answers the waits that it matches, then goes to the steps that take it. Every
+function here is called with the run's lock held.
+"""
+
+import logging
+from typing import TYPE_CHECKING
+
+from treadle.support.concurrency import on_loop
+from treadle.support.errors import WorkflowRuntimeError, did_you_mean
+from treadle.workflow.core.state import Output
+from treadle.workflow.core.work import Parcel, Payload
+from treadle.workflow.definition.events import (
+    Event,
+    HumanResponseEvent,
+    InputRequiredEvent,
+    StopEvent,
+)
+from treadle.workflow.effects import questions
+from treadle.workflow.effects.frame import Frame
+from treadle.workflow.effects.stream import REPEATED
+
+if TYPE_CHECKING:
+    from treadle.workflow.runtime.run import Run
+
+_log = logging.getLogger("treadle")
+
+
+def parcel_of(run: "Run", event: Event) -> Parcel:
+    if not isinstance(event, Event):
+        raise _not_an_event(event)
+    return run.pack(event, type(event).__name__)
+
+
+def _not_an_event(given: object) -> WorkflowRuntimeError:
+    what = f"the class {given.__name__}" if isinstance(given, type) else f"a {type(given).__name__}"
+    return WorkflowRuntimeError(
+        f"Only an Event can be sent, not {what}. Make one, as in Event(text='Done')."
+    )
+
+
+def make_room(run: "Run", events: int) -> None:
+    if run.state.pending + events > run.max_pending:
+        raise WorkflowRuntimeError(
+            f"Run {run.run_id!r} would have over {run.max_pending:,} pending events. Send the work "
+            "in batches or child runs, or raise Workflow(max_pending_events=...)."
+        )
+
+
+def check_target(run: "Run", event: Event, step: str) -> None:
+    steps = run.graph.steps
+    if step not in steps:
+        raise WorkflowRuntimeError(f"There is no step {step!r}.{did_you_mean(step, steps)}")
+    is_awaited = type(event).__qualname__ in map(questions.qualname, run.state.waits)
+    if not steps[step].takes(type(event)) and not is_awaited:
+        raise WorkflowRuntimeError(
+            f"Step {step!r} takes no {type(event).__name__}. Send it to a step that does."
+        )
+    if steps[step].collects:
+        raise WorkflowRuntimeError(f"Step {step} collects a fan-out: return the event in a list.")
+
+
+def emit(run: "Run", parcel: Parcel, step: str | None = None) -> Output:
+    """Do what an event from inside the run does besides reaching steps; gives it ready to route."""
+    event, state = parcel.value, run.state
+    answered = (
+        questions.answer(run, parcel, step, questions.waits_for(run, event)) if state.waits else ()
+    )
+    if isinstance(event, InputRequiredEvent):
+        ask(run, parcel)
+    elif state.asks and isinstance(event, HumanResponseEvent):
+        questions.close_oldest(run, answered)
+    name = name_of(run, event)
+    if answered:
+        return name, parcel, [state.job_of(wait).step for wait in answered]
+    if name not in state.plan["routes"] and not isinstance(event, InputRequiredEvent):
+        run.record("hold", parcel, True)
+        let_go_soon(run, parcel)
+    return name, parcel, ()
+
+
+def let_go_soon(run: "Run", *passing: Payload) -> None:
+    """Drop passing events once the steps that are due have had their first turn."""
+
+    def let_go() -> None:
+        with run.lock:
+            for payload in passing:
+                if run.is_open and payload in run.state.passing:
+                    run.record("unhold", run.state.passing.index(payload), True)
+
+    on_loop(run.loop, run.loop.call_soon, run.loop.call_soon, let_go)
+
+
+def name_of(run: "Run", event: Event) -> str:
+    graph = run.graph
+    name = graph.names.get(type(event)) or graph.name(type(event))
+    if graph.plan is not run.state.plan:
+        run.record("plan", graph.plan)
+    return name
+
+
+def send(run: "Run", frame: Frame, event: Event, step: str | None) -> None:
+    """`ctx.send_event` in a step."""
+    parcel = parcel_of(run, event)
+    name = name_of(run, event)
+    mark, digest = f"send {name}", parcel.digest()
+    is_replayed = frame.will_replay(mark)
+    if step is not None and not is_replayed:
+        check_target(run, event, step)
+    routes = run.state.plan["routes"].get(name)
+    if routes and all(run.graph.steps[taker].collects for taker, _ in routes):
+        _log.warning("A sent %s joins no fan-out, so no step gets it. Return it instead.", name)
+
+    def perform() -> None:
+        make_room(run, 1)
+        frame.barrier(replayed=False)
+        if isinstance(event, StopEvent):
+            return run.end("completed", parcel, frame.job)
+        run.record("send", frame.job, frame.scope, digest, emit(run, parcel, step), step)
+        run.advance()
+
+    if is_replayed:
+        frame.barrier(replayed=True)
+    frame.effect(mark, digest, perform)
+
+
+def stream(run: "Run", frame: Frame, event: Event) -> None:
+    """`ctx.write_event_to_stream`."""
+    if not isinstance(event, Event):
+        raise _not_an_event(event)
+    if event.__live_only__:
+        return run.stream.add(run.state.streamed, False, event)
+    if frame.attempt and (lifted := lifted_id(run, event)):
+        frame.attempt.lifted = lifted
+        return
+    name = type(event).__name__
+    frame.effects += 1
+    if frame.replay and frame.replay.streamed.get(name):
+        frame.replay.streamed[name] -= 1
+    elif isinstance(event, InputRequiredEvent):
+        ask(run, parcel_of(run, event), frame)
+        run.advance()
+    else:
+        run.record("stream", frame.job, frame.scope, parcel_of(run, event), None, name)
+        run.stream.add(run.state.streamed, True, event)
+        frame.limit_buffer() if frame.job else run.advance()
+
+
+def ask(run: "Run", question: Parcel, frame: Frame | None = None) -> str:
+    """Open a question, and put it on the stream. Gives its id."""
+    state = run.state
+    ask_id = f"q-{state.uid[:8]}-{state.streamed + 1}"
+    place = (frame.job, frame.scope) if frame else (0, ())
+    run.record("stream", *place, question, ask_id, type(question.value).__name__)
+    announce(run, stamped(question.value, ask_id), state.streamed)
+    return ask_id
+
+
+def lifted_id(run: "Run", event: Event) -> str | None:
+    """The id of a child's question, which is on this run's stream already."""
+    ask_id: str | None = getattr(event, "_question_id", None)
+    is_below = (
+        ask_id and run.children is not None and not ask_id.startswith(f"q-{run.state.uid[:8]}")
+    )
+    return ask_id if is_below else None
+
+
+def stamped(question: Event, ask_id: str | None) -> Event:
+    if ask_id:
+        question = question.model_copy()
+        object.__setattr__(question, "_question_id", ask_id)
+    return question
+
+
+def announce(run: "Run", question: Event, number: int) -> None:
+    """Show a question on the run's stream, and on those of the runs that it is a child of."""
+    run.stream.add(number, number != REPEATED, question)
+    while run.parent:
+        run = run.parent.run
+        run.stream.add(run.state.streamed, False, question)

@@ -1,0 +1,54 @@
+"""Recorded calls of sync functions. Nothing can stop a thread, so one may outlive its run.
+
+Its result is then posted to the inbox. A run that this process resumes meanwhile waits for it.
+"""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+from treadle.support.concurrency import in_thread
+from treadle.support.errors import ContextSerdeError, JournalError
+from treadle.workflow.effects.frame import current
+from treadle.workflow.effects.mail import result_letter
+
+_MOST_KEPT = 1000
+_calls: dict[str, tuple[object, Future[list[Any]]]] = {}
+"""By key: the claim that each was made under, and its result in a list, if it has one to give."""
+
+
+async def call_in_thread(function: Callable[[], Any]) -> Any:
+    """Call the function of the recorded call whose frame is the current one."""
+    frame = current.get()
+    pending = frame.pending if frame and frame.is_live() else None
+    if not (frame and pending and (journal := pending.run.journal)):
+        return await in_thread(function)
+    run, key = pending.run, pending.key
+    claim, earlier = _calls.pop(key, (None, None))
+    if earlier and claim is not run.claim:
+        _calls[key] = claim, earlier
+        if given := await asyncio.shield(asyncio.wrap_future(earlier)):
+            _calls.pop(key, None)
+            return given[0]
+
+    def call() -> Any:
+        ended, given = Future[list[Any]](), []
+        _calls[key] = run.claim, ended
+        try:
+            result = function()
+            if not (frame.effects or inspect.isawaitable(result)):  # else those would be lost
+                given.append(result)
+            if given and not run.is_open:
+                place = pending.frame.job, pending.frame.scope, pending.number
+                with suppress(JournalError, ContextSerdeError):  # then the call is made again
+                    journal.deliver(run.run_id, result_letter(*place, result))
+            return result
+        finally:
+            if run.is_open or not given or len(_calls) > _MOST_KEPT:
+                _calls.pop(key, None)
+            ended.set_result(given)
+
+    return await in_thread(call)

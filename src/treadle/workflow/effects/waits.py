@@ -1,0 +1,145 @@
+"""`ctx.wait_for_event` and `ctx.collect_events`: effects that give a step more events."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from treadle.journal.classes import name_of
+from treadle.journal.codec import fingerprint
+from treadle.support.errors import ContextStateError
+from treadle.workflow.core.values import copy
+from treadle.workflow.core.work import OPEN, RAISED, RETURNED, Ask, Parcel, form_of
+from treadle.workflow.definition.events import Event, HumanResponseEvent
+from treadle.workflow.effects import questions, sending
+from treadle.workflow.effects.calls import Pending
+from treadle.workflow.effects.frame import Frame
+
+
+async def wait_for_event(
+    frame: Frame,
+    event_type: type[Event],
+    question: Event | None,
+    alias: str | None,
+    requirements: dict[str, Any],
+    timeout: float | None,
+) -> Any:
+    if frame.ledger.edits and frame.ledger.edits.is_mine():
+        raise ContextStateError(
+            "wait_for_event was called inside an edit_state block, which would hold up every other "
+            "writer. Wait first, then open the block."
+        )
+    required = frame.ledger.pack(copy(requirements), "The wait's requirements")
+    asked = None if question is None else frame.ledger.pack(question, type(question).__name__)
+    digest = fingerprint([alias, requirements, question])
+    pending = await Pending.begin(frame, "wait", event_type.__name__, digest)
+    run, signal = pending.run, None
+    with run.lock:
+        if pending.call.outcome == OPEN:
+            wait = _open(pending, event_type, asked, alias, required, timeout)
+            if pending.call.outcome == OPEN:
+                signal = run.park(pending.attempt, wait)
+            run.advance()
+        elif pending.attempt.state.question in run.state.asks:  # a retry asked again, needlessly
+            run.record("close", pending.attempt.state.question)
+    if signal is not None:
+        await _sleep(pending, wait, signal)
+    await pending.take_turn()
+    if pending.call.outcome == RAISED:
+        raise TimeoutError(
+            f"No {event_type.__name__} came in time for '{pending.attempt.state.step}'."
+        )
+    return run.unpack.strict(pending.call.result)
+
+
+def _open(
+    pending: Pending,
+    event_type: type[Event],
+    question: Parcel | None,
+    alias: str | None,
+    required: Parcel,
+    timeout: float | None,
+) -> Ask:
+    """Find the wait, with its first deadline, or record it; an event that came early ends it."""
+    run, frame, attempt, job = pending.run, pending.frame, pending.attempt, pending.attempt.state
+    wait = run.state.asks.get(pending.call.ask or "")
+    if wait is None or wait.requirements is None:
+        deadline = None if timeout is None else time.time() + timeout
+        if wait is not None:
+            ask_id, deadline = wait.id, wait.deadline
+        elif lifted := sending.lifted_id(run, question.value) if question else attempt.lifted:
+            ask_id, attempt.lifted = lifted, None
+        elif question is not None:
+            ask_id = sending.ask(run, question)
+        elif job.question in run.state.asks:  # the step wrote its question to the stream itself
+            ask_id = job.question
+        else:
+            place = "-".join(map(str, (frame.job, *frame.scope, pending.number)))
+            ask_id = f"q-{run.state.uid[:8]}-{place}"
+        is_human = issubclass(event_type, HumanResponseEvent)
+        wanted = (name_of(event_type), required, deadline, alias, form_of(event_type))
+        run.record("wait", frame.job, frame.scope, pending.number, ask_id, *wanted, is_human)
+        wait = run.state.asks[ask_id]
+    for is_passing, held in ((False, run.state.early), (True, run.state.passing)):
+        for position, payload in enumerate(held):
+            event = run.unpack.strict(payload)
+            if questions.named_id(event) in (None, wait.id) and questions.matches(run, wait, event):
+                run.record("unhold", position, is_passing)
+                run.end_wait(wait, RETURNED, payload)
+                return wait
+    return wait
+
+
+async def _sleep(pending: Pending, wait: Ask, signal: "asyncio.Future[None]") -> None:
+    run = pending.run
+
+    def time_out() -> None:
+        with run.lock:
+            run.read_mail()  # an answer sent in time may not have been noticed yet
+            if run.is_open and wait.id in run.state.asks:
+                run.end_wait(wait, RAISED, None)
+                run.try_advance()
+
+    timer = None
+    if wait.deadline is not None:
+        timer = signal.get_loop().call_later(wait.deadline - time.time(), time_out)
+    try:
+        await signal
+    except asyncio.CancelledError:
+        with run.lock:
+            if wait.id in run.sleepers:
+                run.unpark(wait.id)
+                pending.abandon()
+        raise
+    finally:
+        if timer:
+            timer.cancel()
+
+
+def collect_events(
+    frame: Frame, event: Event, expected: Sequence[type[Event]], buffer: str
+) -> list[Any] | None:
+    assert frame.attempt
+    run, job = frame.attempt.run, frame.attempt.state
+    if frame.replay and frame.replay.collects:
+        result = frame.replay.collects.popleft()
+        return None if result is None else [run.unpack.strict(payload) for payload in result]
+    kinds = type(event).__mro__ if run.graph.steps[job.step].accepts_subclasses else (type(event),)
+    is_uniform = expected.count(expected[0]) == len(expected)  # far quicker than making a set
+    names = {kind: kind.__qualname__ for kind in (expected[:1] if is_uniform else set(expected))}
+    if len(set(names.values())) < len(names):
+        names = {kind: name_of(kind) for kind in names}
+    name = next((names[kind] for kind in kinds if kind in names), None)
+    held = run.state.buffers.get(job.step, {}).get(buffer, {})
+    taken = None
+    if name and sum(map(len, held.values())) + 1 >= len(expected):
+        wanted = Counter(map(names.__getitem__, expected))
+        if all(len(held.get(kind, ())) + (kind == name) >= n for kind, n in wanted.items()):
+            taken = [names[kind] for kind in expected]
+    run.expected[job.step, buffer] = expected
+    parcel = sending.parcel_of(run, event) if name else None
+    is_input = parcel and parcel.text and parcel.text == getattr(job.events[0], "text", None)
+    run.record("collect", job.id, frame.scope, buffer, name, None if is_input else parcel, taken)
+    result = run.state.log(job.id, frame.scope).collects[-1]
+    return None if result is None else [run.unpack.strict(payload) for payload in result]

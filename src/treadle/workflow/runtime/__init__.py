@@ -1,0 +1,1 @@
+"""Driving a run in this process: starting it, running its steps, and ending it."""

@@ -1,0 +1,1 @@
+"""`ctx.store`: private drafts of shared values, and the writes that they become."""

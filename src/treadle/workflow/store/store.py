@@ -1,0 +1,333 @@
+"""`ctx.store`: the state that a run's steps share, which never loses an update."""
+
+import inspect
+from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import AbstractAsyncContextManager
+from types import TracebackType
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel
+
+from treadle.support.errors import ContextStateError, InputError, StateConflict, did_you_mean
+from treadle.workflow.core.diff import GROW, PUT, Change
+from treadle.workflow.core.ledger import Ledger
+from treadle.workflow.core.store_values import KEYS, OWN
+from treadle.workflow.core.values import ATOMS, MISSING, copy, entries
+from treadle.workflow.effects.frame import Attempt, Frame, frame_in, refuse_if_cut_off
+from treadle.workflow.store.draft import View, Views
+from treadle.workflow.store.edit_lock import EditLock, editing
+from treadle.workflow.store.lazy import lazy_copy
+from treadle.workflow.store.paths import dotted, parse
+from treadle.workflow.store.unawaited import Unawaited, lend, plain
+from treadle.workflow.store.validation import DictState
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+
+class MissingKeyError(InputError, KeyError):
+    __str__ = Exception.__str__
+
+
+class Store(Generic[S]):
+    """The state that a run's steps share, as `ctx.store`.
+
+    A path is a key, or keys joined by dots to reach inside a value: `"user.name"`. Without `await`,
+    use `store[path]`, `store[path] = value`, `del store[path]` and `path in store`.
+
+    A step that writes a value which another step changed since it read it gets `StateConflict`,
+    unless the two changes touch different entries, or both add to a list.
+    """
+
+    __slots__ = ("_attempt", "_ledger", "_prefix")
+
+    def __init__(self, ledger: Ledger, attempt: Attempt | None, prefix: str = "") -> None:
+        self._ledger, self._attempt, self._prefix = ledger, attempt, prefix
+
+    def _views(self, *, reading: bool = False) -> Views:
+        """Outside a step, writes are blind; reads are kept so that changes in place count."""
+        ledger = self._ledger
+        frame = frame_in(ledger, self._attempt)
+        if frame.attempt is None and not reading:
+            refuse_if_cut_off(ledger)
+        if frame.attempt is None and self._attempt is None:
+            if reading:
+                ledger.outside = ledger.outside or Views(frame)
+                return ledger.outside
+            ledger.flush_outside()
+        views = frame.views = frame.views or Views(frame)
+        return views
+
+    def _get(self, path: str, default: Any, updating: Views | None = None) -> tuple[View, Any]:
+        views, where = updating or self._views(reading=True), parse(path, self._prefix)
+        view, found = views.get(where, default, is_atomic=updating is not None)
+        if found is MISSING and default is MISSING:
+            hint = did_you_mean(path, self._ledger.state.cells.peek(KEYS))
+            raise MissingKeyError(
+                f"The store has nothing at {path!r}.{hint} Set it first, or give a default."
+            )
+        return view, default if found is MISSING else found
+
+    def _peek(self, key: str, default: Any) -> Any:
+        """The value itself, not a private copy, which must therefore not be changed."""
+        with self._ledger.lock:
+            value = frame_in(self._ledger, self._attempt).read(self._prefix + key)
+        return default if value is MISSING else value
+
+    async def _write(self, work: Callable[[], T]) -> T:
+        ledger = self._ledger
+        with ledger.lock:
+            if ledger.edits is None:
+                return work()
+        return await ledger.edits.when_free(frame_in(ledger, self._attempt), work)
+
+    def get(self, path: str, default: Any = MISSING) -> Any:
+        """Await this for the value at `path`; a dict or a list also works without `await`.
+
+        A container, dataclass or model comes as this step's private copy. Changes made to it in
+        place are written when the step next sends, waits, calls or ends.
+        """
+        with self._ledger.lock:
+            view, value = self._get(path, default)
+            if type(value) is not dict and type(value) is not list:
+                return Unawaited(path, value)
+            loans = view.loans = view.loans or {}
+            loans[path] = lend(value, loans.get(path))
+            return loans[path]
+
+    async def set(self, path: str, value: Any) -> None:
+        """Store `value` at `path`, making the dicts that lead to it."""
+        with self._ledger.lock:
+            if self._ledger.edits is None:
+                return self.__setitem__(path, value)
+        await self._write(lambda: self.__setitem__(path, value))
+
+    async def update(self, path: str, fn: Callable[[Any], Any], default: Any = MISSING) -> Any:
+        """Replace the value at `path` by `fn(value)`, atomically, and give the new value."""
+
+        def work() -> Any:
+            views, where = self._views(), parse(path, self._prefix)
+            seen = dict(views.by_key[where[0]].seen) if where[0] in views.by_key else {}
+            value = plain(fn(copy(self._get(path, default, views)[1])))
+            if inspect.iscoroutine(value):
+                value.close()
+                raise InputError("update takes a sync function. To await, use edit_state.")
+            views.set({where: value}, f"update {dotted(where)}")
+            if not seen:  # a later `set` is still a blind write
+                views.by_key.pop(where[0], None)
+            return value
+
+        return await self._write(work)
+
+    async def append(self, path: str, item: Any) -> None:
+        """Add `item` to the list at `path`, or start one, atomically and in constant time."""
+        await self._write(lambda: self._views().append(parse(path, self._prefix), plain(item)))
+
+    def __getitem__(self, path: str) -> Any:
+        with self._ledger.lock:
+            return self._get(path, MISSING)[1]
+
+    def __setitem__(self, path: str, value: Any) -> None:
+        where, mark = parse(path, self._prefix), f"set {path}"
+        with self._ledger.lock:
+            views = self._views()
+            is_scalar = len(where) == 1 and type(value) in ATOMS and value is not MISSING
+            if not (is_scalar and views.set_scalar(where[0], value, mark)):
+                views.set({where: plain(value)}, mark)
+
+    def __delitem__(self, path: str) -> None:
+        with self._ledger.lock:
+            self._get(path, MISSING)
+            self[path] = MISSING
+
+    def __contains__(self, path: str) -> bool:
+        with self._ledger.lock:
+            return self._views().contains(parse(path, self._prefix))
+
+    def __iter__(self) -> Iterator[str]:
+        with self._ledger.lock:
+            keys: list[str] = frame_in(self._ledger, self._attempt).read(KEYS)
+        return iter(keys)
+
+    async def get_state(self) -> S:
+        """All of the state: the `Context`'s model, or a `DictState`. Write it with `set_state`."""
+        with self._ledger.lock:
+            views = self._views()
+            views.listed = keys = views.frame.read(KEYS)
+            values = {key: views.get((key,), MISSING)[1] for key in keys}
+        model = self._ledger.model
+        state: Any = model.model_construct(**values) if model else DictState(**values)
+        return state  # type: ignore[no-any-return]
+
+    async def set_state(self, state: S) -> None:
+        """Replace the state. An instance of the model's base sets only that base's fields."""
+        model = self._ledger.model
+        values = state.to_dict() if isinstance(state, DictState) else entries(state)
+        is_related = model and (isinstance(state, model) or issubclass(model, type(state)))
+        if values is None or (model and not is_related):
+            raise InputError(
+                f"set_state takes a {model.__name__ if model else 'DictState'}, or an instance "
+                f"of one of its bases, not a {type(state).__name__}."
+            )
+        await self._write(lambda: self._replace(dict(values), keep_others=model is not None))
+
+    async def clear(self) -> None:
+        """Remove every key or, with a model, go back to its defaults."""
+        model = self._ledger.model
+        values = model.model_construct().__dict__ if model else {}
+        await self._write(lambda: self._replace(values, keep_others=False, blind=True))
+
+    def _replace(self, values: dict[str, Any], *, keep_others: bool, blind: bool = False) -> None:
+        views = self._views()
+        if blind:
+            views.by_key = {key: view for key, view in views.by_key.items() if key[:1] == OWN}
+        # After `get_state`, a key that another step has since added is not this step's to remove.
+        known = None if blind else views.listed
+        gone = () if keep_others else views.frame.read(KEYS) if known is None else known
+        values = dict.fromkeys(gone, MISSING) | values
+        for key in values if known is not None else ():  # `get_state` saw that these were absent
+            if key not in views.by_key:
+                view = views.by_key[key] = View(MISSING)
+                view.seen[(key,)] = (MISSING, MISSING)
+        views.set({(_checked(key),): plain(value) for key, value in values.items()}, "set_state")
+
+    def edit_state(self) -> AbstractAsyncContextManager[S]:
+        """`async with ctx.store.edit_state() as state:` changes the state with no other writer.
+
+        The changes are one write, made when the block ends, and undone if it raises.
+        """
+        return Edit(self._ledger, self._attempt)
+
+
+class OwnStore(Store[Any]):
+    """The framework's part of the store, apart from the user's keys.
+
+    `peek`, `put` and `push` copy and compare nothing, so their values must never be changed.
+    """
+
+    __slots__ = ()
+
+    peek = Store._peek
+
+    def put(self, key: str, value: Any) -> None:
+        """Store the value itself."""
+        self._change(f"set {key}", [PUT, [self._prefix + key], value])
+
+    def push(self, key: str, item: Any) -> None:
+        """Add the item itself to a list."""
+        self._change(f"append {key}", [GROW, [self._prefix + key], [item]])
+
+    def _change(self, mark: str, change: Change) -> None:
+        ledger = self._ledger
+        with ledger.lock:
+            frame = frame_in(ledger, self._attempt)
+            parcel = ledger.pack([change], f'The value for "{dotted(change[1])}"')
+            record = "write", frame.job, frame.scope, mark, parcel.digest(), parcel
+            frame.effect(mark, record[4], lambda: ledger.record(*record))
+
+
+def _checked(key: str) -> str:
+    if not isinstance(key, str) or key[:1] in (KEYS, OWN):
+        raise InputError(f"A key of the state is a string that starts with no dot, not {key!r}.")
+    return key
+
+
+class Edit(MutableMapping[str, Any]):
+    """An `edit_state` block, and the untyped state in it, whose keys are read when used."""
+
+    _views: Views
+    _state: BaseModel | None = None
+
+    def __init__(self, ledger: Ledger, attempt: Attempt | None) -> None:
+        self._ledger, self._attempt = ledger, attempt
+
+    async def __aenter__(self) -> Any:
+        ledger = self._ledger
+        with ledger.lock:
+            lock = ledger.edits = ledger.edits or EditLock()
+        if lock.is_mine():
+            raise ContextStateError("edit_state blocks can't nest. Use the outer block's state.")
+        refuse_if_cut_off(ledger)
+        frame = frame_in(ledger, self._attempt)
+        return await lock.when_free(frame, lambda: self._open(lock, frame))
+
+    def _open(self, lock: EditLock, frame: Frame) -> Any:
+        ledger, mark = self._ledger, "open edit_state"
+        if frame.job:
+            frame.barrier(replayed=frame.will_replay(mark))
+            frame.effect(mark, None, lambda: ledger.record("lock", frame.job, frame.scope))
+        self._views, self._lock = Views(frame), lock
+        lock.holder, self._token = self, editing.set(self)
+        if ledger.model:
+            self._state = ledger.model.model_construct(**self)
+            return self._state
+        state = DictState()
+        object.__setattr__(state, "_data", self)
+        return state
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        ledger, views, mark = self._ledger, self._views, "close edit_state"
+        with ledger.lock:
+            if not views.frame.is_live():
+                views.frame = Frame(ledger)
+            frame = views.frame
+            is_replayed = frame.will_replay(mark)
+            if frame.is_live() and not is_replayed:
+                ledger.record("unlock")  # first, since the write may be committed at once
+            try:
+                if error is None:
+                    self.update(entries(self._state) or {})
+                    views.flush(replayed=is_replayed, final=True, mark=mark)
+            finally:
+                if frame.is_live() and error is not None:
+                    Views(frame).flush(replayed=is_replayed, mark=mark)
+                views.frame = Frame(ledger)
+                self._lock.holder = None
+                editing.reset(self._token)
+                self._lock.call_next(ledger)
+
+    def refuse_overlap(self, changes: list[Change], writer: str) -> None:
+        """A write that can't wait for the block must leave alone what the block depends on."""
+        self.update(entries(self._state) or {})
+        for _, path, _ in changes:
+            if (view := self._views.by_key.get(path[0])) is None:
+                continue
+            mine = [change[1] for _, _, made in self._views.changes(path[:1]) for change in made]
+            overlaps = any(other[: len(path)] == path[: len(other)] for other in mine)
+            if (overlaps or type(view.base) in ATOMS) and not self._ledger.overwrites:
+                attempt = self._views.frame.attempt
+                raise StateConflict(
+                    f"step '{writer}' wrote \"{dotted(path)}\" while "
+                    f"{f'step {attempt.state.step!r}' if attempt else 'other code'} had it open in "
+                    f'an edit_state block.\nUse `await ctx.store.set("{dotted(path)}", value)` or '
+                    "`update`, which wait for the block to end."
+                )
+
+    def _view(self, key: str) -> View:
+        with self._ledger.lock:
+            view = self._views.by_key.get(key) or self._views.view(_checked(key))
+            return view.make_private(lazy_copy)
+
+    def __getitem__(self, key: str) -> Any:
+        value = self._view(key).mine
+        if value is MISSING:
+            raise KeyError(key)
+        return value
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._view(key).mine = plain(value)
+
+    def __delitem__(self, key: str) -> None:
+        self[key]
+        self[key] = MISSING
+
+    def __iter__(self) -> Iterator[str]:
+        with self._ledger.lock:
+            views, stored = self._views.by_key, self._views.frame.read(KEYS)
+        keys = dict.fromkeys([*stored, *views])
+        return iter([key for key in keys if key not in views or views[key].mine is not MISSING])
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
