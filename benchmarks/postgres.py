@@ -24,7 +24,7 @@ from temporalio import activity, workflow
 
 from treadle import Context, Event, StartEvent, StopEvent, Workflow, step
 from treadle.journal import open_journal
-from treadle.journal.records import RunInfo
+from treadle.journal.protocol import RunInfo
 
 CONCURRENT = 50
 COMMIT = b"x" * 200  # about the size of a step that writes one small value

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from treadle import MockEmbedding, VectorStoreIndex
-from treadle.journal import records
+from treadle.journal import protocol
 from treadle.retrieval.stores import postgres
 
 from .services import Postgres, sql
@@ -43,7 +43,7 @@ def make_index(url):
 if __name__ == "__main__":
     with Postgres() as server:
         for path, make in [
-            (TESTS / f"workflow/samples/journal-{records.FORMAT}.sql", make_journal),
+            (TESTS / f"workflow/samples/journal-{protocol.FORMAT}.sql", make_journal),
             (TESTS / f"retrieval/samples/format-{postgres.FORMAT}.sql", make_index),
         ]:
             if not path.exists():

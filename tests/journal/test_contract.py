@@ -10,7 +10,7 @@ import pytest
 from treadle import JournalError, RunOwnedError
 from treadle.journal import open_journal
 from treadle.journal.memory import MemoryJournal
-from treadle.journal.records import History, Journal, RunInfo
+from treadle.journal.protocol import History, Journal, RunInfo
 
 
 @pytest.fixture(params=["memory", "sqlite", "postgres"])

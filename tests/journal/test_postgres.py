@@ -20,8 +20,8 @@ import pytest
 
 from treadle import InputError, JournalError, RunOwnedError
 from treadle.journal import open_journal
-from treadle.journal.postgres import PostgresJournal
-from treadle.journal.records import MissingJournalError, RunInfo, UnknownRunError
+from treadle.journal.postgres.journal import PostgresJournal
+from treadle.journal.protocol import MissingJournalError, RunInfo, UnknownRunError
 from treadle.support.errors import MissingExtraError
 from treadle.workflow.effects.mail import letter
 
@@ -487,7 +487,7 @@ def test_accepted_runs_and_mail_survive_a_crash_and_a_lost_claim_writes_nothing(
 def test_a_long_outage_is_reported_and_a_release_made_during_it_takes_effect(
     own_server, monkeypatch
 ):
-    monkeypatch.setattr("treadle.journal.records.PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr("treadle.journal.protocol.PATIENCE_SECONDS", 0.3)
     journal, other = map(PostgresJournal, [own_server.new_database()] * 2)
     claim, kept = create(journal), create(journal, "kept")
     own_server.stop()

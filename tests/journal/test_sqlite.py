@@ -8,7 +8,7 @@ import pytest
 
 from treadle import InputError, JournalError, RunOwnedError, StartEvent, StopEvent, Workflow, step
 from treadle.journal import open_journal
-from treadle.journal.records import History, RunInfo
+from treadle.journal.protocol import History, RunInfo
 
 
 class Flow(Workflow):

@@ -3,7 +3,7 @@
 import pytest
 
 from treadle import FunctionAgent, FunctionTool, InputError, OpenAI
-from treadle.journal import open_journal, owner
+from treadle.journal import open_journal, ownership
 from treadle.testing import ScriptedLLM, call
 
 KEY = "sk-live-123456"
@@ -52,6 +52,6 @@ def test_llamaindexs_name_for_a_gateway_is_read(monkeypatch):
 
 
 def test_an_owner_in_another_container_is_alive_for_its_lease():
-    _, started, host = owner.this_process().split(" ", 2)
-    assert not owner.is_alive(f"4194000 {started} {host}", float("inf"))
-    assert owner.is_alive(f"4194000 {started} {host.partition('/')[0]}/other/1", float("inf"))
+    _, started, host = ownership.this_process().split(" ", 2)
+    assert not ownership.is_alive(f"4194000 {started} {host}", float("inf"))
+    assert ownership.is_alive(f"4194000 {started} {host.partition('/')[0]}/other/1", float("inf"))

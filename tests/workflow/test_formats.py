@@ -12,7 +12,7 @@ import pytest
 
 from treadle import Context, ContextSerdeError, HumanResponseEvent, InputRequiredEvent, Memory
 from treadle.journal import open_journal
-from treadle.journal.records import FORMAT
+from treadle.journal.protocol import FORMAT
 
 from ..services import sql
 from .samples import team_sample

@@ -29,7 +29,7 @@ from treadle import (
 )
 from treadle.cli.report import run_table
 from treadle.journal import open_journal
-from treadle.journal.records import RunEndedError
+from treadle.journal.protocol import RunEndedError
 from treadle.retry import retry_policy, wait_fixed
 from treadle.runs import history, hosting
 from treadle.runs.dispatcher import LocalDispatcher

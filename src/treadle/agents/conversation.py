@@ -7,7 +7,7 @@ from typing import Any
 from treadle.agents.history import Exchange, flatten, following
 from treadle.agents.memory import Memory
 from treadle.journal.codec import fingerprint
-from treadle.journal.records import MissingJournalError
+from treadle.journal.protocol import MissingJournalError
 from treadle.models.messages import ChatMessage
 from treadle.support.errors import ContextStateError, InputError
 from treadle.workflow.context import Context, own_store

@@ -15,7 +15,7 @@ from treadle.cli.options import command, parsed_object
 from treadle.cli.report import call_text, how_to_answer, needed_fields, result_text
 from treadle.cli.terminal import leave, show, show_json, tell
 from treadle.cli.tracebacks import users_traceback
-from treadle.journal.records import Journal
+from treadle.journal.protocol import Journal
 from treadle.runs import control, history
 from treadle.support.errors import (
     InputError,

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from treadle.evaluation.questions import KnownQuestion
     from treadle.evaluation.results import QuestionResult
     from treadle.evaluation.run import Exam
-    from treadle.journal.records import Journal
+    from treadle.journal.protocol import Journal
     from treadle.models.llm import LLM
 
 

@@ -11,7 +11,7 @@ import typer
 from treadle.support.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
-    from treadle.journal.records import Journal
+    from treadle.journal.protocol import Journal
     from treadle.workflow.workflow import Workflow
 
 TARGET = "FILE_OR_MODULE:NAME"

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from treadle.cli.options import command
 from treadle.cli.terminal import table
-from treadle.journal.records import ENDED, Journal, RunInfo
+from treadle.journal.protocol import ENDED, Journal, RunInfo
 from treadle.runs import history
 from treadle.runs.history import Form, Question
 from treadle.runs.story import Row, Story

@@ -20,7 +20,7 @@ from treadle.cli.terminal import JsonFlag, show, show_json, tell
 from treadle.support.errors import InputError, ReplayError
 
 if TYPE_CHECKING:
-    from treadle.journal.records import Journal
+    from treadle.journal.protocol import Journal
     from treadle.workflow.workflow import Workflow
 
 app = typer.Typer(

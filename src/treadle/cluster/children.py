@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from treadle.journal import codec
-from treadle.journal.records import ENDED, Journal, RunEndedError, RunInfo
+from treadle.journal.protocol import ENDED, Journal, RunEndedError, RunInfo
 from treadle.runs import history
 from treadle.support.errors import WorkflowRuntimeError
 from treadle.workflow.core.ledger import reopen_undriven

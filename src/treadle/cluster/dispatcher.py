@@ -17,8 +17,8 @@ from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError
 
 from treadle.cluster import turns
-from treadle.journal.postgres import PostgresJournal
-from treadle.journal.records import Journal
+from treadle.journal.postgres.journal import PostgresJournal
+from treadle.journal.protocol import Journal
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError, JournalError, RemoteError
 

@@ -6,7 +6,7 @@ and the first turn of a reopened run brings it forward again.
 
 import time
 
-from treadle.journal.records import ENDED, Journal, RunInfo
+from treadle.journal.protocol import ENDED, Journal, RunInfo
 from treadle.runs import history
 
 HOLD_SECONDS = 24 * 3600.0

@@ -20,7 +20,7 @@ from temporalio.worker import Worker as Poller
 from treadle.cluster import children, orphans, turns
 from treadle.cluster.dispatcher import TemporalDispatcher
 from treadle.cluster.turns import Rest
-from treadle.journal.records import Journal, RunInfo, UnknownRunError
+from treadle.journal.protocol import Journal, RunInfo, UnknownRunError
 from treadle.runs import hosting
 from treadle.support.concurrency import in_thread, on_loop
 from treadle.support.errors import JournalError

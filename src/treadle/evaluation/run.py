@@ -5,7 +5,7 @@ from hashlib import sha256
 
 from treadle.evaluation.questions import KnownQuestion
 from treadle.evaluation.results import QuestionResult
-from treadle.journal.records import FINAL, Journal, MissingJournalError, RunInfo
+from treadle.journal.protocol import FINAL, Journal, MissingJournalError, RunInfo
 from treadle.runs import history
 from treadle.support.errors import InputError
 from treadle.workflow.context import Context

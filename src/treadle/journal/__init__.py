@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from treadle.journal.records import Journal
+from treadle.journal.protocol import Journal
 from treadle.support.errors import InputError
 from treadle.support.postgres import is_postgres_url
 
@@ -18,9 +18,9 @@ def open_journal(spec: JournalSpec) -> Journal:
             return spec
         raise InputError(f"journal={spec!r} is not a path. Give one such as 'runs.db'.")
     if is_postgres_url(spec):
-        from treadle.journal import postgres
+        from treadle.journal.postgres import journal
 
-        return postgres.journal_at(str(spec))
+        return journal.journal_at(str(spec))
     path = os.fspath(spec).removeprefix("sqlite:///")
     if "://" in path:  # only the scheme is shown: the rest may hold a password
         scheme = path.partition("://")[0][-30:]
@@ -34,6 +34,6 @@ def open_journal(spec: JournalSpec) -> Journal:
         raise InputError("Give a Postgres journal as a URL: postgresql://USER@HOST:PORT/DATABASE.")
     if path in ("", ":memory:"):
         raise InputError("A journal needs a file's path. Leave it out to keep runs in memory.")
-    from treadle.journal.sqlite import journal_at
+    from treadle.journal.sqlite.journal import journal_at
 
     return journal_at(Path(path).expanduser())

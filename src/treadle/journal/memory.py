@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
-from treadle.journal import records
+from treadle.journal import protocol
 from treadle.journal.audience import Audience
-from treadle.journal.records import Claim, History, RunInfo, Status
+from treadle.journal.protocol import Claim, History, RunInfo, Status
 
 
 @dataclass
@@ -25,7 +25,7 @@ class _Run:
 
     def wake(self, **changes: Any) -> None:
         info, now = replace(self.info, **changes), time.time()
-        is_due = info.served and info.status not in records.ENDED
+        is_due = info.served and info.status not in protocol.ENDED
         self.info = replace(info, due=min(info.due or now, now) if is_due else None)
 
 
@@ -41,13 +41,13 @@ class MemoryJournal(Audience):
 
     def _run(self, run_id: str) -> _Run:
         if run_id not in self._runs:
-            raise records.no_such_run(run_id, self)
+            raise protocol.no_such_run(run_id, self)
         return self._runs[run_id]
 
     def _owned(self, claim: Claim) -> _Run:
         run = self._run(claim.run_id)
         if run.claim is not claim:
-            raise records.taken_over(claim.run_id)
+            raise protocol.taken_over(claim.run_id)
         return run
 
     def hold(self) -> AbstractContextManager[object]:
@@ -69,7 +69,7 @@ class MemoryJournal(Audience):
         with self._lock:
             run = self._run(run_id)
             if run.claim and not force:
-                raise records.owned(run_id, "this process")
+                raise protocol.owned(run_id, "this process")
             run.wake(problem=None)
             run.claim = Claim(run_id, 0, next(self._counter), len(run.commits))
             return run.claim, self.read(run_id)
@@ -136,13 +136,13 @@ class MemoryJournal(Audience):
     def deliver(self, run_id: str, message: bytes, *, sync: bool = True) -> str | None:
         with self._lock:
             run = self._run(run_id)
-            if run.info.status in records.FINAL:
-                raise records.already_ended(run_id, run.info.status)
+            if run.info.status in protocol.FINAL:
+                raise protocol.already_ended(run_id, run.info.status)
             run.inbox.append((next(self._counter), message))
             notify = run.claim and run.claim.on_mail
             while run.info.parent and not run.info.served:
                 run = self._run(run.info.parent)
-            is_woken = run.info.served and run.info.status not in records.ENDED
+            is_woken = run.info.served and run.info.status not in protocol.ENDED
             if is_woken:
                 run.wake(letters=run.info.letters + 1)
         if notify:
@@ -191,6 +191,6 @@ class MemoryJournal(Audience):
         with self._lock:
             for run_id in run_ids:
                 if self._run(run_id).claim:
-                    raise records.owned(run_id, "this process")
+                    raise protocol.owned(run_id, "this process")
             for run_id in set(run_ids):
                 del self._runs[run_id]

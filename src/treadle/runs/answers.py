@@ -4,7 +4,7 @@ A sender posts its letter, and then looks whether another came before it. The ru
 the same order, records the one that answered, and drops the rest.
 """
 
-from treadle.journal.records import Journal, RunEndedError
+from treadle.journal.protocol import Journal, RunEndedError
 from treadle.runs import history
 from treadle.runs.history import Question
 from treadle.support.errors import InputError

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from treadle.journal.records import (
+from treadle.journal.protocol import (
     FINAL,
     History,
     Journal,

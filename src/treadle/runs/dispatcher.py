@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import islice
 
-from treadle.journal.records import Journal, RunInfo
+from treadle.journal.protocol import Journal, RunInfo
 from treadle.runs import hosting
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import JournalError

@@ -13,7 +13,7 @@ from functools import partial
 from math import inf
 from typing import Any, NamedTuple
 
-from treadle.journal.records import Journal
+from treadle.journal.protocol import Journal
 from treadle.runs import history
 from treadle.support.concurrency import in_thread, on_loop
 from treadle.support.errors import ContextSerdeError

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from treadle.journal.records import FINAL, History, Journal, RunInfo
+from treadle.journal.protocol import FINAL, History, Journal, RunInfo
 from treadle.support.errors import InputError
 from treadle.workflow.core import plain
 from treadle.workflow.core.ledger import Ledger, read_commits

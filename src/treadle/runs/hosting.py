@@ -14,7 +14,7 @@ from math import inf
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from treadle.journal import codec
-from treadle.journal.records import ENDED, Journal, JournalAwayError, RunInfo, in_a_hurry
+from treadle.journal.protocol import ENDED, Journal, JournalAwayError, RunInfo, in_a_hurry
 from treadle.runs import answers, control, history
 from treadle.runs.answers import ConflictError
 from treadle.runs.follow import LOOK_NOW, relay

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
-from treadle.journal.records import ENDED, Journal, UnknownRunError
+from treadle.journal.protocol import ENDED, Journal, UnknownRunError
 from treadle.runs.timeline import Entry, Timeline, Visit
 from treadle.workflow.core import plain
 from treadle.workflow.core.state import Output, Record

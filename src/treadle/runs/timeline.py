@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from treadle.journal.records import Journal
+from treadle.journal.protocol import Journal
 from treadle.runs.history import failure_text
 from treadle.workflow.core import plain
 from treadle.workflow.core.ledger import read_commits, replay_record

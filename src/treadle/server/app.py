@@ -10,7 +10,7 @@ from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.types import Receive, Scope, Send
 
-from treadle.journal.records import RunEndedError, UnknownRunError
+from treadle.journal.protocol import RunEndedError, UnknownRunError
 from treadle.runs.answers import ConflictError
 from treadle.server import guard, inspector
 from treadle.server.access import Access

@@ -13,7 +13,7 @@ from fastapi import Depends, HTTPException, Query, Request, Response
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 
-from treadle.journal.records import RunInfo
+from treadle.journal.protocol import RunInfo
 from treadle.server import guard, shapes
 from treadle.server.access import Access, Action
 from treadle.server.contract import checked

@@ -23,7 +23,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from treadle.agents import events as agent_events
 from treadle.agents.approval import ApprovalRequiredEvent
 from treadle.journal.codec import fingerprint
-from treadle.journal.records import ENDED
+from treadle.journal.protocol import ENDED
 from treadle.models.clients import LoopClients
 from treadle.models.messages import from_afar
 from treadle.support.errors import InputError, RemoteError, WorkflowCancelledByUser

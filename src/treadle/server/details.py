@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from treadle.drawing.diagram import Diagram, Edge, Node, diagram_of, mark_path
 from treadle.drawing.svg import place
-from treadle.journal.records import Journal
+from treadle.journal.protocol import Journal
 from treadle.runs import history
 from treadle.runs.story import Row, Story
 from treadle.runs.timeline import Visit

@@ -6,7 +6,7 @@ reach a class and change the server, or give a stored image an address to be fet
 
 from typing import Any
 
-from treadle.journal.records import Journal
+from treadle.journal.protocol import Journal
 from treadle.runs import control, history
 from treadle.runs.timeline import Timeline
 from treadle.server import shapes

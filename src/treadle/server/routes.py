@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 from sse_starlette import EventSourceResponse
 
-from treadle.journal.records import Status
+from treadle.journal.protocol import Status
 from treadle.server import shapes
 from treadle.server.calls import MAX_NUMBER, Call, Json, Limit, json_text
 from treadle.server.contract import schema_of

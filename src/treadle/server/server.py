@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from treadle.journal import JournalSpec, open_journal
 from treadle.journal.memory import MemoryJournal
-from treadle.journal.records import Journal
+from treadle.journal.protocol import Journal
 from treadle.runs.dispatcher import LocalDispatcher
 from treadle.runs.hosting import Dispatcher
 from treadle.support.errors import InputError, MissingExtraError

@@ -11,7 +11,7 @@ from fastapi import HTTPException
 
 from treadle.agents.approval import decision
 from treadle.journal.classes import find_class
-from treadle.journal.records import ENDED, Journal, RunInfo, UnknownRunError, already_ended
+from treadle.journal.protocol import ENDED, Journal, RunInfo, UnknownRunError, already_ended
 from treadle.runs import control, history, hosting
 from treadle.server import shapes
 from treadle.server.contract import Contract, checking, schema_of, taken_by

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from treadle.journal.records import MAX_RUN_ID, Status
+from treadle.journal.protocol import MAX_RUN_ID, Status
 from treadle.workflow.runtime.start import check_run_id
 
 

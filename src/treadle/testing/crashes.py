@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from treadle.journal.memory import MemoryJournal
-from treadle.journal.records import Claim, RunInfo
+from treadle.journal.protocol import Claim, RunInfo
 from treadle.support.errors import InputError, JournalError
 from treadle.workflow.core.ledger import read_commits
 from treadle.workflow.core.state import Record

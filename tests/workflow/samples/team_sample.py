@@ -17,7 +17,7 @@ from treadle import (
     Limits,
     Memory,
 )
-from treadle.journal.records import FORMAT
+from treadle.journal.protocol import FORMAT
 from treadle.testing import ScriptedLLM, call
 
 DAY = date(2026, 3, 1)

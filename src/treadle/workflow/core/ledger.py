@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pydantic import BaseModel
 
 from treadle.journal import codec
-from treadle.journal.records import FINAL, Claim, History, Journal, Status
+from treadle.journal.protocol import FINAL, Claim, History, Journal, Status
 from treadle.support.errors import ContextSerdeError, JournalError
 from treadle.workflow.core import snapshot
 from treadle.workflow.core.state import TRANSITIONS, Record, State

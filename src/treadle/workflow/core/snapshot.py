@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
-from treadle.journal.records import FORMAT, too_new
+from treadle.journal.protocol import FORMAT, too_new
 from treadle.support.errors import ContextSerdeError
 from treadle.workflow.core.diff import diff, patch
 from treadle.workflow.core.state import State

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from treadle.journal.records import FINAL, Journal, RunEndedError
+from treadle.journal.protocol import FINAL, Journal, RunEndedError
 from treadle.support import tracing
 from treadle.support.errors import (
     RunOwnedError,

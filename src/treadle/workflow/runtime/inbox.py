@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from treadle.journal.classes import find_class
-from treadle.journal.records import RunEndedError
+from treadle.journal.protocol import RunEndedError
 from treadle.support.errors import ContextSerdeError, JournalError
 from treadle.workflow.core.work import OPEN, RETURNED, Ask
 from treadle.workflow.definition.events import Event, HumanResponseEvent, StopEvent

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from treadle.journal.records import JournalAwayError, Status, in_a_hurry
+from treadle.journal.protocol import JournalAwayError, Status, in_a_hurry
 from treadle.support import tracing
 from treadle.support.concurrency import in_thread, on_loop, wake, when_done
 from treadle.support.errors import (

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from treadle.journal import codec, records
-from treadle.journal.records import FINAL, MAX_RUN_ID, Journal, RunInfo
+from treadle.journal import codec, protocol
+from treadle.journal.protocol import FINAL, MAX_RUN_ID, Journal, RunInfo
 from treadle.support.errors import (
     ContextStateError,
     InputError,
@@ -120,7 +120,7 @@ def hosted(journal: Journal, workflow: "Workflow", run_id: str, host: Host) -> R
     """Take a stored run up for a server or a worker. One that has failed is not reopened."""
     run = Run(workflow, run_id, _running_loop())
     run.journal, run.host = journal, host
-    with run.lock, records.in_a_hurry():
+    with run.lock, protocol.in_a_hurry():
         _take_up(workflow, run)
     return run
 
@@ -278,15 +278,15 @@ def _begin(
 
 def _when_reachable(run: Run, open_run: Callable[[], None]) -> None:
     """Open the run now or, if its journal is away, once that is back. The loop stays free."""
-    deadline = time.monotonic() + records.PATIENCE_SECONDS
+    deadline = time.monotonic() + protocol.PATIENCE_SECONDS
     deferred: list[Callable[[], object]] = []
 
     def attempt() -> None:
         run.deferred = None
         try:
-            with records.in_a_hurry():
+            with protocol.in_a_hurry():
                 open_run()
-        except records.JournalAwayError:
+        except protocol.JournalAwayError:
             if time.monotonic() > deadline:
                 raise
             run.deferred = deferred

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from treadle.journal.sqlite import SQLiteJournal
+from treadle.journal.sqlite.journal import SQLiteJournal
 from treadle.testing import ScriptedLLM, call
 
 from ....retrieval.answering import reader

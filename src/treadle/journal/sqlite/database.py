@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from treadle.journal.records import FORMAT, MissingJournalError, too_new
+from treadle.journal.protocol import FORMAT, MissingJournalError, too_new
 from treadle.support.errors import JournalError
 
 _APPLICATION_ID = int.from_bytes(b"trdl")

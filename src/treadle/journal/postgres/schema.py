@@ -7,8 +7,8 @@ to parent. A commit does not wait for the disk unless its statement says so.
 
 from typing import TYPE_CHECKING
 
-from treadle.journal.owner import LEASE_SECONDS
-from treadle.journal.records import FORMAT, too_new
+from treadle.journal.ownership import LEASE_SECONDS
+from treadle.journal.protocol import FORMAT, too_new
 from treadle.support.errors import JournalError
 
 if TYPE_CHECKING:

@@ -22,9 +22,9 @@ from dataclasses import asdict
 from typing import Any
 from weakref import WeakValueDictionary
 
-from treadle.journal import owner, records
-from treadle.journal import postgres_schema as schema
-from treadle.journal.records import Claim, History, JournalAwayError, RunInfo, Status
+from treadle.journal import ownership, protocol
+from treadle.journal.postgres import schema
+from treadle.journal.protocol import Claim, History, JournalAwayError, RunInfo, Status
 from treadle.support.errors import JournalError, RunOwnedError
 from treadle.support.postgres import Pool, has_news, is_outage
 
@@ -88,10 +88,10 @@ class PostgresJournal:
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        from treadle.journal.postgres_threads import Broadcast, Chore, Listener
+        from treadle.journal.postgres.threads import Broadcast, Chore, Listener
 
         token = secrets.token_hex(8)
-        self._me = f"{token} {owner.this_process()}"
+        self._me = f"{token} {ownership.this_process()}"
         self._claims: dict[str, Claim] = {}
         self._claiming = threading.Lock()
         """Held while the database may have a claim that `_claims` does not yet."""
@@ -128,10 +128,10 @@ class PostgresJournal:
         for name, value in values.items():
             if type(value) is str:  # Postgres refuses these, and no run's id has one
                 values[name] = _NOT_TEXT.sub("\x1a", value)
-        is_hurried, since, is_first_try = records.is_hurried(), float("inf"), True
+        is_hurried, since, is_first_try = protocol.is_hurried(), float("inf"), True
         if (
             is_hurried
-            and time.monotonic() - (self._down_since or -since) < records.PATIENCE_SECONDS
+            and time.monotonic() - (self._down_since or -since) < protocol.PATIENCE_SECONDS
         ):
             self.sync()  # which finds out when it is back
             raise JournalAwayError(
@@ -142,7 +142,7 @@ class PostgresJournal:
                 with (pool or self._pool).connection() as db:
                     self._identity = self._identity or schema.identify(db, str(self), create=create)
                     if self._identity is None:
-                        raise records.MissingJournalError(
+                        raise protocol.MissingJournalError(
                             f"There is no journal in {self} yet. Check the database's name."
                         )
                     cursor = db.execute(statement, values, prepare=True, binary=True)
@@ -153,7 +153,7 @@ class PostgresJournal:
                     raise
                 self._down_since = self._down_since or time.monotonic()
                 since = min(since, self._down_since)
-                if time.monotonic() - since > records.PATIENCE_SECONDS:
+                if time.monotonic() - since > protocol.PATIENCE_SECONDS:
                     raise
                 if is_hurried and not is_first_try:
                     raise JournalAwayError(str(error)) from error.__cause__
@@ -200,7 +200,7 @@ class PostgresJournal:
             while not rows:  # another process claimed it between the two statements
                 run, seen = self._find(run_id)
                 if run.owner and not force:
-                    raise records.owned(run_id, run.owner)
+                    raise protocol.owned(run_id, run.owner)
                 epoch = _epoch_after(seen)
                 values = {"me": self._me, "now": time.time(), "number": run.number}
                 rows = self._ask(schema.CLAIM, values | {"seen": seen, "epoch": epoch})
@@ -235,7 +235,7 @@ class PostgresJournal:
             self._forget(claim.run_id)
         try:
             values = {"number": claim.number, "epoch": claim.epoch}
-            with records.in_a_hurry():
+            with protocol.in_a_hurry():
                 self._ask(schema.RELEASE, values, pool=self._writer)
         except JournalError as error:  # the next renewal lets it go, or else the lease ends
             _log.debug("%s", error)
@@ -245,7 +245,7 @@ class PostgresJournal:
         if rows := self._ask(schema.PARK, {**values, "until": until, "letters": letters}):
             return bool(rows[0][0])
         is_taken = self._find(claim.run_id)[1] > claim.epoch
-        raise records.taken_over(claim.run_id) if is_taken else self._loss(claim.run_id)
+        raise protocol.taken_over(claim.run_id) if is_taken else self._loss(claim.run_id)
 
     def postpone(
         self, run_id: str, until: float, problem: str | None = None, *, seen: RunInfo | None = None
@@ -278,7 +278,7 @@ class PostgresJournal:
         read_mail: int | None = None,
     ) -> None:
         if claim.refusal or not self._holds(claim):
-            raise records.taken_over(claim.run_id)
+            raise protocol.taken_over(claim.run_id)
         is_plain = not (status or snapshot or read_mail or self._down_since or claim.is_behind)
         self._recent.append(claim.number)
         is_crowded = is_plain and len(set(self._recent)) >= _CROWD
@@ -290,7 +290,7 @@ class PostgresJournal:
         change = {"status": status, "snapshot": snapshot, "read_mail": read_mail}
         both = {**values, **change, "data": commit, "now": time.time()}
         if not (claim.is_behind or is_crowded):
-            with suppress(JournalAwayError), records.in_a_hurry():
+            with suppress(JournalAwayError), protocol.in_a_hurry():
                 return self._append_surely(claim, both, self._writer)
         with self._holding:
             claim.commits, claim.is_behind = claim.commits + 1, True
@@ -301,11 +301,11 @@ class PostgresJournal:
         if not self._ask(schema.APPEND, values, pool=pool):
             [(is_taken, is_there)] = self._ask(schema.APPENDED, values) or [(False, False)]
             if not is_there:  # else only the reply to an earlier try was lost
-                raise records.taken_over(claim.run_id) if is_taken else self._loss(claim.run_id)
+                raise protocol.taken_over(claim.run_id) if is_taken else self._loss(claim.run_id)
         with self._holding:
             claim.commits = max(claim.commits, values["position"] + 1)
         self._unsynced[claim.run_id] = claim
-        if values["status"] in records.FINAL:
+        if values["status"] in protocol.FINAL:
             self._ended.append(claim)
 
     def _append_quickly(self, claim: Claim, commit: bytes) -> bool:
@@ -430,7 +430,7 @@ class PostgresJournal:
     def _about(self, run_id: str, query: str, values: dict[str, Any]) -> Rows:
         """The rows of a query that gives none for an unknown run, and one of nulls for nothing."""
         if not (rows := self._ask(query, values)):
-            raise records.no_such_run(run_id, self)
+            raise protocol.no_such_run(run_id, self)
         return [] if rows[0][0] is None else rows
 
     # Mail and live events
@@ -441,9 +441,9 @@ class PostgresJournal:
         statement = "SELECT * FROM deliver(%(run_id)s, %(token)s, %(data)s, %(now)s)"
         [(refusal, woken)] = self._ask(statement, values | {"now": time.time()})
         if refusal == "unknown":
-            raise records.no_such_run(run_id, self)
+            raise protocol.no_such_run(run_id, self)
         if refusal:
-            raise records.already_ended(run_id, refusal)
+            raise protocol.already_ended(run_id, refusal)
         return str(woken) if woken else None
 
     def inbox(self, run_id: str) -> list[tuple[int, bytes]]:
@@ -460,7 +460,7 @@ class PostgresJournal:
 
     def _tend(self, is_new: bool) -> None:
         """Keep the lease, and look for the mail and the losses that no notification told of."""
-        if is_new or time.monotonic() - self._renewed > owner.LEASE_SECONDS / 3:
+        if is_new or time.monotonic() - self._renewed > ownership.LEASE_SECONDS / 3:
             with self._claiming:
                 values = {"me": self._me, "epochs": [c.epoch for c in self._claims.values()]}
                 self._mailed.update(run for [run] in self._ask(schema.RENEW, values, patient=False))
@@ -481,7 +481,7 @@ class PostgresJournal:
 
     def _is_alive(self, holder: str) -> bool:
         """Of one whose lease the database finds good: this machine may know that it has died."""
-        return owner.is_alive(holder.partition(" ")[2], float("inf"))
+        return ownership.is_alive(holder.partition(" ")[2], float("inf"))
 
     def _info(self, row: tuple[Any, ...]) -> RunInfo:
         *facts, epoch, has_lease = row
@@ -490,7 +490,7 @@ class PostgresJournal:
             is_live = (claim := self._claims.get(facts[0])) and claim.epoch == epoch
         else:
             is_live = has_lease and self._is_alive(holder)
-        facts[7] = owner.describe(holder.partition(" ")[2]) if is_live else None
+        facts[7] = ownership.describe(holder.partition(" ")[2]) if is_live else None
         return RunInfo(*facts)
 
     def _find(self, run_id: str) -> tuple[RunInfo, int]:
@@ -557,7 +557,7 @@ class PostgresJournal:
             epochs = {}
             for run, epoch in map(self._find, set(run_ids)):
                 if run.owner:
-                    raise records.owned(run.run_id, run.owner)
+                    raise protocol.owned(run.run_id, run.owner)
                 epochs[run.number] = epoch
             if self._ask(statement, {"numbers": [*epochs], "epochs": [*epochs.values()]})[0][0]:
                 return

@@ -12,7 +12,7 @@ from typing import TypeVar
 import psycopg
 
 from treadle.journal.audience import Audience
-from treadle.journal.postgres_schema import LIVE
+from treadle.journal.postgres.schema import LIVE
 from treadle.support.errors import JournalError
 from treadle.support.postgres import Pool
 

@@ -15,9 +15,10 @@ from typing import Any
 from weakref import WeakValueDictionary
 from zlib import crc32
 
-from treadle.journal import database, owner, records
+from treadle.journal import ownership, protocol
 from treadle.journal.audience import Audience
-from treadle.journal.records import Claim, History, RunInfo, Status
+from treadle.journal.protocol import Claim, History, RunInfo, Status
+from treadle.journal.sqlite import database
 from treadle.support.errors import JournalError
 
 _POLL_SECONDS = 0.05
@@ -73,7 +74,7 @@ class SQLiteJournal(Audience):
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._me = owner.this_process()
+        self._me = ownership.this_process()
         self._lock = threading.RLock()
         self._db: sqlite3.Connection | None = None
         self._claims: dict[int, Claim] = {}
@@ -117,7 +118,7 @@ class SQLiteJournal(Audience):
     def _find(self, db: sqlite3.Connection, run_id: str) -> tuple[int, RunInfo]:
         row = db.execute(f"{_RUNS} WHERE run_id = ?", (run_id,)).fetchone()
         if row is None:
-            raise records.no_such_run(run_id, self)
+            raise protocol.no_such_run(run_id, self)
         run = self._info(row)
         return run.number, run
 
@@ -127,8 +128,8 @@ class SQLiteJournal(Audience):
         if process == self._me:
             is_live = number in self._claims
         else:
-            is_live = process is not None and owner.is_alive(process, expires)
-        facts[7] = owner.describe(process) if is_live else None
+            is_live = process is not None and ownership.is_alive(process, expires)
+        facts[7] = ownership.describe(process) if is_live else None
         return RunInfo(*facts)
 
     def create(self, run: RunInfo, first_commit: bytes) -> Claim | None:
@@ -163,7 +164,7 @@ class SQLiteJournal(Audience):
             with self._begin(db):
                 number, run = self._find(db, run_id)
                 if run.owner and not force:
-                    raise records.owned(run_id, run.owner)
+                    raise protocol.owned(run_id, run.owner)
                 commits, history = self._read(db, number, whole=False)
                 db.execute(
                     f"UPDATE runs SET owner = :me, epoch = epoch + 1, problem = NULL, {_WAKE} "
@@ -195,13 +196,13 @@ class SQLiteJournal(Audience):
     def _renew(self, db: sqlite3.Connection) -> None:
         now = time.time()
         db.execute("DELETE FROM leases WHERE expires < ?", (now,))
-        db.execute("REPLACE INTO leases VALUES (?, ?)", (self._me, now + owner.LEASE_SECONDS))
+        db.execute("REPLACE INTO leases VALUES (?, ?)", (self._me, now + ownership.LEASE_SECONDS))
 
     @staticmethod
     def _insert(db: sqlite3.Connection, claim: Claim, commit: bytes) -> None:
         row = (claim.number << 32 | claim.commits, crc32(commit), commit, claim.number, claim.epoch)
         if not db.execute(_APPEND, row).rowcount:
-            raise records.taken_over(claim.run_id)
+            raise protocol.taken_over(claim.run_id)
 
     def append(
         self,
@@ -214,7 +215,7 @@ class SQLiteJournal(Audience):
         with self._lock:
             db, number = self._db, claim.number
             if db is None or self._claims.get(number) is not claim:
-                raise records.taken_over(claim.run_id)
+                raise protocol.taken_over(claim.run_id)
             try:
                 if not (status or snapshot or read_mail):
                     self._insert(db, claim, commit)
@@ -258,7 +259,7 @@ class SQLiteJournal(Audience):
                 return
             now = time.monotonic()
             if now - polled >= _POLL_SECONDS:
-                polled, renew = now, now - renewed > owner.LEASE_SECONDS / 3
+                polled, renew = now, now - renewed > ownership.LEASE_SECONDS / 3
                 renewed = now if renew else renewed
                 self._poll(renew)
 
@@ -310,7 +311,7 @@ class SQLiteJournal(Audience):
             query = "SELECT letters FROM runs WHERE number = ? AND epoch = ?"
             found = db.execute(query, (claim.number, claim.epoch)).fetchone()
             if found is None:
-                raise records.taken_over(claim.run_id)
+                raise protocol.taken_over(claim.run_id)
             change = "UPDATE runs SET due = ? WHERE number = ? AND letters = ?"
             return bool(db.execute(change, (until, claim.number, letters)).rowcount)
 
@@ -338,12 +339,12 @@ class SQLiteJournal(Audience):
         with self._open() as db:
             with self._begin(db):
                 number, run = self._find(db, run_id)
-                if run.status in records.FINAL:
-                    raise records.already_ended(run_id, run.status)
+                if run.status in protocol.FINAL:
+                    raise protocol.already_ended(run_id, run.status)
                 db.execute("INSERT INTO inbox VALUES (NULL, ?, ?)", (number, message))
                 while run.parent and not run.served:
                     number, run = self._find(db, run.parent)
-                is_woken = run.served and run.status not in records.ENDED
+                is_woken = run.served and run.status not in protocol.ENDED
                 if is_woken:
                     change = f"UPDATE runs SET letters = letters + 1, {_WAKE} WHERE number = :run"
                     db.execute(change, {"now": time.time(), "run": number})
@@ -421,7 +422,7 @@ class SQLiteJournal(Audience):
                 for run_id in set(run_ids):
                     number, run = self._find(db, run_id)
                     if run.owner:
-                        raise records.owned(run_id, run.owner)
+                        raise protocol.owned(run_id, run.owner)
                     span = (number << 32, number + 1 << 32)
                     db.execute("DELETE FROM commits WHERE id >= ? AND id < ?", span)
                     db.execute("DELETE FROM snapshots WHERE run = ?", (number,))
