@@ -7,8 +7,6 @@ from typing import Any, Unpack
 from pydantic import BaseModel
 
 from treadle.agents.events import AgentInput, AgentOutput, AgentStream
-from treadle.agents.function_tool import FunctionTool
-from treadle.agents.history import tokens
 from treadle.agents.hooks import (
     AfterTurn,
     BeforeTurn,
@@ -19,9 +17,11 @@ from treadle.agents.hooks import (
 )
 from treadle.agents.limits import Limits
 from treadle.agents.loop import AgentLoop
+from treadle.agents.memory.history import tokens
 from treadle.agents.progress import UnreadableReply
 from treadle.agents.roster import WorkflowOptions
-from treadle.agents.tools import BaseTool
+from treadle.agents.tools.base import BaseTool
+from treadle.agents.tools.function import FunctionTool
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatRequest, ChatResponse, ToolSpec
 from treadle.models.registry import resolve_llm

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from treadle.agents.history import Exchange, flatten, following
-from treadle.agents.memory import Memory
+from treadle.agents.memory.history import Exchange, flatten, following
+from treadle.agents.memory.memory import Memory
 from treadle.journal.codec import fingerprint
 from treadle.journal.protocol import MissingJournalError
 from treadle.models.messages import ChatMessage

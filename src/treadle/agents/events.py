@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field
 
-from treadle.agents.tools import ToolOutput
+from treadle.agents.tools.base import ToolOutput
 from treadle.models.messages import ChatMessage, ToolSelection, Usage
 from treadle.workflow.definition.events import Event
 

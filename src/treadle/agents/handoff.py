@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, create_model
 
-from treadle.agents.function_tool import FunctionTool
 from treadle.agents.hooks import called
-from treadle.agents.tools import ToolOutput
+from treadle.agents.tools.base import ToolOutput
+from treadle.agents.tools.function import FunctionTool
 from treadle.support.errors import InputError, ModelError, WorkflowError, WorkflowRuntimeError
 from treadle.workflow.context import Context
 

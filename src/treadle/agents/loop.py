@@ -15,10 +15,11 @@ from treadle.agents.calling import calls_since, errors_in, make_call
 from treadle.agents.conversation import extend, history_of
 from treadle.agents.events import AgentOutput
 from treadle.agents.handoff import HANDOFF
-from treadle.agents.history import exchanges, fit, flatten, latest_question, size
 from treadle.agents.hooks import called
 from treadle.agents.limits import Meter
-from treadle.agents.memory import recall
+from treadle.agents.memory.history import exchanges, fit, flatten, latest_question, size
+from treadle.agents.memory.memory import recall
+from treadle.agents.memory.recall import with_recalled
 from treadle.agents.output import structured_response
 from treadle.agents.progress import (
     AgentAnswered,
@@ -30,7 +31,6 @@ from treadle.agents.progress import (
     ToolCallDue,
     UnreadableReply,
 )
-from treadle.agents.recall import with_recalled
 from treadle.agents.roster import R, Roster
 from treadle.models.messages import ChatMessage, ChatRequest, ToolSelection
 from treadle.support import tracing

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from treadle.agents.history import Exchange, fit, tokens
+from treadle.agents.memory.history import Exchange, fit, tokens
 from treadle.agents.progress import AgentProgress
 from treadle.agents.react_text import as_text
 from treadle.models.messages import ChatMessage, ChatRequest

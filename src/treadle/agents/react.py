@@ -5,7 +5,7 @@ from typing import Any
 
 from treadle.agents import react_text
 from treadle.agents.agent import Agent
-from treadle.agents.history import tokens
+from treadle.agents.memory.history import tokens
 from treadle.agents.progress import UnreadableReply
 from treadle.models.messages import ChatRequest, ChatResponse
 from treadle.models.parsers import after_thinking

@@ -14,9 +14,9 @@ from treadle.agents.events import AgentOutput
 from treadle.agents.handoff import HANDOFF, handoff_tool
 from treadle.agents.hooks import StructuredOutputFn
 from treadle.agents.limits import Limits
-from treadle.agents.memory import Memory, checked_messages, lend
+from treadle.agents.memory.memory import Memory, checked_messages, lend
 from treadle.agents.progress import MAX_ITERATIONS
-from treadle.agents.tools import BaseTool
+from treadle.agents.tools.base import BaseTool
 from treadle.journal import JournalSpec
 from treadle.models.messages import ChatMessage
 from treadle.models.parsers import model_class

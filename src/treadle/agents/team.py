@@ -13,7 +13,7 @@ from treadle.agents.limits import Limits
 from treadle.agents.loop import AgentLoop
 from treadle.agents.react import ReActAgent
 from treadle.agents.roster import R, WorkflowOptions
-from treadle.agents.tools import BaseTool
+from treadle.agents.tools.base import BaseTool
 from treadle.models.llm import LLM
 from treadle.models.registry import resolve_llm
 from treadle.support.errors import InputError, did_you_mean

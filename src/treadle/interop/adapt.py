@@ -13,7 +13,7 @@ from treadle.support.errors import InputError
 from treadle.support.unwrapped import llama_index_bases
 
 if TYPE_CHECKING:
-    from treadle.agents.tools import BaseTool
+    from treadle.agents.tools.base import BaseTool
     from treadle.interop.llm import WrappedLLM
     from treadle.interop.parts import WrappedEmbedding, WrappedReader
     from treadle.interop.tools import WrappedTool, WrappedToolSpec

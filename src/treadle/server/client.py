@@ -21,7 +21,7 @@ from pydantic import BaseModel, create_model
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from treadle.agents import events as agent_events
-from treadle.agents.approval import ApprovalRequiredEvent
+from treadle.agents.tools.approval import ApprovalRequiredEvent
 from treadle.journal.codec import fingerprint
 from treadle.journal.protocol import ENDED
 from treadle.models.clients import LoopClients

@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 from fastapi import HTTPException
 
-from treadle.agents.approval import decision
+from treadle.agents.tools.approval import decision
 from treadle.journal.classes import find_class
 from treadle.journal.protocol import ENDED, Journal, RunInfo, UnknownRunError, already_ended
 from treadle.runs import control, history, hosting

@@ -17,8 +17,8 @@ from pydantic import (
 )
 from pydantic.json_schema import GenerateJsonSchema
 
-from treadle.agents.approval import reviewed
-from treadle.agents.history import tokens
+from treadle.agents.memory.history import tokens
+from treadle.agents.tools.approval import reviewed
 from treadle.models.messages import ToolSpec
 from treadle.support import tracing
 from treadle.support.concurrency import asyncio_run

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, PydanticUserError
 
-from treadle.agents.signature import Signature
-from treadle.agents.tools import BaseTool, InvalidArguments, TextInput, ToolMetadata
+from treadle.agents.tools.base import BaseTool, InvalidArguments, TextInput, ToolMetadata
+from treadle.agents.tools.signature import Signature
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
 from treadle.support.secrets import hold_back

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from treadle.agents.events import AgentOutput
-from treadle.agents.tools import BaseTool, TextInput, ToolMetadata, ToolOutput
+from treadle.agents.tools.base import BaseTool, TextInput, ToolMetadata, ToolOutput
 from treadle.retrieval.engines import Search, ask, require
 from treadle.retrieval.nodes import MetadataMode
 from treadle.retrieval.responses import StreamingResponse

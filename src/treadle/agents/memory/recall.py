@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
-from treadle.agents.history import Exchange, tokens
+from treadle.agents.memory.history import Exchange, tokens
 from treadle.models.messages import ChatMessage, MessageRole, TextBlock
 from treadle.support.settings import Settings
 

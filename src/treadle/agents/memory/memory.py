@@ -6,8 +6,8 @@ from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
-from treadle.agents.history import Exchange, exchanges, fit, latest_question
-from treadle.agents.recall import Archive, old_turns, shown, with_recalled
+from treadle.agents.memory.history import Exchange, exchanges, fit, latest_question
+from treadle.agents.memory.recall import Archive, old_turns, shown, with_recalled
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage
 from treadle.models.registry import resolve_llm

@@ -1,0 +1,1 @@
+"""Tools that come from a Model Context Protocol server."""

@@ -1,0 +1,1 @@
+"""What a model can call: the base of every tool, and its kinds."""
