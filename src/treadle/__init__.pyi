@@ -47,27 +47,27 @@ from treadle.models.messages import ToolSelection as ToolSelection
 from treadle.models.messages import ToolSpec as ToolSpec
 from treadle.models.messages import Usage as Usage
 from treadle.models.messages import WebCitation as WebCitation
-from treadle.models.parsers import BaseOutputParser as BaseOutputParser
-from treadle.models.parsers import PydanticOutputParser as PydanticOutputParser
-from treadle.models.programs import BasePydanticProgram as BasePydanticProgram
-from treadle.models.programs import FunctionCallingProgram as FunctionCallingProgram
-from treadle.models.programs import LLMTextCompletionProgram as LLMTextCompletionProgram
 from treadle.models.prompt_helper import PromptHelper as PromptHelper
-from treadle.models.prompts import BasePromptTemplate as BasePromptTemplate
-from treadle.models.prompts import ChatPromptTemplate as ChatPromptTemplate
-from treadle.models.prompts import PromptTemplate as PromptTemplate
+from treadle.models.prompts.parsers import BaseOutputParser as BaseOutputParser
+from treadle.models.prompts.parsers import PydanticOutputParser as PydanticOutputParser
+from treadle.models.prompts.templates import BasePromptTemplate as BasePromptTemplate
+from treadle.models.prompts.templates import ChatPromptTemplate as ChatPromptTemplate
+from treadle.models.prompts.templates import PromptTemplate as PromptTemplate
 from treadle.models.providers.anthropic import Anthropic as Anthropic
-from treadle.models.providers.gemini import GoogleGenAI as GoogleGenAI
-from treadle.models.providers.gemini_embedding import (
+from treadle.models.providers.gemini.embedding import (
     GoogleGenAIEmbedding as GoogleGenAIEmbedding,
 )
-from treadle.models.providers.local import LocalLLM as LocalLLM
+from treadle.models.providers.gemini.llm import GoogleGenAI as GoogleGenAI
+from treadle.models.providers.local.embedding import HuggingFaceEmbedding as HuggingFaceEmbedding
+from treadle.models.providers.local.llm import LocalLLM as LocalLLM
 from treadle.models.providers.ollama import Ollama as Ollama
 from treadle.models.providers.ollama import OllamaEmbedding as OllamaEmbedding
-from treadle.models.providers.onnx import HuggingFaceEmbedding as HuggingFaceEmbedding
-from treadle.models.providers.openai import OpenAI as OpenAI
-from treadle.models.providers.openai import OpenAIEmbedding as OpenAIEmbedding
-from treadle.models.providers.openai import OpenAILike as OpenAILike
+from treadle.models.providers.openai.models import OpenAI as OpenAI
+from treadle.models.providers.openai.models import OpenAIEmbedding as OpenAIEmbedding
+from treadle.models.providers.openai.models import OpenAILike as OpenAILike
+from treadle.models.structured.programs import BasePydanticProgram as BasePydanticProgram
+from treadle.models.structured.programs import FunctionCallingProgram as FunctionCallingProgram
+from treadle.models.structured.programs import LLMTextCompletionProgram as LLMTextCompletionProgram
 from treadle.packs.base import BaseLlamaPack as BaseLlamaPack
 from treadle.packs.builtin.agent_search import AgentSearchRetriever as AgentSearchRetriever
 from treadle.packs.builtin.agent_search import (

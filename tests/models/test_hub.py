@@ -6,10 +6,10 @@ import sys
 import pytest
 
 from treadle import ModelUnavailableError
-from treadle.models.hub import fetch
+from treadle.models.providers.local.hub import fetch
 
 FETCH = """
-from treadle.models.hub import fetch
+from treadle.models.providers.local.hub import fetch
 print(fetch("Xenova/all-MiniLM-L6-v2", ["tokenizer.json"]))
 """
 

@@ -1,7 +1,7 @@
 import pytest
 
 from treadle import NodeWithScore, Response, TextNode, Wording, cite
-from treadle.models.providers import entailment
+from treadle.models.providers.local import entailment
 from treadle.retrieval import citations
 from treadle.retrieval.passages import Passage
 from treadle.retrieval.sources import Sources

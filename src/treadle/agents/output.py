@@ -10,7 +10,7 @@ from treadle.agents.memory.history import Exchange, fit, tokens
 from treadle.agents.progress import AgentProgress
 from treadle.agents.react_text import as_text
 from treadle.models.messages import ChatMessage, ChatRequest
-from treadle.models.structured import structured
+from treadle.models.structured.output import structured
 
 if TYPE_CHECKING:
     from treadle.agents.agent import Agent

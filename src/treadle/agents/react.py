@@ -8,8 +8,13 @@ from treadle.agents.agent import Agent
 from treadle.agents.memory.history import tokens
 from treadle.agents.progress import UnreadableReply
 from treadle.models.messages import ChatRequest, ChatResponse
-from treadle.models.parsers import after_thinking
-from treadle.models.prompts import BasePromptTemplate, PromptTemplate, as_template, check_format
+from treadle.models.prompts.parsers import after_thinking
+from treadle.models.prompts.templates import (
+    BasePromptTemplate,
+    PromptTemplate,
+    as_template,
+    check_format,
+)
 from treadle.support.errors import InputError
 from treadle.workflow.context import Context
 

@@ -19,8 +19,8 @@ from treadle.agents.progress import MAX_ITERATIONS
 from treadle.agents.tools.base import BaseTool
 from treadle.journal import JournalSpec
 from treadle.models.messages import ChatMessage
-from treadle.models.parsers import model_class
-from treadle.models.prompts import check_format
+from treadle.models.prompts.parsers import model_class
+from treadle.models.prompts.templates import check_format
 from treadle.support.errors import InputError, did_you_mean
 from treadle.workflow.context import Context
 from treadle.workflow.definition.events import StartEvent

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from treadle.evaluation.answers import is_right
 from treadle.evaluation.ranking import METRICS, measured
 from treadle.models.llm import LLM
-from treadle.models.prompts import PromptTemplate
+from treadle.models.prompts.templates import PromptTemplate
 from treadle.models.registry import resolve_llm
 from treadle.retrieval.citations import cite
 from treadle.retrieval.engines import Search

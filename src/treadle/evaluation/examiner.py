@@ -9,7 +9,7 @@ from treadle.evaluation.questions import KnownQuestion
 from treadle.evaluation.results import Cause, QuestionResult
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage
-from treadle.models.providers.local import LocalLLM
+from treadle.models.providers.local.llm import LocalLLM
 from treadle.packs.builtin.research import ResearchPack
 from treadle.retrieval.answers.evidence import EvidenceRetriever
 from treadle.retrieval.citations import cite

@@ -22,7 +22,7 @@ from treadle.models.messages import (
     MessageRole,
     ReplyChunk,
 )
-from treadle.models.prompts import transcript
+from treadle.models.prompts.templates import transcript
 from treadle.support.concurrency import asyncio_run, in_thread
 from treadle.support.errors import InputError, did_you_mean
 

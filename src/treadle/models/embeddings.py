@@ -165,7 +165,7 @@ def resolve_embed_model(given: BaseEmbedding | str | None) -> BaseEmbedding:
         return given
     refuse_unwrapped(given)
     if given is None or given == "local":
-        from treadle.models.providers.onnx import HuggingFaceEmbedding
+        from treadle.models.providers.local.embedding import HuggingFaceEmbedding
 
         return HuggingFaceEmbedding()
     from treadle.models.registry import named

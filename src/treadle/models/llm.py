@@ -20,9 +20,9 @@ from treadle.models.messages import (
     ToolSpec,
     Usage,
 )
-from treadle.models.parsers import M
-from treadle.models.prompts import BasePromptTemplate, as_template
-from treadle.models.structured import form_for, objects, request_for, settle
+from treadle.models.prompts.parsers import M
+from treadle.models.prompts.templates import BasePromptTemplate, as_template
+from treadle.models.structured.output import form_for, objects, request_for, settle
 from treadle.models.tool_use import (
     Tool,
     ToolsResponse,
@@ -269,7 +269,7 @@ class LLM(ABC):
 
     def as_structured_llm(self, output_cls: type[BaseModel]) -> "LLM":
         """This model, with every reply a validated `output_cls`, in the response's `raw`."""
-        from treadle.models.structured_llm import StructuredLLM
+        from treadle.models.structured.llm import StructuredLLM
 
         return StructuredLLM(self, output_cls)
 

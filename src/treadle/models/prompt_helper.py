@@ -7,7 +7,7 @@ from typing import Self
 
 from treadle.models.cutting import LONGEST_TOKEN, Cutter
 from treadle.models.messages import LLMMetadata
-from treadle.models.prompts import BasePromptTemplate, as_template
+from treadle.models.prompts.templates import BasePromptTemplate, as_template
 from treadle.support.errors import ContextOverflowError, InputError
 from treadle.support.settings import Settings
 

@@ -8,7 +8,7 @@ from typing import Self
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage
 from treadle.models.prompt_helper import JOIN, MAKE_ROOM, MESSAGE_TOKENS, PromptHelper
-from treadle.models.prompts import BasePromptTemplate
+from treadle.models.prompts.templates import BasePromptTemplate
 from treadle.support.errors import ContextOverflowError
 from treadle.support.settings import Settings
 

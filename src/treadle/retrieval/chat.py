@@ -8,7 +8,7 @@ from typing import Protocol, Unpack
 
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage
-from treadle.models.prompts import BasePromptTemplate, ChatPromptTemplate
+from treadle.models.prompts.templates import BasePromptTemplate, ChatPromptTemplate
 from treadle.retrieval import templates
 from treadle.retrieval.engines import Index, QueryOptions, Search, retriever_for
 from treadle.retrieval.responses import Answer, Response, relayed, traced

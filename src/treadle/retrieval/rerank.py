@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field, create_model
 
 from treadle.models.llm import LLM
-from treadle.models.prompts import BasePromptTemplate
+from treadle.models.prompts.templates import BasePromptTemplate
 from treadle.models.window import Window
 from treadle.retrieval import templates
 from treadle.retrieval.nodes import MetadataMode, NodeWithScore, QueryBundle
@@ -50,7 +50,7 @@ class SentenceTransformerRerank(_Rerank):
     """
 
     def __init__(self, model: str = "cross-encoder/ms-marco-MiniLM-L6-v2", top_n: int = 2) -> None:
-        from treadle.models.providers.cross_encoder import CrossEncoder
+        from treadle.models.providers.local.cross_encoder import CrossEncoder
 
         super().__init__(top_n)
         self._encoder = CrossEncoder(model)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Protocol
 from pydantic import BaseModel, Field, create_model
 
 from treadle.models.llm import LLM
-from treadle.models.prompts import BasePromptTemplate
+from treadle.models.prompts.templates import BasePromptTemplate
 from treadle.models.window import Window
 from treadle.retrieval import templates
 from treadle.retrieval.constructors import FromDefaults

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
-from treadle.models.providers.cross_encoder import DEFAULT, CrossEncoder
-from treadle.models.providers.entailment import Inference, infer, rarity
+from treadle.models.providers.local.cross_encoder import DEFAULT, CrossEncoder
+from treadle.models.providers.local.entailment import Inference, infer, rarity
 from treadle.retrieval.numbers import Number
 from treadle.retrieval.passages import Passage
 from treadle.retrieval.sources import Sources, excerpt_of, keys_of

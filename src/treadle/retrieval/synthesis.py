@@ -8,7 +8,7 @@ from typing import Any, TypedDict, TypeVar
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage
 from treadle.models.prompt_helper import PromptHelper, checked_chunks
-from treadle.models.prompts import BasePromptTemplate
+from treadle.models.prompts.templates import BasePromptTemplate
 from treadle.models.registry import resolve_llm
 from treadle.models.window import Window
 from treadle.retrieval import templates

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from treadle.models.prompts import BasePromptTemplate, PromptTemplate, as_template
+from treadle.models.prompts.templates import BasePromptTemplate, PromptTemplate, as_template
 from treadle.support.errors import InputError, did_you_mean
 
 Template: TypeAlias = BasePromptTemplate | str

@@ -69,7 +69,7 @@ class Wording:
     @property
     def is_refusal(self) -> bool:
         """Whether it is a model saying that it has no answer, as the entailment model judges."""
-        from treadle.models.providers.entailment import infer
+        from treadle.models.providers.local.entailment import infer
 
         if words_in(self.text.lower())[:2] == NOT_STATED.lower().split():
             return True

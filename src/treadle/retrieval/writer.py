@@ -14,9 +14,9 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from treadle.models.messages import ChatMessage, ChatRequest
-from treadle.models.parsers import PydanticOutputParser
-from treadle.models.prompts import BasePromptTemplate
-from treadle.models.structured import structured
+from treadle.models.prompts.parsers import PydanticOutputParser
+from treadle.models.prompts.templates import BasePromptTemplate
+from treadle.models.structured.output import structured
 from treadle.models.window import Window
 from treadle.retrieval.templates import Prompted
 from treadle.support.concurrency import in_thread

@@ -24,8 +24,8 @@ from treadle.agents import events as agent_events
 from treadle.agents.tools.approval import ApprovalRequiredEvent
 from treadle.journal.codec import fingerprint
 from treadle.journal.protocol import ENDED
-from treadle.models.clients import LoopClients
 from treadle.models.messages import from_afar
+from treadle.models.providers.clients import LoopClients
 from treadle.support.errors import InputError, RemoteError, WorkflowCancelledByUser
 from treadle.workflow.core.work import OPEN, RAISED, RETURNED
 from treadle.workflow.definition import events

@@ -319,8 +319,8 @@ async def test_a_failed_run_resumes_without_repeating_a_finished_call(wire, serv
 def llama_cpp(tmp_path_factory):
     import xllamacpp
 
-    from treadle.models.hub import fetch
-    from treadle.models.providers.conversion import convert
+    from treadle.models.providers.local.hub import fetch
+    from treadle.models.providers.local.networks.conversion import convert
 
     names = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
     convert(fetch(SMALL, names), model := tmp_path_factory.mktemp("gguf") / "small.gguf")

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from treadle import ChatMessage, ImageBlock, InputError, LocalLLM, TextBlock
-from treadle.models.providers.weights import find_weights
+from treadle.models.providers.local.weights import find_weights
 
 VISION = "HuggingFaceTB/SmolVLM-256M-Instruct"
 

@@ -1,8 +1,9 @@
 import pytest
 
 from treadle import ModelUnavailableError
-from treadle.models.hub import fetch
-from treadle.models.providers import graphs, weights
+from treadle.models.providers.local import weights
+from treadle.models.providers.local.hub import fetch
+from treadle.models.providers.local.networks import graphs
 
 FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from treadle.models.clients import LoopClients
 from treadle.models.messages import ChatRequest, ReplyChunk, ToolSelection, ToolSpec, Usage
+from treadle.models.providers.clients import LoopClients
 from treadle.models.providers.remote import Json, RemoteLLM, choice_in_words, plain_arguments
 from treadle.models.providers.remote_embedding import RemoteEmbedding
 from treadle.models.providers.service import Service, connect_seconds

@@ -8,7 +8,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from treadle.models.clients import LoopClients
+from treadle.models.providers.clients import LoopClients
 from treadle.models.providers.service import Service, connect_seconds
 from treadle.support.errors import MissingExtraError, ModelAuthError
 

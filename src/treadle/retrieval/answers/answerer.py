@@ -8,8 +8,8 @@ from typing import Literal
 
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage
-from treadle.models.providers.cross_encoder import DEFAULT, CrossEncoder
-from treadle.models.providers.local import LocalLLM
+from treadle.models.providers.local.cross_encoder import DEFAULT, CrossEncoder
+from treadle.models.providers.local.llm import LocalLLM
 from treadle.models.window import Window
 from treadle.retrieval.answers import prompts
 from treadle.retrieval.answers.arithmetic import calculate

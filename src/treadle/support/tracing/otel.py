@@ -118,10 +118,10 @@ def _opening(span: Span, name: str) -> dict[str, Any]:
 def _provider(model: object) -> str:
     """The built-in provider that the model's class is or extends; else the name of its class."""
     for kind in type(model).__mro__:
-        package, _, module = kind.__module__.rpartition(".")
-        if package == "treadle.models.providers":
-            provider = module.removesuffix("_embedding")
-            return {"gemini": "gcp.gemini", "onnx": "local"}.get(provider, provider)
+        package, _, module = kind.__module__.partition(".providers.")
+        if package == "treadle.models":
+            provider = module.partition(".")[0]
+            return "gcp.gemini" if provider == "gemini" else provider
     return type(model).__name__
 
 

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from typing import Any, Literal
 
 from treadle.models.messages import ChatRequest, ReplyChunk
-from treadle.models.providers import openai_chat, openai_responses
+from treadle.models.providers.openai import chat, responses
 from treadle.models.providers.remote import Json, RemoteLLM
 from treadle.models.providers.remote_embedding import RemoteEmbedding
 from treadle.models.providers.sdk import OPENAI, Connection
@@ -83,14 +83,14 @@ class OpenAI(RemoteLLM):
     async def _attempt(self, request: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:
         async with self._connection.client() as client:
             if self.api == "responses":
-                body = openai_responses.body(request, self._kept, self.reasoning_effort)
+                body = responses.body(request, self._kept, self.reasoning_effort)
                 stream = await self._create_response(client, body)
-                reply = openai_responses.read(stream, self._connection, self._keep)
+                reply = responses.read(stream, self._connection, self._keep)
             else:
                 is_openais = self._connection.is_makers or self._reasons
-                body = openai_chat.body(request, self._kept, self.reasoning_effort, is_openais)
+                body = chat.body(request, self._kept, self.reasoning_effort, is_openais)
                 stream = await self._create(client.chat.completions, body)
-                reply = openai_chat.read(stream, self._service, self._keep)
+                reply = chat.read(stream, self._service, self._keep)
             async with stream, aclosing(reply):
                 with self._service.reading():
                     async for chunk in reply:
@@ -102,7 +102,7 @@ class OpenAI(RemoteLLM):
 
         if self._seals_reasoning:
             try:
-                return await self._create(client.responses, body | openai_responses.WITH_REASONING)
+                return await self._create(client.responses, body | responses.WITH_REASONING)
             except BadRequestError as error:
                 if error.param != "include":
                     raise

@@ -15,7 +15,7 @@ from treadle.models.messages import (
     ToolSelection,
     Usage,
 )
-from treadle.models.providers.openai_chat import arguments, reply_format, tool_choice
+from treadle.models.providers.openai.chat import arguments, reply_format, tool_choice
 from treadle.models.providers.remote import Json, is_unedited, with_portable_ids
 from treadle.models.providers.sdk import Connection
 

@@ -19,9 +19,9 @@ from treadle.models.messages import (
     ToolSpec,
     Usage,
 )
-from treadle.models.parsers import BaseOutputParser, M, PydanticOutputParser, model_class
-from treadle.models.partial import PartialReader
-from treadle.models.prompts import BasePromptTemplate, as_template
+from treadle.models.prompts.parsers import BaseOutputParser, M, PydanticOutputParser, model_class
+from treadle.models.prompts.templates import BasePromptTemplate, as_template
+from treadle.models.structured.partial import PartialReader
 from treadle.support.errors import InputError, StructuredOutputError, faults_of
 from treadle.support.settings import Settings
 

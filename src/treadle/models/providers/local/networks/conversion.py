@@ -10,14 +10,14 @@ from typing import Any
 import gguf
 import numpy as np
 
-from treadle.models.providers.decoder_graph import (
+from treadle.models.providers.local.networks.decoder_graph import (
     head_size,
     key_heads,
     require_known,
     rope,
     unconvertible,
 )
-from treadle.models.providers.safetensors import Tensor, tensors_in
+from treadle.models.providers.local.networks.safetensors import Tensor, tensors_in
 from treadle.support.progress import Bar
 
 # llama.cpp names the ways of splitting text before BPE; these are the steps that each one has.

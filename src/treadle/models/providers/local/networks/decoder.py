@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from treadle.models.providers.decoder_graph import head_size, key_heads, rope
-from treadle.models.providers.graphs import GRAPH, session
+from treadle.models.providers.local.networks.decoder_graph import head_size, key_heads, rope
+from treadle.models.providers.local.networks.graphs import GRAPH, session
 
 _BLOCK = 16  # tokens whose keys and values are kept together
 _KEPT_BYTES = 400_000_000  # of blocks, for prompts that begin as an earlier one did

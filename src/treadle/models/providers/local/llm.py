@@ -7,10 +7,11 @@ from os import PathLike, fspath
 
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatRequest, LLMMetadata, ReplyChunk, ToolSpec, Usage
-from treadle.models.providers import local_images, local_tools
-from treadle.models.providers.local_request import LocalRequest
-from treadle.models.providers.local_runner import shared_runner
-from treadle.models.providers.weights import local_path
+from treadle.models.providers.local import images
+from treadle.models.providers.local import tools as local_tools
+from treadle.models.providers.local.request import LocalRequest
+from treadle.models.providers.local.runner import shared_runner
+from treadle.models.providers.local.weights import local_path
 from treadle.support.errors import InputError
 from treadle.support.tracing.callbacks import CallbackManager
 
@@ -85,7 +86,7 @@ class LocalLLM(LLM):
         is_held = tools or request.schema
         asked = LocalRequest(
             [
-                {"role": role, "content": await local_images.content(pieces)}
+                {"role": role, "content": await images.content(pieces)}
                 for role, pieces in local_tools.as_turns(request.messages, tools)
             ],
             request.max_tokens or self._metadata.num_output,

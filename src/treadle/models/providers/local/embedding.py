@@ -14,7 +14,7 @@ from treadle.support.tracing.callbacks import CallbackManager
 if TYPE_CHECKING:
     import numpy as np
 
-    from treadle.models.providers.sentence_model import SentenceModel
+    from treadle.models.providers.local.sentence_model import SentenceModel
 
 Encoder = Callable[[list[int]], "np.ndarray"]  # token ids in, a vector for each out
 
@@ -101,7 +101,7 @@ class HuggingFaceEmbedding(BaseEmbedding):
     @property
     def _model(self) -> "SentenceModel":
         if self._found is None:
-            from treadle.models.providers.sentence_model import sentence_model
+            from treadle.models.providers.local.sentence_model import sentence_model
 
             with _LOADING:
                 self._found = self._found or sentence_model(self.model_name)
@@ -112,7 +112,7 @@ class HuggingFaceEmbedding(BaseEmbedding):
 def _encoder(weights: Path) -> Encoder:
     import numpy as np
 
-    from treadle.models.providers import bert, graphs
+    from treadle.models.providers.local.networks import bert, graphs
 
     graph = weights if weights.suffix == ".onnx" else bert.encoder_graph(weights.parent)
     session = graphs.session(graph)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Generic, Union, get_args, get_origin
 from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter
 from pydantic_core import from_json
 
-from treadle.models.parsers import M, after_thinking, json_values
+from treadle.models.prompts.parsers import M, after_thinking, json_values
 
 _GROWTH = 1.02  # each reading is of a text this much longer, so they add up to a linear cost
 

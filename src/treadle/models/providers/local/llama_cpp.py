@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from treadle.models.messages import ReplyChunk, Usage
-from treadle.models.providers.local_request import LocalRequest, overflow
-from treadle.models.providers.weights import Weights
+from treadle.models.providers.local.request import LocalRequest, overflow
+from treadle.models.providers.local.weights import Weights
 from treadle.support.errors import ModelError, ModelUnavailableError
 
 Json = dict[str, Any]

@@ -10,9 +10,9 @@ import numpy as np
 from llguidance import LLMatcher, LLTokenizer
 
 from treadle.models.messages import ReplyChunk, Usage
-from treadle.models.providers.chat_template import ChatTemplate
-from treadle.models.providers.decoder import Decoder
-from treadle.models.providers.local_request import LocalRequest, overflow
+from treadle.models.providers.local.chat_template import ChatTemplate
+from treadle.models.providers.local.networks.decoder import Decoder
+from treadle.models.providers.local.request import LocalRequest, overflow
 from treadle.support.errors import ModelError, ModelUnavailableError
 
 _BATCH = 192  # tokens of a prompt that are read at once; a stop waits for them

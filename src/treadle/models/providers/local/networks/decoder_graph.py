@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from treadle.models.providers.graphs import Graph
-from treadle.models.providers.safetensors import tensors_in
+from treadle.models.providers.local.networks.graphs import Graph
+from treadle.models.providers.local.networks.safetensors import tensors_in
 from treadle.support.errors import ModelUnavailableError
 from treadle.support.progress import Bar
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from treadle.models.hub import cached_folder, fetch, list_files
-from treadle.models.providers.bert import is_bert, tokenizer_in
+from treadle.models.providers.local.hub import cached_folder, fetch, list_files
+from treadle.models.providers.local.networks.bert import is_bert, tokenizer_in
 from treadle.support.errors import ModelUnavailableError
 
 _TOKENIZER, _POOLING, _SAFETENSORS = "tokenizer.json", "1_Pooling/config.json", "model.safetensors"

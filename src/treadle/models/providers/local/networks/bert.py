@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from treadle.models.providers.graphs import GRAPH, Graph, cached_as, convert_once
-from treadle.models.providers.safetensors import tensors_in
+from treadle.models.providers.local.networks.graphs import GRAPH, Graph, cached_as, convert_once
+from treadle.models.providers.local.networks.safetensors import tensors_in
 
 
 def is_bert(config: dict[str, Any]) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import httpx2
 from pydantic import BaseModel, ValidationError
 
-from treadle.models.clients import LoopClients
+from treadle.models.providers.clients import LoopClients
 from treadle.models.providers.service import Service, connect_seconds
 from treadle.support.errors import InputError, MissingExtraError, ModelAuthError, did_you_mean
 

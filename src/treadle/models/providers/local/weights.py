@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from treadle.models import hub
-from treadle.models.providers.graphs import cached_as, convert_once, explained
+from treadle.models.providers.local import hub
+from treadle.models.providers.local.networks.graphs import cached_as, convert_once, explained
 from treadle.support.errors import ModelUnavailableError
 
 _GGUF, _ONNX = ".v1.gguf", ".v1.onnx"
@@ -81,7 +81,7 @@ def _converted(model: str | Path) -> Weights | None:
 
 def _convert(model: str | Path, folder: Path) -> Weights:
     """A model that sees images runs on llama.cpp, and any other on ONNX Runtime."""
-    from treadle.models.providers import conversion, decoder_graph
+    from treadle.models.providers.local.networks import conversion, decoder_graph
 
     with explained(folder):
         sees = conversion.sees_images(folder)

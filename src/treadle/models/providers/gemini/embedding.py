@@ -35,7 +35,7 @@ class GoogleGenAIEmbedding(RemoteEmbedding):
         http_options: "types.HttpOptions | Mapping[str, Any] | None" = None,
         callback_manager: CallbackManager | None = None,
     ) -> None:
-        from treadle.models.providers.gemini_service import Gemini, types, validated
+        from treadle.models.providers.gemini.service import Gemini, types, validated
 
         self._gemini = Gemini(model_name, api_key, http_options, timeout, max_retries)
         self._config = validated(types.EmbedContentConfig, embedding_config, "embedding_config")

@@ -47,7 +47,7 @@ class GoogleGenAI(RemoteLLM):
         http_options: "types.HttpOptions | Mapping[str, Any] | None" = None,
         callback_manager: CallbackManager | None = None,
     ) -> None:
-        from treadle.models.providers.gemini_service import Gemini, types, validated
+        from treadle.models.providers.gemini.service import Gemini, types, validated
 
         self._gemini = Gemini(model, api_key, http_options, timeout, max_retries)
         config = validated(types.GenerateContentConfig, generation_config, "generation_config")
@@ -80,7 +80,7 @@ class GoogleGenAI(RemoteLLM):
         return searching
 
     async def _attempt(self, request: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:
-        from treadle.models.providers import gemini_parts
+        from treadle.models.providers.gemini import parts as gemini_parts
 
         service, config = self._service, self._configured(request)
         turns = await gemini_parts.contents(request.messages, self._kept, bool(self._tools))

@@ -8,7 +8,7 @@ from string import Formatter
 from typing import Any, Self
 
 from treadle.models.messages import ChatMessage, TextBlock
-from treadle.models.parsers import BaseOutputParser
+from treadle.models.prompts.parsers import BaseOutputParser
 from treadle.support.errors import InputError, did_you_mean
 
 _VARIABLE = re.compile(r"\{([^\W\d][\w.-]*)\}")

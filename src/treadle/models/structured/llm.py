@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage, ChatRequest, ChatResponse, LLMMetadata, ReplyChunk
-from treadle.models.parsers import model_class
-from treadle.models.structured import Structured, attempts, form_for, settle
+from treadle.models.prompts.parsers import model_class
+from treadle.models.structured.output import Structured, attempts, form_for, settle
 
 
 class StructuredLLM(LLM):

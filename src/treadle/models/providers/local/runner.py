@@ -8,8 +8,8 @@ from contextlib import suppress
 from functools import cache
 
 from treadle.models.messages import ReplyChunk
-from treadle.models.providers.local_request import LocalRequest, Runtime
-from treadle.models.providers.weights import Weights, find_weights
+from treadle.models.providers.local.request import LocalRequest, Runtime
+from treadle.models.providers.local.weights import Weights, find_weights
 from treadle.support.errors import InputError
 
 
@@ -70,10 +70,10 @@ class LocalRunner:
 
     def _load(self, weights: Weights) -> Runtime:
         if weights.model.is_dir():
-            from treadle.models.providers.decoding import OnnxChat
+            from treadle.models.providers.local.decoding import OnnxChat
 
             return OnnxChat(self._model, weights.model, self._context_window, self._threads)
-        from treadle.models.providers.llama_cpp import LlamaCpp
+        from treadle.models.providers.local.llama_cpp import LlamaCpp
 
         return LlamaCpp(self._model, weights, self._context_window, self._threads)
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from treadle.models.hub import fetch
-from treadle.models.providers.bert import is_bert, scorer_graph, tokenizer_in
-from treadle.models.providers.graphs import session
+from treadle.models.providers.local.hub import fetch
+from treadle.models.providers.local.networks.bert import is_bert, scorer_graph, tokenizer_in
+from treadle.models.providers.local.networks.graphs import session
 from treadle.support.errors import ModelUnavailableError
 
 DEFAULT = "cross-encoder/ms-marco-MiniLM-L6-v2"

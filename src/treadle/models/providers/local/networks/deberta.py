@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from treadle.models.providers.bert import Layers, built
+from treadle.models.providers.local.networks.bert import Layers, built
 
 WINDOW = 512
 _BUCKETS = 256

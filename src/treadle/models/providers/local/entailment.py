@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from treadle.models.hub import fetch
-from treadle.models.providers import deberta
-from treadle.models.providers.bert import tokenizer_in
-from treadle.models.providers.cross_encoder import FILES
-from treadle.models.providers.graphs import session
+from treadle.models.providers.local.cross_encoder import FILES
+from treadle.models.providers.local.hub import fetch
+from treadle.models.providers.local.networks import deberta
+from treadle.models.providers.local.networks.bert import tokenizer_in
+from treadle.models.providers.local.networks.graphs import session
 
 _MODEL = "cross-encoder/nli-deberta-v3-small"
 _LOADING = threading.Lock()  # so that threads which start together load the model once

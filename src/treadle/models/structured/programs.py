@@ -8,10 +8,10 @@ from typing import Any, Generic, Self, cast
 from treadle.models.blocking import iterate
 from treadle.models.llm import LLM, Options
 from treadle.models.messages import ChatRequest
-from treadle.models.parsers import BaseOutputParser, M, PydanticOutputParser, model_class
-from treadle.models.prompts import BasePromptTemplate, as_template
+from treadle.models.prompts.parsers import BaseOutputParser, M, PydanticOutputParser, model_class
+from treadle.models.prompts.templates import BasePromptTemplate, as_template
 from treadle.models.registry import resolve_llm
-from treadle.models.structured import (
+from treadle.models.structured.output import (
     Form,
     TextForm,
     objects,

@@ -1,0 +1,1 @@
+"""Prompt templates, and parsers of what comes back."""

@@ -1,0 +1,1 @@
+"""ONNX graphs of the supported architectures, built from published weights."""

@@ -1,0 +1,1 @@
+"""Replies as instances of a pydantic model."""
