@@ -2,9 +2,9 @@ import pytest
 
 from treadle import NodeWithScore, Response, TextNode, Wording, cite
 from treadle.models.providers.local import entailment
-from treadle.retrieval import citations
-from treadle.retrieval.passages import Passage
-from treadle.retrieval.sources import Sources
+from treadle.retrieval.citations import cite as citations
+from treadle.retrieval.citations.passages import Passage
+from treadle.retrieval.citations.sources import Sources
 
 TABLE = """(in millions)
 

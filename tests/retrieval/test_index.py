@@ -227,7 +227,7 @@ def test_another_version_of_treadle_tries_a_skipped_file_again(folder, monkeypat
     (folder / "a.json").write_text("[[[1]]]")
     index = VectorStoreIndex.for_folder(folder, MockEmbedding(64))
     with monkeypatch.context() as older:
-        older.setattr("treadle.retrieval.sync.version", lambda _: "0.0.1")
+        older.setattr("treadle.retrieval.ingest.sync.version", lambda _: "0.0.1")
         older.setattr("treadle.retrieval.readers.records.MAX_DEPTH", 1)
         assert [skipped.file for skipped in index.sync(folder).skipped] == ["a.json"]
     assert counts(index.sync(folder)) == (1, 0, 0, 3)

@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from treadle.retrieval.numbers import numbers_in
+from treadle.retrieval.citations.numbers import numbers_in
 
 
 @pytest.mark.parametrize(

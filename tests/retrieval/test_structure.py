@@ -9,7 +9,7 @@ from treadle import (
     SentenceSplitter,
     VectorStoreIndex,
 )
-from treadle.retrieval import ingestion
+from treadle.retrieval.ingest import ingestion
 
 from .test_readers import drawn, load, pdf
 

@@ -10,8 +10,8 @@ from treadle.cli.terminal import JsonFlag, show, show_json, tell
 from treadle.support.errors import InputError
 
 if TYPE_CHECKING:
-    from treadle.retrieval.index import VectorStoreIndex
-    from treadle.retrieval.sync import SyncReport
+    from treadle.retrieval.indexes.vector import VectorStoreIndex
+    from treadle.retrieval.ingest.sync import SyncReport
 
 # Text, since an empty argument would become the current folder as a Path.
 PathArgument = Annotated[str, typer.Argument(metavar="PATH", help="A folder, or one file.")]
@@ -36,7 +36,7 @@ def search(
     as_json: JsonFlag = False,
 ) -> None:
     """Show the passages of a folder that best match a query."""
-    from treadle.retrieval.retrievers import checked_query
+    from treadle.retrieval.search.retrievers import checked_query
 
     query = checked_query(query)
     hits = synced_index(path)[0].as_retriever(similarity_top_k=count).retrieve(query)
@@ -60,7 +60,7 @@ def search(
 
 def synced_index(path: str) -> tuple["VectorStoreIndex", "SyncReport"]:
     """The index of `path`, up to date. Skipped files are named; an empty index is an error."""
-    from treadle.retrieval.index import VectorStoreIndex
+    from treadle.retrieval.indexes.vector import VectorStoreIndex
 
     opened = VectorStoreIndex.for_folder(path)
     report = opened.sync(path, show_progress=True)

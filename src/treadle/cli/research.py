@@ -66,7 +66,7 @@ def research(
     from treadle.packs.builtin.research import ResearchPack
     from treadle.packs.builtin.research.web import web_retriever
     from treadle.retrieval.readers.files import existing
-    from treadle.retrieval.retrievers import checked_query
+    from treadle.retrieval.search.retrievers import checked_query
     from treadle.support.paths import default_journal
 
     existing(path)

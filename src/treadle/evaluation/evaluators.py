@@ -11,12 +11,12 @@ from treadle.evaluation.ranking import METRICS, measured
 from treadle.models.llm import LLM
 from treadle.models.prompts.templates import PromptTemplate
 from treadle.models.registry import resolve_llm
-from treadle.retrieval.citations import cite
-from treadle.retrieval.engines import Search
+from treadle.retrieval.citations.cite import cite
+from treadle.retrieval.engines.query import Search
+from treadle.retrieval.engines.responses import Answer
 from treadle.retrieval.nodes import NodeWithScore, TextNode
-from treadle.retrieval.postprocessors import BaseNodePostprocessor
-from treadle.retrieval.responses import Answer
-from treadle.retrieval.retrievers import BaseRetriever
+from treadle.retrieval.search.postprocessors import BaseNodePostprocessor
+from treadle.retrieval.search.retrievers import BaseRetriever
 from treadle.support.concurrency import asyncio_run, in_thread
 from treadle.support.errors import InputError
 from treadle.support.jobs import run_jobs

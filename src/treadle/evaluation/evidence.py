@@ -7,8 +7,8 @@ from pathlib import PureWindowsPath
 
 from treadle.evaluation.answers import is_number, is_yes_or_no, states, words
 from treadle.evaluation.questions import KnownQuestion
+from treadle.retrieval.citations.passages import Citation, origin
 from treadle.retrieval.nodes import NodeWithScore
-from treadle.retrieval.passages import Citation, origin
 
 _ENOUGH = 0.7  # of a passage's word pairs: two readers never extract quite the same text
 _LOOK_UPS = ("text", "table")

@@ -12,8 +12,8 @@ from treadle.models.messages import ChatMessage
 from treadle.models.providers.local.llm import LocalLLM
 from treadle.packs.builtin.research import ResearchPack
 from treadle.retrieval.answers.evidence import EvidenceRetriever
-from treadle.retrieval.citations import cite
-from treadle.retrieval.index import VectorStoreIndex
+from treadle.retrieval.citations.cite import cite
+from treadle.retrieval.indexes.vector import VectorStoreIndex
 from treadle.retrieval.nodes import NodeWithScore, TextNode
 from treadle.support.concurrency import in_thread
 

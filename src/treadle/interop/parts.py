@@ -12,13 +12,13 @@ from treadle.interop.adapt import adapted
 from treadle.interop.errors import model_errors
 from treadle.interop.wrapper import Wrapper, definer
 from treadle.models.embeddings import BaseEmbedding
-from treadle.retrieval.engines import BaseQueryEngine
-from treadle.retrieval.node_parser import TransformComponent
+from treadle.retrieval.engines.query import BaseQueryEngine
+from treadle.retrieval.engines.responses import Response
+from treadle.retrieval.ingest.node_parser import TransformComponent
 from treadle.retrieval.nodes import Document, NodeWithScore, QueryBundle, TextNode
-from treadle.retrieval.postprocessors import BaseNodePostprocessor
 from treadle.retrieval.readers.base import BaseReader
-from treadle.retrieval.responses import Response
-from treadle.retrieval.retrievers import BaseRetriever
+from treadle.retrieval.search.postprocessors import BaseNodePostprocessor
+from treadle.retrieval.search.retrievers import BaseRetriever
 from treadle.support.concurrency import in_thread
 from treadle.workflow.effects.calls import recorded
 

@@ -7,10 +7,10 @@ from llama_index.core import schema
 from llama_index.core.vector_stores import types
 from pydantic import ValidationError
 
+from treadle.retrieval.engines.responses import Response
 from treadle.retrieval.filters import FilterCondition, FilterOperator, MetadataFilters
 from treadle.retrieval.nodes import Document, NodeWithScore, QueryBundle, TextNode
-from treadle.retrieval.responses import Response
-from treadle.retrieval.vector_store import VectorStoreQuery
+from treadle.retrieval.stores.vector_store import VectorStoreQuery
 from treadle.support.errors import InputError
 
 _SHARED = ("metadata", "excluded_embed_metadata_keys", "excluded_llm_metadata_keys")

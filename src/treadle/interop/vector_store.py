@@ -14,7 +14,7 @@ from treadle.interop.values import theirs
 from treadle.interop.wrapper import Wrapper
 from treadle.retrieval.filters import FilterCondition, MetadataFilter, MetadataFilters
 from treadle.retrieval.nodes import TextNode
-from treadle.retrieval.vector_store import VectorStoreQuery, VectorStoreQueryResult
+from treadle.retrieval.stores.vector_store import VectorStoreQuery, VectorStoreQueryResult
 from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError
 from treadle.support.unwrapped import llama_index_bases, refuse_unwrapped

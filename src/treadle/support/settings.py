@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from treadle.models.embeddings import BaseEmbedding
     from treadle.models.llm import LLM
     from treadle.models.prompt_helper import PromptHelper
-    from treadle.retrieval.splitter import SentenceSplitter
-    from treadle.retrieval.transformations import Transformation
+    from treadle.retrieval.ingest.splitter import SentenceSplitter
+    from treadle.retrieval.ingest.transformations import Transformation
     from treadle.support.tracing.callbacks import CallbackManager
 
 T = TypeVar("T")
@@ -122,7 +122,7 @@ def _unknown(name: str) -> AttributeError:
 
 
 def _parser(choice: _Choice) -> "SentenceSplitter":
-    parser: SentenceSplitter = choice.made("treadle.retrieval.splitter:resolve_node_parser")
+    parser: SentenceSplitter = choice.made("treadle.retrieval.ingest.splitter:resolve_node_parser")
     return parser
 
 

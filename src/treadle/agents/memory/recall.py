@@ -14,7 +14,7 @@ from treadle.support.settings import Settings
 
 if TYPE_CHECKING:
     from treadle.models.embeddings import BaseEmbedding
-    from treadle.retrieval.index import VectorStoreIndex
+    from treadle.retrieval.indexes.vector import VectorStoreIndex
 
 _SHARE = 3  # what is recalled takes at most a third of the room
 _FRAME = "From earlier in this conversation:\n\n{}\n\n---\n"
@@ -87,8 +87,8 @@ class Archive:
         self, turns: list[str], vectors: Mapping[str, str], query: str, count: int
     ) -> tuple[list[tuple[int, str]], dict[str, str]]:
         """The best passages of `turns`, each with its number, and `vectors` with the new ones."""
-        from treadle.retrieval.index import VectorStoreIndex
-        from treadle.retrieval.retrievers import MAX_QUERY
+        from treadle.retrieval.indexes.vector import VectorStoreIndex
+        from treadle.retrieval.search.retrievers import MAX_QUERY
 
         model = Settings.embed_model
         with self._lock:
@@ -103,8 +103,8 @@ class Archive:
             return [(int(hit.node_id), hit.text) for hit in hits], dict(self._vectors)
 
     def _add(self, index: "VectorStoreIndex", model: "BaseEmbedding", turns: list[str]) -> None:
+        from treadle.retrieval.ingest.splitter import SentenceSplitter
         from treadle.retrieval.nodes import TextNode
-        from treadle.retrieval.splitter import SentenceSplitter
 
         splitter = SentenceSplitter()
         texts = [text for turn in turns for text in splitter.split_text(turn)]

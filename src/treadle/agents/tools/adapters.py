@@ -9,9 +9,9 @@ from pydantic_core import to_json
 
 from treadle.agents.events import AgentOutput
 from treadle.agents.tools.base import BaseTool, TextInput, ToolMetadata, ToolOutput
-from treadle.retrieval.engines import Search, ask, require
+from treadle.retrieval.engines.query import Search, ask, require
+from treadle.retrieval.engines.responses import StreamingResponse
 from treadle.retrieval.nodes import MetadataMode
-from treadle.retrieval.responses import StreamingResponse
 from treadle.support.errors import InputError
 from treadle.workflow.context import Context
 from treadle.workflow.workflow import Workflow

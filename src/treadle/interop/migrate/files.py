@@ -17,7 +17,7 @@ from treadle.interop.migrate.names import MENTION
 from treadle.interop.migrate.program import lines_of, parse
 from treadle.interop.migrate.project import is_own
 from treadle.interop.migrate.rewrite import Edit, Reason, edited, rewrite
-from treadle.retrieval.atomic import replacing
+from treadle.retrieval.stores.atomic import replacing
 from treadle.support.errors import InputError
 
 

@@ -18,12 +18,12 @@ from treadle.retrieval.answers.evidence import asking_part
 from treadle.retrieval.answers.querying import described, queried
 from treadle.retrieval.answers.tables import Tables
 from treadle.retrieval.answers.tasks import Tasks
-from treadle.retrieval.base import BaseIndex
-from treadle.retrieval.passages import Passage
-from treadle.retrieval.retrievers import MAX_QUERY
-from treadle.retrieval.sources import Sources
-from treadle.retrieval.support import support_for
-from treadle.retrieval.wording import NOT_STATED, Wording
+from treadle.retrieval.citations.passages import Passage
+from treadle.retrieval.citations.sources import Sources
+from treadle.retrieval.citations.support import support_for
+from treadle.retrieval.citations.wording import NOT_STATED, Wording
+from treadle.retrieval.indexes.base import BaseIndex
+from treadle.retrieval.search.retrievers import MAX_QUERY
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
 from treadle.support.settings import Settings

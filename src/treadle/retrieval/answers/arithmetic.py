@@ -8,10 +8,10 @@ from decimal import ROUND_HALF_UP, Context, Decimal
 from fractions import Fraction
 from math import floor
 
-from treadle.retrieval.citations import checked_sources
+from treadle.retrieval.citations.cite import checked_sources
+from treadle.retrieval.citations.numbers import Number, numbers_in
+from treadle.retrieval.citations.passages import Passage
 from treadle.retrieval.nodes import NodeWithScore
-from treadle.retrieval.numbers import Number, numbers_in
-from treadle.retrieval.passages import Passage
 from treadle.support.errors import InputError
 
 MAX_LENGTH, MAX_DEPTH, MAX_DIGITS = 1000, 100, 40

@@ -8,14 +8,14 @@ from treadle.models.messages import ChatMessage
 from treadle.retrieval.answers.answerer import Answerer
 from treadle.retrieval.answers.checking import NOTHING
 from treadle.retrieval.answers.evidence import EvidenceRetriever
-from treadle.retrieval.chat import BaseChatEngine, Conversation
-from treadle.retrieval.engines import BaseQueryEngine, Search
+from treadle.retrieval.citations.passages import Passage
+from treadle.retrieval.engines.chat import BaseChatEngine, Conversation
+from treadle.retrieval.engines.query import BaseQueryEngine, Search
+from treadle.retrieval.engines.responses import Answer, Response, plain
 from treadle.retrieval.nodes import NodeWithScore, QueryBundle
-from treadle.retrieval.passages import Passage
-from treadle.retrieval.responses import Answer, Response, plain
 
 if TYPE_CHECKING:
-    from treadle.retrieval.index import VectorStoreIndex
+    from treadle.retrieval.indexes.vector import VectorStoreIndex
 
 
 class ResearchEngine(BaseQueryEngine):

@@ -5,16 +5,16 @@ import re
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
+from treadle.retrieval.citations.passages import origin
+from treadle.retrieval.citations.wording import Wording
 from treadle.retrieval.keywords import searchable
 from treadle.retrieval.nodes import MetadataMode, NodeWithScore, QueryBundle, TextNode
-from treadle.retrieval.passages import origin
-from treadle.retrieval.rerank import SentenceTransformerRerank
-from treadle.retrieval.retrievers import MAX_QUERY, BaseRetriever, VectorIndexRetriever
-from treadle.retrieval.wording import Wording
+from treadle.retrieval.search.rerank import SentenceTransformerRerank
+from treadle.retrieval.search.retrievers import MAX_QUERY, BaseRetriever, VectorIndexRetriever
 from treadle.support.errors import InputError
 
 if TYPE_CHECKING:
-    from treadle.retrieval.index import VectorStoreIndex
+    from treadle.retrieval.indexes.vector import VectorStoreIndex
 
 _HITS, _FURTHER_HITS = 15, 8
 _TOKENS_A_HIT = 150  # about; a budget for more than `_HITS` of them makes the search wider

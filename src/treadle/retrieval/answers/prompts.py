@@ -9,8 +9,8 @@ from itertools import groupby, takewhile
 
 from treadle.models.messages import ChatMessage
 from treadle.retrieval.answers.evidence import asking_part
-from treadle.retrieval.passages import Passage
-from treadle.retrieval.wording import NOT_STATED
+from treadle.retrieval.citations.passages import Passage
+from treadle.retrieval.citations.wording import NOT_STATED
 
 _READER = (
     "You answer questions from the given passages, and use nothing from your memory. Passages are "

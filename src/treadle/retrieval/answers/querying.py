@@ -7,8 +7,8 @@ from treadle.retrieval.answers import prompts
 from treadle.retrieval.answers.checking import NOTHING, Finding
 from treadle.retrieval.answers.tables import QueryResult, Table, Tables
 from treadle.retrieval.answers.tasks import Tasks
-from treadle.retrieval.passages import Passage
-from treadle.retrieval.wording import Wording
+from treadle.retrieval.citations.passages import Passage
+from treadle.retrieval.citations.wording import Wording
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
 from treadle.workflow.effects.calls import recorded

@@ -21,10 +21,10 @@ from treadle.retrieval.answers import exact_sql
 from treadle.retrieval.answers.schema import schema
 from treadle.retrieval.answers.sql_text import Query, sql_name
 from treadle.retrieval.answers.table_data import TableData, load
-from treadle.retrieval.base import BaseIndex
-from treadle.retrieval.citations import checked_sources
+from treadle.retrieval.citations.cite import checked_sources
+from treadle.retrieval.citations.passages import Passage
+from treadle.retrieval.indexes.base import BaseIndex
 from treadle.retrieval.nodes import NodeWithScore
-from treadle.retrieval.passages import Passage
 from treadle.retrieval.readers import kinds, sheets
 from treadle.retrieval.readers.parts import UnreadableFile
 from treadle.retrieval.readers.reading import File

@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from treadle.models.llm import LLM, Options
 from treadle.models.messages import ChatMessage
-from treadle.retrieval.wording import Wording
+from treadle.retrieval.citations.wording import Wording
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ _READERS = {
         "sheets:read_csv": ".csv .tsv",
         "records:read_json": ".json .jsonl .ndjson",
         "html:read_html": ".html .htm .xhtml",
-        "pdf:read_pdf": ".pdf",
+        "pdf.reader:read_pdf": ".pdf",
         "office:read_word": ".docx",
         "office:read_slides": ".pptx",
         "office:read_workbook": ".xlsx .xlsm",

@@ -92,7 +92,7 @@ class File:
     def _parts(self, reader: str, data: bytes) -> list[Part]:
         from treadle.retrieval.readers.text import decode, encoding_of
 
-        if reader.startswith(("pdf:", "office:")):
+        if reader.startswith(("pdf.", "office:")):
             return parse_apart(reader, data)
         text = decode(data, self.encoding or encoding_of(data, self.name), self.errors)
         return parse_apart(reader, text) if reader.startswith("html:") else parse(reader, text)

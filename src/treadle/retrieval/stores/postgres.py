@@ -18,11 +18,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from treadle.retrieval.docstore import NotPersisted
 from treadle.retrieval.filters import MetadataFilters, as_json
 from treadle.retrieval.nodes import NodeWithScore, TextNode
 from treadle.retrieval.ranking import Floats
 from treadle.retrieval.stores.base import Chunk, FileState, Search
+from treadle.retrieval.stores.docstore import NotPersisted
 from treadle.retrieval.stores.postgres_search import Query, searched
 from treadle.retrieval.stores.postgres_values import (
     as_jsonb,

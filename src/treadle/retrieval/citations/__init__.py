@@ -1,0 +1,1 @@
+"""Matching sentences to the passages that support them."""

@@ -1,0 +1,1 @@
+"""The indexes that a program opens, and where they are kept."""

@@ -1,0 +1,214 @@
+"""Where indexes are kept: in memory, in a database, in a vector store, or persisted to a folder."""
+
+import logging
+import os
+import re
+from itertools import count
+from pathlib import Path
+from typing import Literal, Self, cast
+
+from treadle.retrieval.indexes.chunks import Chunks
+from treadle.retrieval.nodes import TextNode
+from treadle.retrieval.stores.atomic import replacing
+from treadle.retrieval.stores.base import IndexStore
+from treadle.retrieval.stores.docstore import NotPersisted
+from treadle.retrieval.stores.postgres import PostgresStore
+from treadle.retrieval.stores.sqlite import SQLiteStore
+from treadle.retrieval.stores.vector_store import VectorStore, checked_store
+from treadle.support.errors import InputError
+from treadle.support.postgres import is_postgres_url
+
+Kind = Literal["vector", "summary", "outside"]
+Place = str | os.PathLike[str]
+
+logger = logging.getLogger(__name__)
+
+_ID = r"\w[\w -]{0,79}"
+_PERSISTED = re.compile(rf"({_ID})\.(vector|summary|outside)\.treadle")
+
+
+class StorageContext:
+    """Where indexes are kept. Make one with `from_defaults`, or take `index.storage_context`."""
+
+    def __init__(self) -> None:
+        self.vector_store: VectorStore | None = None
+        self._database: Path | str | None = None  # a file, or a Postgres URL
+        self._database_id = "vector"
+        self._persisted: dict[str, tuple[Kind, Path]] = {}
+        self._open: dict[str, tuple[Kind, IndexStore]] = {}
+        self._added: dict[str, TextNode] = {}
+
+    @classmethod
+    def from_defaults(
+        cls,
+        *,
+        persist_dir: Place | None = None,
+        vector_store: VectorStore | None = None,
+        database: Place | None = None,
+        index_id: str | None = None,
+    ) -> Self:
+        """Storage in memory, unless you say otherwise.
+
+        `persist_dir` is a folder that `persist` wrote, for `load_index_from_storage`.
+        `vector_store` takes the chunks of a `VectorStoreIndex`. `database` is a file, made if need
+        be, that holds one `VectorStoreIndex` and takes each change at once. Or it is a
+        `postgresql://` URL, and `index_id` tells the index from others in that database.
+        """
+        context = cls()
+        context.vector_store = checked_store(vector_store)
+        if database is not None:
+            if persist_dir is not None or vector_store is not None:
+                raise InputError("Give database alone, without persist_dir or vector_store.")
+            context._database = _checked_database(database)
+        if index_id is not None:
+            if not isinstance(context._database, str):
+                raise InputError(
+                    "Here index_id names an index in a postgresql:// database. A file holds one "
+                    "index; for a persist_dir, give index_id to load_index_from_storage."
+                )
+            context._database_id = index_id
+        if persist_dir is not None:
+            context._persisted = _persisted_in(Path(persist_dir).expanduser().absolute())
+        return context
+
+    @property
+    def docstore(self) -> Chunks:
+        """The chunks of all its indexes: `docs`, `get_node(id)` and `get_nodes(ids)`.
+
+        `add_documents(nodes)` holds more in memory. Only those in an index are persisted.
+        """
+        return Chunks(self._stores, self._added)
+
+    def persist(self, persist_dir: Place = "./storage") -> None:
+        """Write each index to a file in a folder, all at once, in place of its earlier self."""
+        folder = Path(persist_dir).expanduser()
+        if not self._open:
+            raise InputError("There is no index to persist. Build or load one with this context.")
+        for index_id, (kind, store) in self._open.items():
+            path = folder / f"{index_id}.{kind}.treadle"
+            if path.is_file() and not _is_sqlite(path):
+                raise InputError(
+                    f"{path} is not a persisted index. Move it, or name another folder."
+                )
+            with replacing(path) as draft:
+                store.copy_to(draft)
+        loose = set(self._added)
+        for _, store in self._open.values():
+            loose -= store.get_nodes(list(loose)).keys()
+        if loose:
+            logger.warning(
+                "%d of the docstore's nodes are in no index, so they were not persisted. "
+                "To keep them, make SummaryIndex(nodes, storage_context=...).",
+                len(loose),
+            )
+
+    def _stores(self) -> list[IndexStore]:
+        """Those that hold their chunks' text, whether or not they have been loaded."""
+        unloaded = [held for name, held in self._persisted.items() if name not in self._open]
+        return [
+            *(
+                SQLiteStore(path, None, snapshot=True)
+                for kind, path in unloaded
+                if kind != "outside"
+            ),
+            *(store for kind, store in self._open.values() if kind != "outside"),
+        ]
+
+    def _create(self, kind: Kind, model_name: str | None) -> tuple[str, IndexStore]:
+        """A new index's id and store."""
+        if self._database and kind != "vector":
+            raise InputError("A database holds a VectorStoreIndex. Persist a SummaryIndex instead.")
+        if isinstance(self._database, str):
+            store = PostgresStore(self._database, self._database_id, model_name)
+            self._open[self._database_id] = kind, store
+            return self._database_id, store
+        taken = () if self._database else self._open.keys() | self._persisted.keys()
+        names = (kind if number == 1 else f"{kind}-{number}" for number in count(1))
+        index_id = next(name for name in names if name not in taken)
+        self._open[index_id] = kind, SQLiteStore(self._database, model_name)
+        return index_id, self._open[index_id][1]
+
+    def _find(self, index_id: str | None) -> tuple[str, Kind]:
+        """The id and kind of the index to load."""
+        if isinstance(self._database, str):
+            return self._database_id if index_id is None else index_id, "vector"
+        kinds = {name: kind for name, (kind, _) in (self._persisted | self._open).items()}
+        if not kinds and self._database and self._database.exists():
+            kinds = {"vector": "vector"}
+        if not kinds:
+            raise NotPersisted(
+                "This storage holds no index. Give StorageContext.from_defaults the persist_dir "
+                "that one was persisted to."
+            )
+        if index_id is None and len(kinds) == 1:
+            (index_id,) = kinds
+        if index_id is None or index_id not in kinds:
+            raise InputError(f"Give index_id as one of this storage's indexes: {sorted(kinds)}.")
+        return index_id, kinds[index_id]
+
+    def _load(self, index_id: str, model_name: str | None) -> IndexStore:
+        if index_id not in self._open:
+            if isinstance(self._database, str):
+                store = PostgresStore(self._database, index_id, model_name, may_create=False)
+                self._open[index_id] = "vector", store
+            elif self._database:
+                return self._create("vector", model_name)[1]
+            else:
+                kind, path = self._persisted[index_id]
+                self._open[index_id] = kind, SQLiteStore(path, model_name, snapshot=True)
+        return self._open[index_id][1]
+
+    def _rename(self, old: str, new: str) -> None:
+        if not re.fullmatch(_ID, new):
+            raise InputError(
+                f"An index id is 1 to 80 letters, digits, spaces, - or _, not {new!r}."
+            )
+        if new != old and isinstance(self._database, str):
+            raise InputError(
+                f"An index in Postgres is named when it is made. Give index_id={new!r} to "
+                "VectorStoreIndex.open or StorageContext.from_defaults."
+            )
+        if new != old and new in self._open:
+            raise InputError(f"This storage already has an index {new!r}. Choose another id.")
+        self._open[new] = self._open.pop(old)
+
+
+def _checked_database(database: Place) -> Path | str:
+    if is_postgres_url(database):
+        return os.fspath(database)
+    if url := re.match(r"(\w[\w+]+)://|(postgres(?:ql)?):/", os.fspath(database).strip()):
+        raise InputError(
+            f"An index can't be kept at that {url[1] or url[2]} URL. Name a file, or give a "
+            "string that starts with postgresql://."
+        )
+    path = Path(database).expanduser().absolute()
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"An index can't be kept at {path}. Name a file in a folder that exists.")
+    return path
+
+
+def _persisted_in(folder: Path) -> dict[str, tuple[Kind, Path]]:
+    paths = sorted(folder.glob("*.treadle"), key=os.path.getmtime)  # the newest of an id wins
+    found = {
+        name[1]: (cast(Kind, name[2]), path)
+        for path in paths
+        if (name := _PERSISTED.fullmatch(path.name))
+    }
+    if found:
+        return found
+    if (folder / "index_store.json").exists():
+        raise InputError(
+            f"{folder} holds LlamaIndex's JSON storage, which treadle doesn't read. Build the "
+            "index again with VectorStoreIndex.from_documents, and persist it to this folder or "
+            "another; LlamaIndex's files are kept. If your program builds only when the folder is "
+            "missing, rename the folder."
+        )
+    raise NotPersisted(
+        f"There is no persisted index in {folder}. Check the path, or write one there with "
+        "index.storage_context.persist(persist_dir=...)."
+    )
+
+
+def _is_sqlite(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(15) == b"SQLite format 3"

@@ -1,0 +1,192 @@
+"""Makes an index match a folder, reading only the files that changed."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from hashlib import sha256
+from importlib.metadata import version
+from pathlib import Path
+
+from treadle.retrieval.ingest.fingerprints import Recipe
+from treadle.retrieval.ingest.ingestion import Change, Ingester
+from treadle.retrieval.nodes import Document
+from treadle.retrieval.readers.files import find_files
+from treadle.retrieval.readers.parts import Skipped, UnreadableFile
+from treadle.retrieval.readers.reading import File, Reading, unopened
+from treadle.retrieval.stores.base import FileState
+from treadle.support.parallel import in_order
+
+_Read = Skipped | tuple[FileState, list[Document] | None]
+
+
+@dataclass
+class SyncReport:
+    """Counts of files, and those that were left out. A rename is one added and one removed."""
+
+    added: int = 0
+    updated: int = 0
+    removed: int = 0
+    unchanged: int = 0
+    skipped: list[Skipped] = field(default_factory=list)
+
+
+def sync_folder(
+    ingester: Ingester, root: Path, reading: Reading, show_progress: bool
+) -> SyncReport:
+    """Add, replace and remove files in the ingester's store, one transaction a file."""
+    with ingester.store.sole_writer():
+        return _Sync(ingester, reading).run(root, show_progress)
+
+
+class _Sync:
+    """One sync. A file's stamp and hash both end in the recipe by which it was cut.
+
+    Those of a skipped file end in the version of treadle that refused it, so another tries again.
+    """
+
+    def __init__(self, ingester: Ingester, reading: Reading) -> None:
+        self._reading, self._readers = reading, Recipe()
+        self._ingester, self._recipe = ingester, ingester.recipe()
+        self._known = ingester.store.files()
+        self._gone = set(self._known)
+        self._report = SyncReport()
+        self._loaded: dict[str, list[str]] = {}
+
+    def run(self, root: Path, show_progress: bool) -> SyncReport:
+        from treadle.support.progress import Bar
+
+        if not self._known:
+            self._find_loaded(root)
+        # New names first and removals last, so that a renamed file's vectors are there to reuse.
+        stale = sorted(self._survey(root), key=lambda entry: entry[0].name in self._known)
+        bar = Bar(
+            total=len(stale),
+            desc="Indexing",
+            unit="file",
+            disable=not (show_progress and stale),
+            leave=False,
+            delay=0.2,
+            mininterval=0.5,
+            miniters=0,
+        )
+        with bar, closing(in_order(self._read, stale)) as read:
+            for _, waiting in self._ingester.apply(self._changes(read, bar.update)):
+                bar.set_postfix_str(f"{waiting} chunks of this file" if waiting else "", False)
+                bar.update(0)
+        for name in self._gone:
+            self._report.removed += self._was_indexed(name)
+            self._ingester.delete_file(name)
+        self._drop_loaded()
+        self._report.skipped.sort(key=lambda skipped: skipped.file)
+        return self._report
+
+    def _find_loaded(self, root: Path) -> None:
+        """Note the documents that a reader gave of these files: a first sync takes them over."""
+        for id_, (_, metadata) in self._ingester.documents().items():
+            path = Path(str(metadata.get("file_path")))
+            if "file" in metadata and path.is_relative_to(root):
+                name = root.name if path == root else path.relative_to(root).as_posix()
+                self._loaded.setdefault(name, []).append(id_)
+
+    def _drop_loaded(self) -> None:
+        for name, ids in self._loaded.items():
+            synced = set(self._ingester.store.file_documents(name))
+            self._report.removed += not synced
+            for id_ in set(ids) - synced:
+                self._ingester.delete_document(id_)
+
+    def _survey(self, root: Path) -> Iterator[tuple[File, str]]:
+        """The files whose stamps have changed, with their new ones. The rest are counted."""
+        for found in find_files(root):
+            if isinstance(found, Skipped):
+                self._report.skipped.append(found)
+                continue
+            try:
+                status = found.path.stat()
+            except OSError as error:
+                self._report.skipped.append(Skipped(found.name, unopened(error)))
+                continue
+            file = self._reading.of(found)
+            # The change time gives away an edit after which the modification time was put back.
+            stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}{self._how(file)}"
+            before = self._known.get(file.name)
+            if before and self._stands(before, before.stamp, stamp):
+                self._keep(before)
+            else:
+                yield file, stamp
+
+    def _how(self, file: File) -> str:
+        """A mark of how the user has the file read, or nothing if in the usual way."""
+        if file.reader:
+            return f"-{self._readers.of_parts([file.reader])}"
+        is_usual = (file.encoding, file.errors) == (None, File.errors)
+        return "" if is_usual else f"-{file.encoding}-{file.errors}"
+
+    def _stands(self, before: FileState, stored: str, now: str) -> bool:
+        """Whether `stored`, the stamp or hash of `before`, holds for a file that has `now`."""
+        if before.reason:
+            return stored == f"{now} {self._version}"
+        return self._ingester.is_current(stored, now, self._recipe)
+
+    @cached_property
+    def _version(self) -> str:
+        return version("treadle")
+
+    def _read(self, entry: tuple[File, str]) -> _Read:
+        """The file's new state, and its documents unless its content is as before."""
+        file, stamp = entry
+        try:
+            data = file.read_bytes()
+        except UnreadableFile as error:  # not remembered: the cause may pass, and is quickly seen
+            return Skipped(file.name, str(error))
+        digest = sha256(os.fsencode(file.path))  # the path too, since the chunks' metadata holds it
+        digest.update(data)
+        content, before = digest.hexdigest() + self._how(file), self._known.get(file.name)
+        if before and self._stands(before, before.hash, content):
+            return replace(before, stamp=f"{stamp} {before.hash.split()[-1]}"), None
+        try:
+            documents, reason, ending = file.documents(data), None, self._recipe
+        except UnreadableFile as error:
+            if not file.builtin_reader:  # nor is this: another's reader may be mended at any time
+                return Skipped(file.name, str(error))
+            documents, reason, ending = [], str(error), self._version
+        return FileState(file.name, f"{stamp} {ending}", f"{content} {ending}", reason), documents
+
+    def _changes(self, read: Iterator[_Read], advance: Callable[[], object]) -> Iterator[Change]:
+        for result in read:
+            if isinstance(result, Skipped):
+                self._report.skipped.append(result)
+            else:
+                state, documents = result
+                if documents is None:
+                    self._ingester.store.restamp(state)
+                    self._keep(state)
+                else:
+                    change = self._ingester.cut(documents, self._recipe, state)
+                    self._count(state, list(change.documents.values()))
+                    yield change
+            advance()
+
+    def _keep(self, state: FileState) -> None:
+        self._gone.discard(state.name)
+        if state.reason:
+            self._report.skipped.append(Skipped(state.name, state.reason))
+        else:
+            self._report.unchanged += 1
+
+    def _count(self, state: FileState, hashes: list[str]) -> None:
+        self._gone.discard(state.name)
+        if state.reason:
+            self._keep(state)
+            self._report.removed += self._was_indexed(state.name)
+        elif hashes == [*map(self._ingester.store.document_hash, self._loaded.get(state.name, ()))]:
+            self._report.unchanged += 1
+        elif self._was_indexed(state.name) or state.name in self._loaded:
+            self._report.updated += 1
+        else:
+            self._report.added += 1
+
+    def _was_indexed(self, name: str) -> bool:
+        return name in self._known and not self._known[name].reason

@@ -1,0 +1,1 @@
+"""Finding chunks for a query, and putting them in order."""
