@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from treadle.cli import (
+from treadle.cli.commands import (
     chat,
     documents,
     draw,

@@ -12,10 +12,11 @@ from starlette.types import Receive, Scope, Send
 
 from treadle.journal.protocol import RunEndedError, UnknownRunError
 from treadle.runs.answers import ConflictError
-from treadle.server import guard, inspector
+from treadle.server import guard
 from treadle.server.access import Access
 from treadle.server.calls import Json
 from treadle.server.contract import Contract
+from treadle.server.inspector import routes
 from treadle.server.openapi import with_workflows
 from treadle.server.routes import router
 from treadle.server.service import RETRY_AFTER, Service
@@ -48,7 +49,7 @@ class App(FastAPI):
         self.contracts, self.access, self.service = contracts, access, service
         self.max_body_bytes = max_body_bytes
         self.add_api_route("/openapi.json", self._document, include_in_schema=False)
-        self.include_router(inspector.router)
+        self.include_router(routes.router)
         self.include_router(router)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

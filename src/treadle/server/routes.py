@@ -11,7 +11,7 @@ from treadle.journal.protocol import Status
 from treadle.server import shapes
 from treadle.server.calls import MAX_NUMBER, Call, Json, Limit, json_text
 from treadle.server.contract import schema_of
-from treadle.server.details import drawing
+from treadle.server.inspector.details import drawing
 from treadle.server.openapi import STREAM_DOC, doc
 from treadle.server.service import RETRY_AFTER, Service, listed
 from treadle.support.concurrency import in_thread

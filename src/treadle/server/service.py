@@ -15,9 +15,9 @@ from treadle.journal.protocol import ENDED, Journal, RunInfo, UnknownRunError, a
 from treadle.runs import control, history, hosting
 from treadle.server import shapes
 from treadle.server.contract import Contract, checking, schema_of, taken_by
-from treadle.server.details import Details
 from treadle.server.forking import check_values
 from treadle.server.guard import invalid
+from treadle.server.inspector.details import Details
 from treadle.server.screening import screen
 from treadle.support.concurrency import in_thread, on_loop
 from treadle.support.errors import RunOwnedError, did_you_mean

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from treadle.cli.documents import synced_index
+from treadle.cli.commands.documents import synced_index
+from treadle.cli.commands.research import ModelOption
 from treadle.cli.options import RunIdOption, chosen_journal
-from treadle.cli.research import ModelOption
 from treadle.cli.terminal import JsonFlag, leave, show, show_json, tell
 from treadle.support.errors import InputError, TreadleError
 

@@ -12,9 +12,9 @@ from uuid import uuid4
 
 import typer
 
-from treadle.cli.documents import PathArgument, synced_index
+from treadle.cli.commands.documents import PathArgument, synced_index
+from treadle.cli.commands.research import ModelOption, follow, show_report
 from treadle.cli.options import chosen_journal
-from treadle.cli.research import ModelOption, follow, show_report
 from treadle.cli.terminal import leave, show, tell
 from treadle.support.errors import InputError, TreadleError
 

@@ -14,7 +14,7 @@ from treadle.server.guard import invalid
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
 
-_ASSETS = {asset.name: asset for asset in (files("treadle.server") / "static").iterdir()}
+_ASSETS = {asset.name: asset for asset in (files(__package__) / "static").iterdir()}
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "

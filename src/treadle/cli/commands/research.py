@@ -13,7 +13,7 @@ from uuid import uuid4
 
 import typer
 
-from treadle.cli.documents import PathArgument, synced_index
+from treadle.cli.commands.documents import PathArgument, synced_index
 from treadle.cli.options import RunIdOption
 from treadle.cli.terminal import Draft, JsonFlag, leave, show, show_json, tell
 from treadle.support.errors import InputError
