@@ -25,6 +25,7 @@ TITLES = {
     "support": "Settings, callbacks, concurrency and errors",
     "testing": "Testing",
 }
+SHOWN_WITH = {"drawing": "workflow"}
 NOTICE = "<!-- Made from the docstrings by `uv run python -m tools.reference`. -->"
 INTRODUCTION = """\
 These are treadle's public names, with all their public members. Import them from `treadle`, or from
@@ -38,7 +39,8 @@ def pages():
     """The text of each page, by its file's name."""
     layers = defaultdict(list)
     for entry in surface.entries():
-        layers[entry.item.path.split(".")[1]].append(entry)
+        layer = entry.item.path.split(".")[1]
+        layers[SHOWN_WITH.get(layer, layer)].append(entry)
     found, index = {}, ["# API reference", NOTICE, INTRODUCTION]
     for layer in sorted(layers, key=list(TITLES).index):
         entries, page = layers[layer], f"{layer}.md"
