@@ -173,8 +173,8 @@ def is_right(server: Server, run_id: str, receipts: dict[str, list[str]]) -> boo
     state = history.state_of(server.journal, run_id)
     return (
         (state.status, state.streamed, len(receipts)) == ("completed", CHARGES + 1, CHARGES)
-        and state.cells.values["begun"] == list(range(1, CHARGES + 1))
-        and state.cells.values["receipts"] == [given[-1] for given in receipts.values()]
+        and state.store.values["begun"] == list(range(1, CHARGES + 1))
+        and state.store.values["receipts"] == [given[-1] for given in receipts.values()]
     )
 
 

@@ -89,7 +89,7 @@ class Meter:
             self._outer.count(place, last, is_replayed=is_replayed)
 
     def _read(self, key: str) -> dict[str, Any]:
-        values: dict[str, Any] = self._run.state.cells.values.get(key, {})
+        values: dict[str, Any] = self._run.state.store.values.get(key, {})
         return values
 
     def _write(self, changes: list[Change]) -> None:

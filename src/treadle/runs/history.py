@@ -153,7 +153,7 @@ def facts(run: RunInfo) -> dict[str, Any]:
 def summary(journal: Journal, run_id: str) -> dict[str, Any]:
     """A run's facts, its `result` or `error`, its `questions` and its `state`, as JSON data."""
     run, state = journal.info(run_id), state_of(journal, run_id)
-    store = {key: value for key, value in state.cells.values.items() if not key.startswith(OWN)}
+    store = {key: value for key, value in state.store.values.items() if not key.startswith(OWN)}
     return {
         **facts(run),
         **outcome(state),

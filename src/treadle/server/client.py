@@ -30,7 +30,7 @@ from treadle.support.errors import InputError, RemoteError, WorkflowCancelledByU
 from treadle.workflow.core.work import OPEN, RAISED, RETURNED
 from treadle.workflow.definition import events
 from treadle.workflow.definition.events import Event, InputRequiredEvent, StartEvent, StopEvent
-from treadle.workflow.effects.calls import Pending, record_call, recording_frame
+from treadle.workflow.effects.calls import RecordedCall, record_call, recording_frame
 from treadle.workflow.effects.frame import current
 from treadle.workflow.effects.questions import is_question_id
 from treadle.workflow.runtime.start import check_run_id
@@ -110,7 +110,9 @@ class WorkflowClient:
         given = _json_of(fields if start_event is None else start_event)
         run_id = None if run_id is None else check_run_id(run_id)
         if frame is not None:
-            pending = Pending.now(frame, "call", f"remote {workflow}", fingerprint([given, run_id]))
+            pending = RecordedCall.now(
+                frame, "call", f"remote {workflow}", fingerprint([given, run_id])
+            )
         handler = RemoteHandler(self, run_id or (pending.key if pending else os.urandom(12).hex()))
         if pending:
             pending.attempt.on_cancel = pending.attempt.on_cancel or []
@@ -181,9 +183,9 @@ class RemoteHandler:
     def __repr__(self) -> str:
         return f"RemoteHandler({self._client.url!r}, run_id={self.run_id!r})"
 
-    async def _begin(self, workflow: str, given: Any, pending: Pending | None) -> None:
+    async def _begin(self, workflow: str, given: Any, pending: RecordedCall | None) -> None:
         if pending and pending.call.outcome != OPEN:
-            await pending.take_turn()
+            await pending.wait_for_order()
             pending.outcome()
             # A step's retry reopens a failed run, as it does a failed child.
             if pending.is_reused and (await self._client._ask("GET", self._path))["error"]:

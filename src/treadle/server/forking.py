@@ -21,7 +21,7 @@ def check_values(journal: Journal, run_id: str, how: shapes.Fork) -> None:
         return
     timeline = Timeline(journal, run_id)
     kept = timeline.commits[: control.cut(timeline, run_id, how.step, how.before)]
-    store = history.state_of(journal, run_id, kept).cells.values
+    store = history.state_of(journal, run_id, kept).store.values
     for path in how.values:
         parts = path.split(".")
         if len(parts) > MAX_NESTING or not _is_data(store, parts):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from treadle.support.errors import ContextStateError, InputError, WorkflowRuntimeError
 from treadle.workflow.core import export
-from treadle.workflow.core.export import Restored
+from treadle.workflow.core.export import SavedRun
 from treadle.workflow.core.ledger import Ledger
 from treadle.workflow.core.store_values import OWN
 from treadle.workflow.definition.events import Event
@@ -59,7 +59,7 @@ class Context(Generic[S]):
     """
 
     _attempt: Attempt | None = None
-    _restored: Restored | None = None
+    _restored: SavedRun | None = None
     _store: Store[Any] | None = None
 
     def __init__(self, workflow: "Workflow") -> None:
@@ -71,7 +71,7 @@ class Context(Generic[S]):
         self._ledger = Ledger(graph.classes, graph.state)
         self._ledger.schemas = workflow._schemas
         if graph.state:
-            self._ledger.state.cells.values = with_defaults(graph.state, {})
+            self._ledger.state.store.values = with_defaults(graph.state, {})
 
     @staticmethod
     def _of(ledger: Ledger) -> "Context[Any]":
@@ -269,10 +269,10 @@ class Context(Generic[S]):
     ) -> "Context[S]":
         """The context that `to_dict` saved. `run(ctx=...)` continues its open steps and waits."""
         ctx = cls(workflow)
-        defaults = ctx._ledger.state.cells.values
+        defaults = ctx._ledger.state.store.values
         ctx._restored = export.restore(ctx._ledger.unpack, data, serializer)
         ctx._ledger.state = ctx._restored.state
-        ctx._ledger.state.cells.values = defaults | ctx._ledger.state.cells.values
+        ctx._ledger.state.store.values = defaults | ctx._ledger.state.store.values
         return ctx
 
 

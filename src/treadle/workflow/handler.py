@@ -83,7 +83,7 @@ class WorkflowHandler(Generic[R]):
     def __await__(self) -> Generator[Any, None, R]:
         yield from self._wait().__await__()
         if self._run.parent:
-            yield from self._run.parent.take_turn().__await__()
+            yield from self._run.parent.wait_for_order().__await__()
         return self.result()
 
     async def _wait(self) -> None:

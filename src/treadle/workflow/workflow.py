@@ -66,7 +66,7 @@ class Workflow(Generic[R]):
     ) -> None:
         from treadle.journal import open_journal
         from treadle.workflow.definition.resources import Resources
-        from treadle.workflow.definition.run_limit import Gate
+        from treadle.workflow.definition.run_limit import RunLimit
 
         if on_conflict not in ("raise", "overwrite"):
             raise InputError(f"on_conflict is 'raise' or 'overwrite', not {on_conflict!r}.")
@@ -88,7 +88,7 @@ class Workflow(Generic[R]):
         self._journal = None if journal is None else open_journal(journal)
         self._overwrites = on_conflict == "overwrite"
         self._max_pending_events = max_pending_events
-        self._gate = Gate(num_concurrent_runs) if num_concurrent_runs else None
+        self._gate = RunLimit(num_concurrent_runs) if num_concurrent_runs else None
         self._resources = Resources()
         self._checked_graph: Graph | None = None
         self._graph()

@@ -89,7 +89,7 @@ class Details:
             rows = [row for row in story.rows if row.entry.number == number]
             sending = (row for row in rows if row.kind in ("sent", "finished", "failed"))
             sent = [payload for row in sending for payload in row.payloads]
-            store = {k: v for k, v in state.cells.values.items() if not k.startswith(OWN)}
+            store = {k: v for k, v in state.store.values.items() if not k.startswith(OWN)}
             return {
                 "total": total,
                 "step": _step(visit),

@@ -20,7 +20,7 @@ from treadle.workflow.core.values import (
     part,
     same,
     set_part,
-    twin,
+    shallow_copy,
 )
 
 PUT, DROP, GROW, CUT = "put", "drop", "grow", "cut"
@@ -127,7 +127,7 @@ def patch(
 
     def mine(container: Any) -> Any:
         if id(container) not in owned:
-            container = twin(container)
+            container = shallow_copy(container)
             owned[id(container)] = container
         return container
 

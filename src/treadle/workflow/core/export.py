@@ -10,16 +10,16 @@ from treadle.support.errors import ContextSerdeError
 from treadle.workflow.core import snapshot
 from treadle.workflow.core.ledger import Ledger, Unpacker
 from treadle.workflow.core.state import State
-from treadle.workflow.core.work import Parcel, Payload
+from treadle.workflow.core.work import LiveValue, Payload
 
 if TYPE_CHECKING:
     from treadle.workflow.core.serializers import Serializer
 
 
 @dataclass(frozen=True)
-class Restored:
+class SavedRun:
     state: State
-    children: dict[str, "Restored"]
+    children: dict[str, "SavedRun"]
 
     @property
     def is_running(self) -> bool:
@@ -28,7 +28,7 @@ class Restored:
 
 
 def save(
-    ledger: Ledger, restored: Restored | None, serializer: "Serializer | None"
+    ledger: Ledger, restored: SavedRun | None, serializer: "Serializer | None"
 ) -> dict[str, Any]:
     def write(payload: Payload, what: str) -> str | None:
         if serializer is None and isinstance(payload, str):
@@ -50,9 +50,9 @@ def save(
             state,
             lambda held, what: write(held, what) if what != "ending" or is_ending_needed else None,
         )
-        return data | {"is_running": Restored(state, {}).is_running, "children": children}
+        return data | {"is_running": SavedRun(state, {}).is_running, "children": children}
 
-    def dump_restored(run: Restored) -> dict[str, Any]:
+    def dump_restored(run: SavedRun) -> dict[str, Any]:
         return dump(run.state, {name: dump_restored(child) for name, child in run.children.items()})
 
     def dump_run(run: Any) -> dict[str, Any]:
@@ -68,13 +68,13 @@ def save(
     return deepcopy(dump_restored(restored) if restored else dump_run(ledger))
 
 
-def restore(unpack: Unpacker, data: dict[str, Any], serializer: "Serializer | None") -> Restored:
+def restore(unpack: Unpacker, data: dict[str, Any], serializer: "Serializer | None") -> SavedRun:
     from treadle.workflow.core.serializers import PICKLED, JsonSerializer
 
-    def read(text: str) -> Parcel:
+    def read(text: str) -> LiveValue:
         if serializer is None and not text.startswith(PICKLED):
-            return Parcel(unpack.strict(text))
-        return Parcel((serializer or JsonSerializer()).deserialize(text))
+            return LiveValue(unpack.strict(text))
+        return LiveValue((serializer or JsonSerializer()).deserialize(text))
 
     try:
         state = State(unpack)
@@ -86,4 +86,4 @@ def restore(unpack: Unpacker, data: dict[str, Any], serializer: "Serializer | No
         raise ContextSerdeError(
             f"This is not data from treadle's Context.to_dict, or it is damaged ({error!r})."
         ) from error
-    return Restored(state, children)
+    return SavedRun(state, children)

@@ -20,13 +20,13 @@ from treadle.journal.protocol import FINAL, Claim, History, Journal, Status
 from treadle.support.errors import ContextSerdeError, JournalError
 from treadle.workflow.core import snapshot
 from treadle.workflow.core.state import TRANSITIONS, Record, State
-from treadle.workflow.core.work import Parcel, Payload
+from treadle.workflow.core.work import LiveValue, Payload
 from treadle.workflow.definition.events import WorkflowCancelledEvent
 from treadle.workflow.effects.reads import Written
 from treadle.workflow.store.edit_lock import EditLock
 
 if TYPE_CHECKING:
-    from treadle.workflow.store.draft import Views
+    from treadle.workflow.store.draft import Drafts
 
 _MIN_COMMITS_BETWEEN_SNAPSHOTS = 256
 _SNAPSHOT_BYTES_FOR_A_COMMIT = 500
@@ -52,7 +52,7 @@ class Unpacker:
         self.classes, self.met_unknown = classes, False
 
     def __call__(self, payload: Payload) -> Any:
-        if isinstance(payload, Parcel):
+        if isinstance(payload, LiveValue):
             return payload.value
         try:
             return codec.loads(payload, self.classes)
@@ -85,7 +85,7 @@ class Ledger:
     __slots__ = (
         *("run_id", "state", "lock", "unpack", "model", "overwrites", "edits", "is_open"),
         *("outside", "journal", "claim", "buffer", "_tail", "_tail_bytes", "_snapshot_bytes"),
-        *("schemas", "trails"),
+        *("schemas", "last_writes"),
     )
 
     def __init__(self, classes: Mapping[str, type], model: type[BaseModel] | None) -> None:
@@ -97,10 +97,10 @@ class Ledger:
         self.schemas: Mapping[str, type[BaseModel]] | None = None
         """The models that validate single keys of a store that has no model as a whole."""
         self.overwrites = False
-        self.trails: dict[str, Written] = {}
+        self.last_writes: dict[str, Written] = {}
         """The last write to each key that a step has read."""
         self.edits: EditLock | None = None
-        self.outside: Views | None = None
+        self.outside: Drafts | None = None
         self.is_open = False
         """True while steps may run."""
         self.journal: Journal | None = None
@@ -109,10 +109,10 @@ class Ledger:
         """The records not yet committed; None when none will be."""
         self._tail = self._tail_bytes = self._snapshot_bytes = 0
 
-    def pack(self, value: Any, what: str, whole: bool = False) -> Parcel:
+    def pack(self, value: Any, what: str, whole: bool = False) -> LiveValue:
         if self.buffer is None:
-            return Parcel(value)
-        return Parcel(value, codec.dumps(value, what, whole=whole))
+            return LiveValue(value)
+        return LiveValue(value, codec.dumps(value, what, whole=whole))
 
     def record(self, *record: Any) -> None:
         TRANSITIONS[record[0]](self.state, *record[1:])

@@ -8,7 +8,7 @@ from treadle.journal.protocol import FORMAT, too_new
 from treadle.support.errors import ContextSerdeError
 from treadle.workflow.core.diff import diff, patch
 from treadle.workflow.core.state import State
-from treadle.workflow.core.work import Ask, Call, Fan, Job, Log, Parcel, Payload, Reads
+from treadle.workflow.core.work import Ask, Call, Fan, Job, LiveValue, Log, Payload, Reads
 
 _PLAIN = (
     "uid",
@@ -44,7 +44,7 @@ def _holds_payloads(kind: type, name: str) -> bool:
 
 def dump(state: State, write: Callable[[Payload, str], str | None]) -> dict[str, Any]:
     """`write` gives a payload's text. Its second argument says what that is, for an error."""
-    cells = state.cells
+    store = state.store
 
     def texts(held: Any, what: str = "event") -> Any:
         return _each(lambda payload: write(payload, what), held)
@@ -60,7 +60,7 @@ def dump(state: State, write: Callable[[Payload, str], str | None]) -> dict[str,
 
     def log(effects: Log) -> list[Any]:
         reads = {  # as changes from the present value, which many open steps may have read
-            key: write(Parcel([diff(cells.peek(key), read.first), *read.steps]), f"key {key!r}")
+            key: write(LiveValue([diff(store.peek(key), read.first), *read.steps]), f"key {key!r}")
             for key, read in effects.reads.items()
         }
         marks = {mark: digests.copy() for mark, digests in effects.marks.items()}
@@ -70,15 +70,17 @@ def dump(state: State, write: Callable[[Payload, str], str | None]) -> dict[str,
 
     open_writers = [
         [path, writer]
-        for writers in cells.writers.values()
+        for writers in store.writers.values()
         if any(writer[0] in state.jobs for writer in writers.values())
         for path, writer in writers.items()
     ]
     return {
         "format": FORMAT,
         **{name: getattr(state, name) for name in _PLAIN},
-        "store": {key: write(Parcel(value), f"key {key!r}") for key, value in cells.values.items()},
-        "writers": write(Parcel(open_writers), "a key"),
+        "store": {
+            key: write(LiveValue(value), f"key {key!r}") for key, value in store.values.items()
+        },
+        "writers": write(LiveValue(open_writers), "a key"),
         "jobs": [record(job) for job in state.jobs.values()],
         "fans": [[number, record(fan)] for number, fan in state.fans.items()],
         "joins": [[fan, texts(steps)] for fan, steps in state.joins.items()],
@@ -93,7 +95,7 @@ def load(state: State, data: dict[str, Any], read: Callable[[str], Payload]) -> 
     """Fill a new state from `dump`'s data. `read` gives the payload for a text."""
     if data["format"] > FORMAT:
         raise ContextSerdeError(too_new("This snapshot", data["format"]))
-    cells = state.cells
+    store = state.store
 
     def value(text: str) -> Any:
         return state.unpack(read(text))
@@ -115,16 +117,16 @@ def load(state: State, data: dict[str, Any], read: Callable[[str], Payload]) -> 
         effects = Log({}, marks, dict(streamed), _each(read, collects), made, *more)
         for key, text in reads.items():
             to_first, *steps = value(text)
-            first = patch(cells.share(key), to_first)
+            first = patch(store.share(key), to_first)
             last = patch(first, [change for step in steps for change in step])
             effects.reads[key] = Reads(first, last, steps)
         return effects
 
     for name in _PLAIN:
         setattr(state, name, data[name])
-    cells.values = {key: value(text) for key, text in data["store"].items()}
+    store.values = {key: value(text) for key, text in data["store"].items()}
     for path, writer in value(data["writers"]):
-        cells.writers.setdefault(path[0], {})[path] = writer
+        store.writers.setdefault(path[0], {})[path] = writer
     state.jobs = {row[0]: record(Job, row) for row in data["jobs"]}
     state.fans = {number: record(Fan, row) for number, row in data["fans"]}
     state.joins = {fan: _each(read, steps) for fan, steps in data["joins"]}

@@ -25,7 +25,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle.workflow.core.diff import diff
-from treadle.workflow.core.store_values import Cells
+from treadle.workflow.core.store_values import StoreValues
 from treadle.workflow.core.work import (
     OPEN,
     RAISED,
@@ -34,8 +34,8 @@ from treadle.workflow.core.work import (
     Call,
     Fan,
     Job,
+    LiveValue,
     Log,
-    Parcel,
     Payload,
     Reads,
     Scope,
@@ -43,7 +43,7 @@ from treadle.workflow.core.work import (
 from treadle.workflow.effects.identity import with_changing
 
 UID_LENGTH = 32
-_NO_CHANGES = Parcel([], "[]").digest()
+_NO_CHANGES = LiveValue([], "[]").digest()
 
 Record = Sequence[Any]
 Plan = dict[str, dict[str, Any]]
@@ -68,7 +68,7 @@ class _Pool:
 class State:
     __slots__ = (
         *("uid", "plan", "status", "ending", "failed_job", "counter", "jobs", "fans", "joins"),
-        *("buffers", "asks", "waits", "has_waited", "early", "held", "cells", "editor", "streamed"),
+        *("buffers", "asks", "waits", "has_waited", "early", "held", "store", "editor", "streamed"),
         *("passing", "editor_scope", "unpack", "is_started", "due", "busy", "delayed", "_pools"),
     )
 
@@ -96,7 +96,7 @@ class State:
         """Events that no step takes, kept for a wait that opens in the same turn of the loop."""
         self.held = 0
         """How many events the fans, joins and buffers hold."""
-        self.cells = Cells()
+        self.store = StoreValues()
         self.editor = 0
         """The job whose `edit_state` block is open."""
         self.editor_scope: list[int] = []
@@ -270,7 +270,7 @@ class State:
         if job.log and job.log.calls:
             self._close_waits(job.log)
         if not self.jobs:  # no one is left to conflict with them
-            self.cells.writers.clear()
+            self.store.writers.clear()
         if self.editor == number:
             self.editor = 0
         self.release(job)
@@ -288,7 +288,7 @@ class State:
     def _failed(self, job: int) -> None:
         """Ready a job to be resumed. What it read of the keys that it wrote is given to it again,
         so that it decides as it did, unless that led to a conflict."""
-        failed, writers = self.jobs[job], self.cells.writers
+        failed, writers = self.jobs[job], self.store.writers
 
         def loosen(log: Log) -> None:
             was_refused = any(isinstance(each, str) for made in log.marks.values() for each in made)
@@ -338,7 +338,7 @@ class State:
 
     def _read(self, job: int, scope: Scope, key: str) -> None:
         """The record needs no value: its place among the writes says which version was read."""
-        value, reads = self.cells.share(key), self.log(job, scope).reads
+        value, reads = self.store.share(key), self.log(job, scope).reads
         if (earlier := reads.get(key)) is None:
             reads[key] = Reads(value, value)
         else:
@@ -355,7 +355,7 @@ class State:
             log = self.log(job, scope)
             log.edited = len(log.calls)
         step = self.jobs[job].step if job else ""
-        self.cells.write(self.unpack(changes), (job, tuple(scope), step, mark))
+        self.store.write(self.unpack(changes), (job, tuple(scope), step, mark))
 
     def _refused(self, job: int, scope: Scope, mark: str, conflict: str) -> None:
         self.log(job, scope).marks.setdefault(mark, []).append(conflict)

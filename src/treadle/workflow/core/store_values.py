@@ -6,7 +6,7 @@ from treadle.workflow.core.diff import PUT, Change, Path, patch
 from treadle.workflow.core.values import MISSING
 
 KEYS = ""
-"""Reading this gives the user's keys."""
+"""Ready this gives the user's keys."""
 OWN = "."
 """The prefix of the framework's keys. A path can't name one, because dots split it."""
 
@@ -14,7 +14,7 @@ Writer = tuple[int, tuple[int, ...], str, str | None]
 """A write's job, scope, step and mark."""
 
 
-class Cells:
+class StoreValues:
     __slots__ = ("_unseen", "values", "writers")
 
     def __init__(self) -> None:

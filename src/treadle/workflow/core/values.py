@@ -113,7 +113,7 @@ def set_part(value: Any, key: Any, item: Any) -> None:
         value.pop(key, None)
 
 
-def twin(value: Any) -> Any:
+def shallow_copy(value: Any) -> Any:
     """A copy one level deep. A model's private attributes stay shared."""
     if type(value) in (dict, list) or isinstance(value, Substitute):
         return value.copy()
@@ -168,11 +168,11 @@ def _copy(value: Any) -> Any:
     if kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_fields")):
         return tuple.__new__(kind, map(_copy, value))
     if isinstance(value, set | bytearray):
-        return twin(value)
+        return shallow_copy(value)
     parts = dict(enumerate(value)) if isinstance(value, list | deque) else entries(value)
     if parts is None:
         return value.copy() if is_array(value) else value
-    other = twin(value)
+    other = shallow_copy(value)
     if private := hidden(value):
         if isinstance(other, BaseModel):
             object.__setattr__(other, "__pydantic_private__", _copy(private))

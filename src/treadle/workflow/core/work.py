@@ -10,7 +10,7 @@ Scope = tuple[int, ...]
 OPEN, RETURNED, RAISED = "open", "returned", "raised"
 
 
-class Parcel:
+class LiveValue:
     """A live value and, in a durable run, its text as of the moment it was recorded."""
 
     __slots__ = ("text", "value")
@@ -22,8 +22,8 @@ class Parcel:
         return None if self.text is None else crc32(self.text.encode(errors="surrogatepass"))
 
 
-Payload = Parcel | str
-"""Read back from a journal, a parcel is its text, which is decoded only if it is needed."""
+Payload = LiveValue | str
+"""Read back from a journal, a live value is its text, which is decoded only if it is needed."""
 
 
 @dataclass(slots=True)

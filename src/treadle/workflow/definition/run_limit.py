@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from treadle.workflow.runtime.run import Run
 
 
-class Gate:
+class RunLimit:
     def __init__(self, limit: int) -> None:
         self.free = limit
         self._line: dict[Run, None] = {}

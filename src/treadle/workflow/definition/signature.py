@@ -1,4 +1,4 @@
-"""Reading what a step takes and returns from its type hints."""
+"""Ready what a step takes and returns from its type hints."""
 
 import inspect
 from collections.abc import Callable

@@ -16,7 +16,7 @@ from treadle.journal.codec import fingerprint
 from treadle.support.errors import JournalError, ReplayError
 from treadle.workflow.core.state import UID_LENGTH
 from treadle.workflow.core.values import copy
-from treadle.workflow.core.work import OPEN, RAISED, RETURNED, Call, Parcel
+from treadle.workflow.core.work import OPEN, RAISED, RETURNED, Call, LiveValue
 from treadle.workflow.effects.frame import Frame, current
 from treadle.workflow.effects.identity import Identity
 from treadle.workflow.effects.replay import Replay, warn_changed
@@ -37,7 +37,7 @@ class Meter(Protocol):
 metering: ContextVar[Meter | None] = ContextVar("treadle_meter", default=None)
 
 
-class Pending:
+class RecordedCall:
     """A call in a frame: its entry in the log, found there or added to it."""
 
     __slots__ = ("attempt", "call", "frame", "is_doubtful", "is_reused", "number", "run")
@@ -51,7 +51,7 @@ class Pending:
         with self.run.lock:
             if not frame.is_live():
                 raise asyncio.CancelledError
-            self.attempt.note_strand()
+            self.attempt.note_task()
             self.is_doubtful, is_flushed, replay = False, False, frame.replay
             if number is None and replay:
                 number, is_flushed = self._fall_back(replay, kind, target, digest)
@@ -85,8 +85,8 @@ class Pending:
                 raise self.attempt.diverge(name, "asked something else")
             replay.take_call(kind, target, old)
             replay.streamed = {}
-            if self.attempt.turns:
-                self.attempt.turns.skip(call)
+            if self.attempt.order:
+                self.attempt.order.skip(call)
             self.run.record("drop", frame.job, frame.scope, old)
             return None, replay.edited == old
         owed = replay.binding()
@@ -103,24 +103,26 @@ class Pending:
 
     async def clear_doubt(self) -> bool:
         """Whether the step's other tasks come to all that is owed. If not, the run is stopped."""
-        replay, turns = self.frame.replay, self.attempt.turns
+        replay, order = self.frame.replay, self.attempt.order
         assert replay
-        if turns:
-            await turns.until(lambda: not replay.owed_call(), replay)
+        if order:
+            await order.until(lambda: not replay.owed_call(), replay)
         if (owed := replay.binding_call()) and self.frame.is_live():
             self.attempt.diverge(owed, f"started `{self.call.target}` with other input")
         return not owed
 
     @classmethod
-    def now(cls, frame: Frame, kind: str, target: str, digest: str | None) -> "Pending":
+    def now(cls, frame: Frame, kind: str, target: str, digest: str | None) -> "RecordedCall":
         number = frame.replay.equal_call(kind, target, digest) if frame.replay else None
         pending = cls(frame, kind, target, digest, number)
-        if pending.attempt.turns and frame.replay and not frame.replay.owed_call():
-            pending.attempt.turns.announce(frame.replay)
+        if pending.attempt.order and frame.replay and not frame.replay.owed_call():
+            pending.attempt.order.announce(frame.replay)
         return pending
 
     @classmethod
-    async def begin(cls, frame: Frame, kind: str, target: str, digest: str | None) -> "Pending":
+    async def begin(
+        cls, frame: Frame, kind: str, target: str, digest: str | None
+    ) -> "RecordedCall":
         """Before calling a mismatch one, give the step's other tasks time to make their calls."""
         assert frame.attempt
         while frame.attempt and frame.attempt.run.failure and not frame.scope and frame.is_live():
@@ -128,9 +130,9 @@ class Pending:
         if frame.attempt is None:
             raise asyncio.CancelledError
         await frame.wait_to_write()
-        replay, turns = frame.replay, frame.attempt.turns
-        if replay and turns and not replay.has_equal_call(kind, target, digest):
-            await turns.until(lambda: not replay.owed_call(), replay)
+        replay, order = frame.replay, frame.attempt.order
+        if replay and order and not replay.has_equal_call(kind, target, digest):
+            await order.until(lambda: not replay.owed_call(), replay)
         pending = cls.now(frame, kind, target, digest)
         if pending.call.outcome == OPEN and pending.call.abandoned is not None:
             await asyncio.sleep(pending.patience())
@@ -152,8 +154,8 @@ class Pending:
         with run.lock:
             if not frame.is_live() or isinstance(result, ReplayError | JournalError):
                 return
-            parcel = run.pack(result, f"The result of {self.call.target}")
-            stored = parcel.text or Parcel(result if outcome == RAISED else copy(result))
+            packed = run.pack(result, f"The result of {self.call.target}")
+            stored = packed.text or LiveValue(result if outcome == RAISED else copy(result))
             run.record("result", frame.job, frame.scope, self.number, outcome, stored)
             run.advance()
 
@@ -168,17 +170,17 @@ class Pending:
     async def settle(self, outcome: str, result: Any) -> None:
         self.end(outcome, result)
         await self.run.synced()
-        await self.take_turn()
+        await self.wait_for_order()
 
-    async def take_turn(self) -> None:
-        if self.attempt.turns:
-            await self.attempt.turns.take(self.call)
+    async def wait_for_order(self) -> None:
+        if self.attempt.order:
+            await self.attempt.order.take(self.call)
 
     def outcome(self) -> Any:
         result = self.run.unpack.strict(self.call.result)
         if self.call.outcome == RAISED:
             raise result
-        return copy(result) if isinstance(self.call.result, Parcel) else result
+        return copy(result) if isinstance(self.call.result, LiveValue) else result
 
 
 def recording_frame(frame: Frame | None) -> Frame | None:
@@ -207,9 +209,9 @@ async def record_call(
     if frame is None:
         return await call(str(uuid4()))
     digest = request.digest if isinstance(request, Identity) else _digest(frame, kind, request)
-    pending = await Pending.begin(frame, kind, target, digest)
+    pending = await RecordedCall.begin(frame, kind, target, digest)
     if pending.call.outcome != OPEN:
-        await pending.take_turn()
+        await pending.wait_for_order()
         return pending.outcome()  # type: ignore[no-any-return]
     inner = Frame(frame.ledger, frame, pending.number, pending.call.log)
     inner.pending, token = pending, current.set(inner)
@@ -235,7 +237,7 @@ async def record_call(
         with frame.ledger.lock:
             if inner.is_live():
                 inner.finish()
-                if frame.views and not pending.attempt.state.concurrent:
+                if frame.drafts and not pending.attempt.state.concurrent:
                     frame.barrier(replayed=False)  # it may have changed a value that it was given
     except Exception as error:
         inner.abandon()
@@ -276,12 +278,12 @@ async def recorded_stream(
             async for item in items:
                 yield item
         return
-    pending = await Pending.begin(frame, "model", target, _digest(frame, "model", request))
+    pending = await RecordedCall.begin(frame, "model", target, _digest(frame, "model", request))
     replay, call, last, effects = frame.replay, pending.call, None, 0
     meter, place = metering.get(), f"{pending.run.state.uid[:8]} {frame.job} {pending.number}"
     place += "".join(f" {number}" for number in frame.scope) if frame.scope else ""
     if call.outcome != OPEN:
-        await pending.take_turn()
+        await pending.wait_for_order()
         with _in_other_pieces(replay, call.fence) if replay and call.fence else nullcontext():
             if (last := pending.outcome()) is not None:
                 if meter:

@@ -14,21 +14,21 @@ from typing import TYPE_CHECKING, Any
 from treadle.support.errors import ContextStateError, ReplayError, StateConflict, WorkflowError
 from treadle.workflow.core.ledger import Ledger
 from treadle.workflow.core.work import Job, Log, Scope
-from treadle.workflow.effects.reads import Sightings
-from treadle.workflow.effects.replay import Replay, Turns, warn_changed
+from treadle.workflow.effects.reads import ReadHistory
+from treadle.workflow.effects.replay import Replay, ResultOrder, warn_changed
 
 if TYPE_CHECKING:
     from treadle.workflow.context import Context
-    from treadle.workflow.effects.calls import Pending
+    from treadle.workflow.effects.calls import RecordedCall
     from treadle.workflow.runtime.run import Run
-    from treadle.workflow.store.draft import Views
+    from treadle.workflow.store.draft import Drafts
 
 current: ContextVar["Frame | None"] = ContextVar("treadle_frame", default=None)
 
 _MAX_UNCOMMITTED = 1000
 
 
-def this_strand() -> object:
+def this_task() -> object:
     """The task, or else the thread, that is running."""
     loop = asyncio._get_running_loop()
     return (loop and asyncio.current_task(loop)) or threading.get_ident()
@@ -38,7 +38,17 @@ class Frame:
     """A frame with no attempt stands for code outside any step, whose effects are not logged."""
 
     __slots__ = (
-        *("attempt", "effects", "job", "ledger", "outer", "replay", "scope", "views", "is_cut_off"),
+        *(
+            "attempt",
+            "effects",
+            "job",
+            "ledger",
+            "outer",
+            "replay",
+            "scope",
+            "drafts",
+            "is_cut_off",
+        ),
         "pending",
     )
 
@@ -50,12 +60,12 @@ class Frame:
         self.job: int = outer.job if outer else 0
         self.scope: Scope = (*outer.scope, number) if outer else ()
         self.replay = Replay(log) if log else None
-        self.views: Views | None = None
+        self.drafts: Drafts | None = None
         self.effects = 0
         """Grows with each read, write, send or streamed event."""
         self.is_cut_off = False
         """Its call failed or was cancelled, though a thread of it may go on."""
-        self.pending: Pending | None = None
+        self.pending: RecordedCall | None = None
         """The call that it is the frame of."""
 
     def is_live(self) -> bool:
@@ -73,7 +83,7 @@ class Frame:
             return self.replay.read(key)
         if self.job:
             self.ledger.record("read", self.job, self.scope, key)
-        return self.ledger.state.cells.share(key)
+        return self.ledger.state.store.share(key)
 
     def will_replay(self, mark: str) -> bool:
         return self.replay is not None and self.replay.has_mark(mark)
@@ -84,7 +94,7 @@ class Frame:
         if attempt is None:
             perform()
             return self.ledger.advance()
-        attempt.note_strand()
+        attempt.note_task()
         self.effects += 1
         if replay is None:
             self._perform(mark, perform)
@@ -144,13 +154,13 @@ class Frame:
     async def wait_to_write(self) -> None:
         """Before a barrier: changes made in place queue behind an open block, as any write does."""
         edits = self.ledger.edits
-        if edits and self.views and edits.blocks(self) and self.views.is_changed():
+        if edits and self.drafts and edits.blocks(self) and self.drafts.is_changed():
             await edits.when_free(self, bool)
 
     def barrier(self, *, replayed: bool) -> None:
         """Write the changes made in place. Those before a replayed barrier were written then."""
-        if self.views:
-            self.views.flush(replayed=replayed)
+        if self.drafts:
+            self.drafts.flush(replayed=replayed)
 
     def finish(self) -> None:
         """The step or call has returned."""
@@ -158,24 +168,24 @@ class Frame:
             self.check_path("returned")
             for mark, _ in self.replay.displaced:
                 self._note_changed(mark)
-        if self.views and self.views.by_key:
-            self.views.flush(replayed=False, final=True)
+        if self.drafts and self.drafts.by_key:
+            self.drafts.flush(replayed=False, final=True)
 
     def abandon(self) -> None:
         """The step or call has raised. Its writes stand, but that error is the one to report."""
         with self.ledger.lock, suppress(WorkflowError, ValueError):
-            if self.views and self.is_live() and not (self.replay and self.replay.owed()):
-                self.views.flush(replayed=False, final=True)
+            if self.drafts and self.is_live() and not (self.replay and self.replay.owed()):
+                self.drafts.flush(replayed=False, final=True)
 
     def close(self) -> None:
-        self.attempt = self.views = self.pending = None
+        self.attempt = self.drafts = self.pending = None
 
 
 class Attempt(Frame):
     """One try at a job, and the frame of the step's own code."""
 
     __slots__ = (
-        *("run", "state", "started", "task", "strand", "turns", "context"),
+        *("run", "state", "started", "task", "first_task", "order", "context"),
         *(
             "waits",
             "woken",
@@ -183,7 +193,7 @@ class Attempt(Frame):
             "is_blocked",
             "lifted",
             "on_cancel",
-            "sightings",
+            "reads",
             "calling",
         ),
     )
@@ -192,14 +202,14 @@ class Attempt(Frame):
         self.ledger = self.run = run
         self.attempt, self.outer, self.job, self.scope = self, None, job.id, ()
         self.replay = Replay(job.log) if job.log else None
-        self.views, self.effects, self.is_cut_off, self.pending = None, 0, False, None
-        self.sightings: dict[str, Sightings] = {}
+        self.drafts, self.effects, self.is_cut_off, self.pending = None, 0, False, None
+        self.reads: dict[str, ReadHistory] = {}
         self.calling = 0
         """How many of its calls and tool calls are in flight."""
         self.state, self.started = job, now
         self.task: asyncio.Task[None] | None = None
-        self.strand: object = None
-        self.turns = Turns(job) if job.concurrent else None
+        self.first_task: object = None
+        self.order = ResultOrder(job) if job.concurrent else None
         self.context: Context[Any] | None = None
         self.waits = 0
         self.woken: asyncio.Future[None] | None = None
@@ -215,12 +225,14 @@ class Attempt(Frame):
     def seconds(self) -> float:
         return round(time.time() - self.started, 3)
 
-    def note_strand(self) -> None:
+    def note_task(self) -> None:
         if not self.state.concurrent:
-            strand = this_strand()
-            if self.strand is None:  # a sync step's own is the thread that makes its first effect
-                self.strand = strand if isinstance(strand, int) else self.task
-            if strand != self.strand:
+            task = this_task()
+            if (
+                self.first_task is None
+            ):  # a sync step's own is the thread that makes its first effect
+                self.first_task = task if isinstance(task, int) else self.task
+            if task != self.first_task:
                 self.run.record("concurrent", self.job)
 
     def diverge(self, recorded: str, actual: str) -> ReplayError:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from treadle.journal.classes import find_class, name_of
-from treadle.workflow.core.work import RETURNED, Ask, Parcel
+from treadle.workflow.core.work import RETURNED, Ask, LiveValue
 from treadle.workflow.definition.events import Event
 
 if TYPE_CHECKING:
@@ -76,10 +76,10 @@ def needs_own_answer(run: "Run", wait: Ask) -> bool:
     return getattr(question, "__needs_own_answer__", False)
 
 
-def answer(run: "Run", parcel: Parcel, step: str | None, waits: list[Ask]) -> list[Ask]:
+def answer(run: "Run", packed: LiveValue, step: str | None, waits: list[Ask]) -> list[Ask]:
     answered = [wait for wait in waits if step in (None, run.state.job_of(wait).step)]
     for wait in answered:
-        run.end_wait(wait, RETURNED, parcel)
+        run.end_wait(wait, RETURNED, packed)
     return answered
 
 

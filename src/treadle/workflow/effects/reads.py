@@ -15,7 +15,7 @@ class Written:
 
     path: Path = ()
     job: int = 0
-    strand: object = None
+    task: object = None
     """The task or thread that wrote, unless it was the step's own."""
     is_addition: bool = False
     next: "Written | None" = None
@@ -35,7 +35,7 @@ def overlap(one: Path, other: Path) -> bool:
     return one[: len(other)] == other[: len(one)]
 
 
-class Sightings:
+class ReadHistory:
     __slots__ = ("_job", "_misses", "_place", "_readers", "_rewritten")
 
     def __init__(self, job: int, place: Written) -> None:
@@ -46,9 +46,9 @@ class Sightings:
         self._rewritten: set[Path] = set()
         """What the step has replaced since it last read it. Earlier reads of that are spent."""
 
-    def read(self, path: Path, strand: object, *, has_parts: bool) -> None:
+    def read(self, path: Path, task: object, *, has_parts: bool) -> None:
         self._catch_up()
-        self._readers.setdefault(path, set()).add(strand)
+        self._readers.setdefault(path, set()).add(task)
         if self._rewritten and has_parts:
             self._rewritten = {other for other in self._rewritten if not overlap(path, other)}
         elif self._rewritten:
@@ -60,37 +60,37 @@ class Sightings:
         for (missed, _), miss in self._misses.items():
             miss.is_hidden |= overlap(path, missed)
 
-    def replaced(self, path: Path, strand: object) -> None:
+    def replaced(self, path: Path, task: object) -> None:
         self._catch_up()
         self._rewritten.add(path)
-        if strand is not None:
-            self._readers.get(path, set()).discard(strand)
+        if task is not None:
+            self._readers.get(path, set()).discard(task)
         for missed, loser in list(self._misses):
-            if missed[: len(path)] == path and loser in (None, strand):
+            if missed[: len(path)] == path and loser in (None, task):
                 del self._misses[missed, loser]
 
-    def refused(self, strand: object) -> None:
+    def refused(self, task: object) -> None:
         """A task that was told of a conflict may read again, and start afresh."""
         self._catch_up()
         for miss in self._misses.values():
-            miss.excused.add(strand)
+            miss.excused.add(task)
 
-    def against(self, path: Path, strand: object) -> list[tuple[Miss, bool]]:
+    def against(self, path: Path, task: object) -> list[tuple[Miss, bool]]:
         """The misses that bear on this task's write, and whether each is a sibling's doing."""
         self._catch_up()
         return [
             (miss, loser is not None)
             for (missed, loser), miss in self._misses.items()
-            if loser in (None, strand) and strand not in miss.excused and overlap(path, missed)
+            if loser in (None, task) and task not in miss.excused and overlap(path, missed)
         ]
 
     def add(self, written: Written) -> None:
-        for path, strands in self._readers.items():
+        for path, tasks in self._readers.items():
             if not overlap(path, written.path):
                 continue
             path = max(path, written.path, key=len)
             if written.job == self._job:
-                losers = strands - {None, written.strand}
+                losers = tasks - {None, written.task}
             elif any(path[:size] in self._rewritten for size in range(1, len(path) + 1)):
                 continue
             else:
@@ -104,5 +104,5 @@ class Sightings:
     def _catch_up(self) -> None:
         while written := self._place.next:
             self._place = written
-            if written.job != self._job or written.strand is not None:
+            if written.job != self._job or written.task is not None:
                 self.add(written)

@@ -171,7 +171,7 @@ class Replay:
         return None if self.has_failed else next(left, None)
 
 
-class Turns:
+class ResultOrder:
     """Has the tasks of one resumed step get their results in the logged order, and new ones last.
 
     A task that never comes is waited for a little longer than the step took the first time.

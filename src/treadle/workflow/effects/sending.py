@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from treadle.support.concurrency import on_loop
 from treadle.support.errors import WorkflowRuntimeError, did_you_mean
 from treadle.workflow.core.state import Output
-from treadle.workflow.core.work import Parcel, Payload
+from treadle.workflow.core.work import LiveValue, Payload
 from treadle.workflow.definition.events import (
     Event,
     HumanResponseEvent,
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _log = logging.getLogger("treadle")
 
 
-def parcel_of(run: "Run", event: Event) -> Parcel:
+def packed_event(run: "Run", event: Event) -> LiveValue:
     if not isinstance(event, Event):
         raise _not_an_event(event)
     return run.pack(event, type(event).__name__)
@@ -61,23 +61,23 @@ def check_target(run: "Run", event: Event, step: str) -> None:
         raise WorkflowRuntimeError(f"Step {step} collects a fan-out: return the event in a list.")
 
 
-def emit(run: "Run", parcel: Parcel, step: str | None = None) -> Output:
+def emit(run: "Run", packed: LiveValue, step: str | None = None) -> Output:
     """Do what an event from inside the run does besides reaching steps; gives it ready to route."""
-    event, state = parcel.value, run.state
+    event, state = packed.value, run.state
     answered = (
-        questions.answer(run, parcel, step, questions.waits_for(run, event)) if state.waits else ()
+        questions.answer(run, packed, step, questions.waits_for(run, event)) if state.waits else ()
     )
     if isinstance(event, InputRequiredEvent):
-        ask(run, parcel)
+        ask(run, packed)
     elif state.asks and isinstance(event, HumanResponseEvent):
         questions.close_oldest(run, answered)
     name = name_of(run, event)
     if answered:
-        return name, parcel, [state.job_of(wait).step for wait in answered]
+        return name, packed, [state.job_of(wait).step for wait in answered]
     if name not in state.plan["routes"] and not isinstance(event, InputRequiredEvent):
-        run.record("hold", parcel, True)
-        let_go_soon(run, parcel)
-    return name, parcel, ()
+        run.record("hold", packed, True)
+        let_go_soon(run, packed)
+    return name, packed, ()
 
 
 def let_go_soon(run: "Run", *passing: Payload) -> None:
@@ -102,9 +102,9 @@ def name_of(run: "Run", event: Event) -> str:
 
 def send(run: "Run", frame: Frame, event: Event, step: str | None) -> None:
     """`ctx.send_event` in a step."""
-    parcel = parcel_of(run, event)
+    packed = packed_event(run, event)
     name = name_of(run, event)
-    mark, digest = f"send {name}", parcel.digest()
+    mark, digest = f"send {name}", packed.digest()
     is_replayed = frame.will_replay(mark)
     if step is not None and not is_replayed:
         check_target(run, event, step)
@@ -116,8 +116,8 @@ def send(run: "Run", frame: Frame, event: Event, step: str | None) -> None:
         make_room(run, 1)
         frame.barrier(replayed=False)
         if isinstance(event, StopEvent):
-            return run.end("completed", parcel, frame.job)
-        run.record("send", frame.job, frame.scope, digest, emit(run, parcel, step), step)
+            return run.end("completed", packed, frame.job)
+        run.record("send", frame.job, frame.scope, digest, emit(run, packed, step), step)
         run.advance()
 
     if is_replayed:
@@ -139,15 +139,15 @@ def stream(run: "Run", frame: Frame, event: Event) -> None:
     if frame.replay and frame.replay.streamed.get(name):
         frame.replay.streamed[name] -= 1
     elif isinstance(event, InputRequiredEvent):
-        ask(run, parcel_of(run, event), frame)
+        ask(run, packed_event(run, event), frame)
         run.advance()
     else:
-        run.record("stream", frame.job, frame.scope, parcel_of(run, event), None, name)
+        run.record("stream", frame.job, frame.scope, packed_event(run, event), None, name)
         run.stream.add(run.state.streamed, True, event)
         frame.limit_buffer() if frame.job else run.advance()
 
 
-def ask(run: "Run", question: Parcel, frame: Frame | None = None) -> str:
+def ask(run: "Run", question: LiveValue, frame: Frame | None = None) -> str:
     """Open a question, and put it on the stream. Gives its id."""
     state = run.state
     ask_id = f"q-{state.uid[:8]}-{state.streamed + 1}"

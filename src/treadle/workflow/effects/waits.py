@@ -10,10 +10,10 @@ from treadle.journal.classes import name_of
 from treadle.journal.codec import fingerprint
 from treadle.support.errors import ContextStateError
 from treadle.workflow.core.values import copy
-from treadle.workflow.core.work import OPEN, RAISED, RETURNED, Ask, Parcel, form_of
+from treadle.workflow.core.work import OPEN, RAISED, RETURNED, Ask, LiveValue, form_of
 from treadle.workflow.definition.events import Event, HumanResponseEvent
 from treadle.workflow.effects import questions, sending
-from treadle.workflow.effects.calls import Pending
+from treadle.workflow.effects.calls import RecordedCall
 from treadle.workflow.effects.frame import Frame
 
 
@@ -33,7 +33,7 @@ async def wait_for_event(
     required = frame.ledger.pack(copy(requirements), "The wait's requirements")
     asked = None if question is None else frame.ledger.pack(question, type(question).__name__)
     digest = fingerprint([alias, requirements, question])
-    pending = await Pending.begin(frame, "wait", event_type.__name__, digest)
+    pending = await RecordedCall.begin(frame, "wait", event_type.__name__, digest)
     run, signal = pending.run, None
     with run.lock:
         if pending.call.outcome == OPEN:
@@ -45,7 +45,7 @@ async def wait_for_event(
             run.record("close", pending.attempt.state.question)
     if signal is not None:
         await _sleep(pending, wait, signal)
-    await pending.take_turn()
+    await pending.wait_for_order()
     if pending.call.outcome == RAISED:
         raise TimeoutError(
             f"No {event_type.__name__} came in time for '{pending.attempt.state.step}'."
@@ -54,11 +54,11 @@ async def wait_for_event(
 
 
 def _open(
-    pending: Pending,
+    pending: RecordedCall,
     event_type: type[Event],
-    question: Parcel | None,
+    question: LiveValue | None,
     alias: str | None,
-    required: Parcel,
+    required: LiveValue,
     timeout: float | None,
 ) -> Ask:
     """Find the wait, with its first deadline, or record it; an event that came early ends it."""
@@ -91,7 +91,7 @@ def _open(
     return wait
 
 
-async def _sleep(pending: Pending, wait: Ask, signal: "asyncio.Future[None]") -> None:
+async def _sleep(pending: RecordedCall, wait: Ask, signal: "asyncio.Future[None]") -> None:
     run = pending.run
 
     def time_out() -> None:
@@ -138,8 +138,8 @@ def collect_events(
         if all(len(held.get(kind, ())) + (kind == name) >= n for kind, n in wanted.items()):
             taken = [names[kind] for kind in expected]
     run.expected[job.step, buffer] = expected
-    parcel = sending.parcel_of(run, event) if name else None
-    is_input = parcel and parcel.text and parcel.text == getattr(job.events[0], "text", None)
-    run.record("collect", job.id, frame.scope, buffer, name, None if is_input else parcel, taken)
+    packed = sending.packed_event(run, event) if name else None
+    is_input = packed and packed.text and packed.text == getattr(job.events[0], "text", None)
+    run.record("collect", job.id, frame.scope, buffer, name, None if is_input else packed, taken)
     result = run.state.log(job.id, frame.scope).collects[-1]
     return None if result is None else [run.unpack.strict(payload) for payload in result]

@@ -16,7 +16,7 @@ from treadle.support.errors import RunOwnedError, WorkflowRuntimeError
 from treadle.workflow.effects import time_limit
 from treadle.workflow.effects.frame import current
 from treadle.workflow.runtime.run import Run
-from treadle.workflow.runtime.shutdown import Keeper
+from treadle.workflow.runtime.shutdown import ShutdownWatch
 
 _JOINS = ("asyncio.tasks:_wait", "asyncio.taskgroups:__aexit__", "asyncio.taskgroups:_aexit")
 """The coroutines that only wait for other tasks."""
@@ -60,7 +60,7 @@ def make_way_for(run: Run) -> None:
 
     That is what a notebook's cell leaves behind: with the cell run again, nothing could stop it.
     """
-    for old in Keeper.runs_on(run.loop):
+    for old in ShutdownWatch.runs_on(run.loop):
         is_same = old.run_id == run.run_id and old.journal is run.journal
         if not (is_same and old.is_open) or old.parent or old.host:
             continue

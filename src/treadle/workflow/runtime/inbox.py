@@ -15,7 +15,7 @@ from treadle.workflow.core.work import OPEN, RETURNED, Ask
 from treadle.workflow.definition.events import Event, HumanResponseEvent, StopEvent
 from treadle.workflow.effects import questions
 from treadle.workflow.effects.mail import answer_in, letter
-from treadle.workflow.effects.sending import check_target, make_room, name_of, parcel_of
+from treadle.workflow.effects.sending import check_target, make_room, name_of, packed_event
 
 if TYPE_CHECKING:
     from treadle.workflow.runtime.run import Run
@@ -36,7 +36,7 @@ def send(run: "Run", event: Event, step: str | None) -> None:
     if step is not None:
         check_target(run, event, step)
     if isinstance(event, StopEvent):
-        return run.end("completed", parcel_of(run, event))
+        return run.end("completed", packed_event(run, event))
     if not deliver(run, event, step):
         _warn_dropped(run, event)
     run.advance()
@@ -107,7 +107,7 @@ def deliver(
     """
     if is_sole or not passed:
         event, is_sole = _addressed(run, event, sent)
-    state, parcel = run.state, parcel_of(run, event)
+    state, packed = run.state, packed_event(run, event)
     named = questions.named_ask(run, event)
     is_for_another = named is None and questions.named_id(event) is not None
     waits = [] if is_for_another else questions.waits_for(run, event, named, sent)
@@ -118,10 +118,10 @@ def deliver(
         goes_to_steps = False
     if goes_to_steps:
         make_room(run, 1)
-    answered = questions.answer(run, parcel, step, waits)
+    answered = questions.answer(run, packed, step, waits)
     if goes_to_steps:
         passed_over = [state.job_of(wait).step for wait in answered]
-        run.record("send", 0, (), None, (name_of(run, event), parcel, passed_over), step)
+        run.record("send", 0, (), None, (name_of(run, event), packed, passed_over), step)
     if named and goes_to_steps:
         run.record("close", named.id)
     elif answered or (goes_to_steps and _is_answer(run, event)):
@@ -133,7 +133,7 @@ def deliver(
         is_taken |= _pass_down(run, event, is_sole)
     if not (is_taken or is_for_another) and _is_early(run, named, passed):
         make_room(run, 1)
-        run.record("hold", parcel, False)
+        run.record("hold", packed, False)
         return True
     return is_taken
 

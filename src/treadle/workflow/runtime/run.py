@@ -25,9 +25,9 @@ from treadle.support.errors import (
     WorkflowRuntimeError,
 )
 from treadle.workflow.context import Context
-from treadle.workflow.core.export import Restored
+from treadle.workflow.core.export import SavedRun
 from treadle.workflow.core.ledger import Ledger, end_undriven
-from treadle.workflow.core.work import Ask, Job, Parcel, Payload
+from treadle.workflow.core.work import Ask, Job, LiveValue, Payload
 from treadle.workflow.definition.events import (
     Event,
     HumanResponseEvent,
@@ -38,12 +38,12 @@ from treadle.workflow.definition.events import (
 )
 from treadle.workflow.definition.step import UnlessDurable
 from treadle.workflow.effects import sending
-from treadle.workflow.effects.calls import Pending, metering
+from treadle.workflow.effects.calls import RecordedCall, metering
 from treadle.workflow.effects.frame import Attempt, current
 from treadle.workflow.effects.stream import Stream
 from treadle.workflow.runtime import failures, inbox
 from treadle.workflow.runtime.endings import cancel_stored_children, end_span, error_of
-from treadle.workflow.runtime.shutdown import Keeper
+from treadle.workflow.runtime.shutdown import ShutdownWatch
 
 if TYPE_CHECKING:
     from treadle.workflow.workflow import Workflow
@@ -72,7 +72,7 @@ class Run(Ledger):
     __slots__ = (
         *("workflow", "graph", "timeout", "max_pending", "verbose", "loop", "variables", "stream"),
         *("attempts", "sleepers", "expected", "last_step", "blocked", "is_paused", "status"),
-        *("spent", "since", "timer", "keeper", "mail", "parent", "children", "absent", "adopted"),
+        *("spent", "since", "timer", "watch", "mail", "parent", "children", "absent", "adopted"),
         *("ending", "error", "is_done", "awaiters", "on_done", "span", "host", "__weakref__"),
         *("is_set_aside", "failure", "is_held_up", "has_mail", "deferred"),
     )
@@ -96,18 +96,18 @@ class Run(Ledger):
         """As the journal has it."""
         self.spent, self.since = 0.0, 0.0
         self.timer: asyncio.TimerHandle | None = None
-        self.keeper: Keeper | None = None
+        self.watch: ShutdownWatch | None = None
         self.mail: int | None = None
-        self.parent: Pending | None = None
+        self.parent: RecordedCall | None = None
         self.children: dict[Run, None] | None = None
         self.absent: dict[str, list[tuple[Event, bool]]] | None = None
-        self.adopted: dict[str, Restored] | None = None
+        self.adopted: dict[str, SavedRun] | None = None
         self.ending: StopEvent | None = None
         self.error: BaseException | None = None
         self.is_done = False
         self.is_set_aside = False
         """Cancelled or suspended: its open work stays as it is, whatever its children now do."""
-        self.failure: tuple[Parcel, int] | None = None
+        self.failure: tuple[LiveValue, int] | None = None
         """The ending and its job, while a durable run that has failed lets other work finish."""
         self.has_mail = False
         """It was told of mail while the journal might still list what it has already read."""
@@ -131,7 +131,7 @@ class Run(Ledger):
             if self.span:
                 self.variables.run(self.span.enter)
         if self.claim or is_gated or self.span:
-            self.keeper = Keeper.of(self)
+            self.watch = ShutdownWatch.of(self)
         if self.claim:
             self.claim.on_mail = self.read_mail
 
@@ -182,7 +182,7 @@ class Run(Ledger):
             self.advance()
 
     def _commit(self, status: Status) -> None:
-        if self.keeper and self.keeper.task.cancelling():
+        if self.watch and self.watch.task.cancelling():
             return self.suspend()  # what steps do as they are torn down is void
         if self.buffer or self.mail or status != self.status:
             try:
@@ -297,7 +297,7 @@ class Run(Ledger):
                 for place, name in enumerate(spec.inputs):
                     event = job.events[place]
                     kwargs[name] = (
-                        event.value if type(event) is Parcel else self.unpack.strict(event)
+                        event.value if type(event) is LiveValue else self.unpack.strict(event)
                     )
             if spec.context:
                 kwargs[spec.context] = Context._of_step(attempt)
@@ -346,32 +346,34 @@ class Run(Ledger):
         if self.failure and isinstance(result, StopEvent):
             return self._retire(attempt)
         if type(result) in self.graph.plain and self._is_quiet(attempt):
-            parcel = self.pack(result, type(result).__name__)
+            packed = self.pack(result, type(result).__name__)
             self._retire(attempt)
-            self.record("done", job.id, [(self.graph.plain[type(result)], parcel, ())], False)
+            self.record("done", job.id, [(self.graph.plain[type(result)], packed, ())], False)
             return self.advance()
         fans_out = isinstance(result, list) and bool(self.graph.steps[job.step].fans_out)
-        parcels = []
+        packed_events = []
         for event in result if fans_out else () if result is None else (result,):
             if not isinstance(event, Event):
                 raise WorkflowRuntimeError(
                     f"Step '{job.step}' returned a {type(event).__name__}, which is not an event. "
                     "Return an event, None, or a list of events that the hint declares."
                 )
-            parcels.append(self.pack(event, type(event).__name__))
-        if len(parcels) > 1 or self.state.pending > self.max_pending:
-            sending.make_room(self, len(parcels) - 1)
-        if attempt.views or attempt.replay:
+            packed_events.append(self.pack(event, type(event).__name__))
+        if len(packed_events) > 1 or self.state.pending > self.max_pending:
+            sending.make_room(self, len(packed_events) - 1)
+        if attempt.drafts or attempt.replay:
             attempt.finish()
         if self.verbose:
-            names = ", ".join(dict.fromkeys(type(parcel.value).__name__ for parcel in parcels))
+            names = ", ".join(
+                dict.fromkeys(type(packed.value).__name__ for packed in packed_events)
+            )
             print(f"Step {job.step} produced {f'event {names}' if names else 'no event'}")
         self._retire(attempt)
         outputs = []
-        for parcel in parcels:
-            if isinstance(parcel.value, StopEvent):
-                return self.end("completed", parcel, job.id)
-            outputs.append(sending.emit(self, parcel))
+        for packed in packed_events:
+            if isinstance(packed.value, StopEvent):
+                return self.end("completed", packed, job.id)
+            outputs.append(sending.emit(self, packed))
         self.record("done", job.id, outputs, fans_out)
         self.advance()
 
@@ -379,7 +381,7 @@ class Run(Ledger):
         """Whether an event that this step returns can do nothing but go to its steps."""
         state = self.state
         return (
-            not (attempt.views or attempt.replay or state.asks or self.verbose)
+            not (attempt.drafts or attempt.replay or state.asks or self.verbose)
             and state.plan is self.graph.plan
             and state.pending <= self.max_pending
         )
@@ -408,7 +410,7 @@ class Run(Ledger):
         self.attempts.pop(job.id, None)
         self.last_step = job.step
         attempt.close()
-        attempt.context = attempt.task = attempt.strand = None
+        attempt.context = attempt.task = attempt.first_task = None
         if job.slot is not None:
             self.stream.mark(job.step, _NOT_RUNNING, job.slot)
         if attempt.is_blocked:
@@ -528,7 +530,7 @@ class Run(Ledger):
                 end_undriven(self.journal, self.run_id, sync=False)
                 self.status = "cancelled"
 
-    def fail(self, ending: Parcel, job: int = 0) -> None:
+    def fail(self, ending: LiveValue, job: int = 0) -> None:
         """A run that can be resumed first lets the calls and threads in flight end, for a while."""
         if not (self.journal and self.attempts) and not self.failure:
             return self.end("failed", ending, job)
@@ -558,7 +560,7 @@ class Run(Ledger):
                 for task in tasks:  # now, or one might run to its end with no one to record that
                     task.cancel()
 
-    def end(self, status: Status, ending: Parcel, job: int = 0) -> None:
+    def end(self, status: Status, ending: LiveValue, job: int = 0) -> None:
         if not self.is_open or (self.failure and status == "completed"):
             return
         self.record("end", status, ending, job)
@@ -615,8 +617,8 @@ class Run(Ledger):
     def _stop_tasks(self) -> None:
         if self.timer:
             self.timer.cancel()
-        if self.keeper:
-            self.keeper.let_go(self)
+        if self.watch:
+            self.watch.let_go(self)
         tasks = {attempt.task for attempt in self.attempts.values() if attempt.task}
         for task in tasks:
             if not (self.failure and task.cancelling()):
@@ -624,7 +626,7 @@ class Run(Ledger):
         if self.status == "cancelled":
             hooks = (hook for attempt in self.attempts.values() for hook in attempt.on_cancel or ())
             tasks.update(self.loop.create_task(hook(), context=Variables()) for hook in hooks)
-        self.attempts, self.timer, self.keeper = {}, None, None
+        self.attempts, self.timer, self.watch = {}, None, None
         if not tasks:
             return self.settle()
         grace = self.loop.call_later(_GRACE_SECONDS, self.settle)

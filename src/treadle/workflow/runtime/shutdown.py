@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from treadle.workflow.runtime.run import Run
 
-_keepers: dict[asyncio.AbstractEventLoop, "Keeper"] = {}
+_watches: dict[asyncio.AbstractEventLoop, "ShutdownWatch"] = {}
 
 
-class Keeper:
+class ShutdownWatch:
     """One idle task for all of a loop's runs, which are suspended if it is cancelled."""
 
     __slots__ = ("_runs", "task")
@@ -21,16 +21,16 @@ class Keeper:
         self.task.add_done_callback(self._suspend_all, context=Context())
 
     @classmethod
-    def of(cls, run: "Run") -> "Keeper":
-        keeper = _keepers.get(run.loop)
-        if keeper is None or keeper.task.cancelling():
-            keeper = _keepers[run.loop] = cls(run.loop)
-        keeper._runs[run] = None
-        return keeper
+    def of(cls, run: "Run") -> "ShutdownWatch":
+        watch = _watches.get(run.loop)
+        if watch is None or watch.task.cancelling():
+            watch = _watches[run.loop] = cls(run.loop)
+        watch._runs[run] = None
+        return watch
 
     @staticmethod
     def runs_on(loop: asyncio.AbstractEventLoop) -> "list[Run]":
-        return list(keeper._runs) if (keeper := _keepers.get(loop)) else []
+        return list(watch._runs) if (watch := _watches.get(loop)) else []
 
     def let_go(self, run: "Run") -> None:
         del self._runs[run]
@@ -38,7 +38,7 @@ class Keeper:
             self.task.cancel()
 
     def _suspend_all(self, task: asyncio.Task[object]) -> None:
-        if _keepers.get(task.get_loop()) is self:
-            del _keepers[task.get_loop()]
+        if _watches.get(task.get_loop()) is self:
+            del _watches[task.get_loop()]
         for run in list(self._runs):
             run.suspend()

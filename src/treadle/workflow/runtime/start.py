@@ -24,14 +24,14 @@ from treadle.support.errors import (
 from treadle.workflow.context import Context
 from treadle.workflow.core import snapshot
 from treadle.workflow.core.diff import PUT
-from treadle.workflow.core.export import Restored
+from treadle.workflow.core.export import SavedRun
 from treadle.workflow.core.ledger import text_of
 from treadle.workflow.core.state import UID_LENGTH
 from treadle.workflow.core.work import OPEN, RAISED, RETURNED
 from treadle.workflow.definition.events import StartEvent, StopEvent
 from treadle.workflow.definition.graph import Graph
 from treadle.workflow.effects import sending
-from treadle.workflow.effects.calls import Pending, recording_frame
+from treadle.workflow.effects.calls import RecordedCall, recording_frame
 from treadle.workflow.effects.frame import current
 from treadle.workflow.effects.identity import Identity
 from treadle.workflow.effects.stream import REPEATED, Stream
@@ -171,13 +171,13 @@ def _running_loop() -> asyncio.AbstractEventLoop:
 
 def _new_run(
     workflow: "Workflow", run_id: str | None, event: StartEvent | None
-) -> tuple[Run, Pending | None]:
+) -> tuple[Run, RecordedCall | None]:
     loop, frame, parent = _running_loop(), recording_frame(current.get()), None
     if run_id is not None:
         check_run_id(run_id)
     if frame is not None:
         title = workflow._graph().title
-        parent = Pending.now(frame, "child", title, Identity(event, run_id=run_id).digest)
+        parent = RecordedCall.now(frame, "child", title, Identity(event, run_id=run_id).digest)
         run_id = run_id or f"{title[:100]}-{parent.key}{parent.run.state.branch}"
     run = Run(workflow, run_id or new_run_id(None), loop)
     run.journal = workflow._journal
@@ -191,7 +191,7 @@ def _new_run(
     return run, parent
 
 
-def _adopt(run: Run) -> Restored | None:
+def _adopt(run: Run) -> SavedRun | None:
     """What `Context.to_dict` saved of this child, if its parent was restored with it."""
     if not (run.parent and (above := run.parent.run).adopted and above.absent):
         return None
@@ -222,13 +222,13 @@ def _seed(run: Run, ctx: Context[Any] | None) -> None:
     """Give the store what the context holds, and the defaults of the state's model."""
     if ctx is None and run.model is None:
         return
-    cells = (ctx._ledger if ctx else run).state.cells
-    values = {key: cells.share(key) for key in cells.values}
+    store = (ctx._ledger if ctx else run).state.store
+    values = {key: store.share(key) for key in store.values}
     if run.model:
         values = with_defaults(run.model, values)
         require_fields(run.model, values)
     for key, value in values.items():
-        if key not in run.state.cells.values:
+        if key not in run.state.store.values:
             changes = run.pack([[PUT, [key], value]], f'The value for "{key}"')
             run.record("write", 0, (), None, None, changes)
 
@@ -236,7 +236,7 @@ def _seed(run: Run, ctx: Context[Any] | None) -> None:
 def _record_start(run: Run, ctx: Context[Any] | None, event: StartEvent) -> None:
     run.record("begin", new_uid())
     _seed(run, ctx)
-    output = sending.name_of(run, event), sending.parcel_of(run, event), ()
+    output = sending.name_of(run, event), sending.packed_event(run, event), ()
     run.record("send", 0, (), None, output, None)
 
 
@@ -245,7 +245,7 @@ def _begin(
     run: Run,
     ctx: Context[Any] | None,
     event: StartEvent | None,
-    restored: Restored | None,
+    restored: SavedRun | None,
 ) -> None:
     run.buffer = [] if run.journal else None
     if restored:

@@ -29,8 +29,8 @@ from treadle.workflow.core.values import (
     same,
     weight,
 )
-from treadle.workflow.effects.frame import Frame, this_strand
-from treadle.workflow.effects.reads import Sightings, Written
+from treadle.workflow.effects.frame import Frame, this_task
+from treadle.workflow.effects.reads import ReadHistory, Written
 from treadle.workflow.store.paths import dotted, locate, set_on_live_object
 from treadle.workflow.store.validation import validated, validated_keys
 
@@ -38,10 +38,20 @@ _FREE_COMPARISONS = 1_000_000
 _PARTS_FOR_A_BARRIER = 100
 
 
-class View:
+class Draft:
     """One key: `base` as it was last read or written, and `mine` as the step has it now."""
 
-    __slots__ = ("base", "clean", "is_private", "loans", "mine", "part", "pause", "seen", "weight")
+    __slots__ = (
+        "base",
+        "clean",
+        "is_private",
+        "mine",
+        "part",
+        "pause",
+        "proxies",
+        "seen",
+        "weight",
+    )
 
     def __init__(self, base: Any) -> None:
         self.base = self.mine = base
@@ -51,18 +61,18 @@ class View:
         """Until then, the path of the one part that was copied."""
         self.seen: dict[Path, tuple[Any, Any]] = {}
         """Each path that was read: the scalar found there, and the default given if none was."""
-        self.loans: dict[str, Any] | None = None
+        self.proxies: dict[str, Any] | None = None
         self.clean = self.pause = self.weight = 0
 
-    def make_private(self, copy: Callable[[Any], Any] = copy) -> "View":
+    def make_private(self, copy: Callable[[Any], Any] = copy) -> "Draft":
         if not self.is_private:
-            lent = [[PUT, list(self.part), at(self.mine, self.part)]] if self.part else []
-            self.mine, self.is_private = patch_in_place(copy(self.base), lent), True
+            copied = [[PUT, list(self.part), at(self.mine, self.part)]] if self.part else []
+            self.mine, self.is_private = patch_in_place(copy(self.base), copied), True
             self.part = ()
         return self
 
     def private(self, inner: Path) -> Any:
-        """The part at a path inside the value. Reading one part does not copy the others."""
+        """The part at a path inside the value. Ready one part does not copy the others."""
         is_in_dicts = all(type(at(self.base, inner[:n])) is dict for n in range(len(inner)))
         if inner and is_in_dicts and not (self.is_private or self.part):
             self.part, self.mine = inner, patch(self.base, [put(inner, at(self.base, inner))])
@@ -79,7 +89,7 @@ class View:
             return True
         return any(other[: len(path)] == path for other in seen)
 
-    def is_paused(self, views: int) -> bool:
+    def is_paused(self, drafts: int) -> bool:
         """A step may pass a barrier for each item of a large value. Comparing that value at
         every one would be quadratic, so one that keeps being unchanged is compared less often."""
         if self.pause:
@@ -88,8 +98,8 @@ class View:
         self.clean += 1
         if self.clean == 8:
             self.weight = weight(self.base)
-        if self.clean * self.weight * views > _FREE_COMPARISONS:
-            self.pause = self.weight * views // _PARTS_FOR_A_BARRIER
+        if self.clean * self.weight * drafts > _FREE_COMPARISONS:
+            self.pause = self.weight * drafts // _PARTS_FOR_A_BARRIER
         return False
 
 
@@ -102,116 +112,116 @@ def conflict_error(step: str, path: Path, other: str) -> StateConflict:
     )
 
 
-class Views:
+class Drafts:
     """Every method is called with the ledger's lock held."""
 
     __slots__ = ("by_key", "frame", "listed")
 
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
-        self.by_key: dict[str, View] = {}
+        self.by_key: dict[str, Draft] = {}
         self.listed: list[str] | None = None
         """The keys that `get_state` gave."""
 
-    def view(self, key: str, path: Path = ()) -> View:
+    def draft(self, key: str, path: Path = ()) -> Draft:
         """Read a key, and bring the private copy of the part at `path` up to date in place."""
-        frame, view = self.frame, self.by_key.get(key)
-        if view is None:
+        frame, draft = self.frame, self.by_key.get(key)
+        if draft is None:
             value = frame.read(key)
-            view = self.by_key[key] = View(value)
-            return view
+            draft = self.by_key[key] = Draft(value)
+            return draft
         is_live = not frame.will_replay_read(key)
-        if is_live and not same(view.base, frame.ledger.state.cells.peek(key)):
+        if is_live and not same(draft.base, frame.ledger.state.store.peek(key)):
             self._flush([key], replayed=False)
         value = frame.read(key)
-        if same(view.base, value):
-            return view
+        if same(draft.base, value):
+            return draft
         if not is_live:
             self._flush([key], replayed=True)
         inner: Path = ()
-        sightings = self._sightings(key) if path else None
-        if sightings and frame.replay:  # the writes between replayed reads are in no chain
-            for _, changed, _ in diff(view.base, value, (key,)):
-                writer = frame.ledger.state.cells.last_writer(tuple(changed))
+        reads = self._reads(key) if path else None
+        if reads and frame.replay:  # the writes between replayed reads are in no chain
+            for _, changed, _ in diff(draft.base, value, (key,)):
+                writer = frame.ledger.state.store.last_writer(tuple(changed))
                 if not (writer and writer[0] == frame.job):
-                    sightings.add(Written(tuple(changed)))
-        if (view.is_private or view.part) and view.seen:
-            inner = _shared_part(view.base, value, locate(value, path)[1:] if path else ())
-            self._refresh(view.make_private(), value, inner, replayed=not is_live)
+                    reads.add(Written(tuple(changed)))
+        if (draft.is_private or draft.part) and draft.seen:
+            inner = _shared_part(draft.base, value, locate(value, path)[1:] if path else ())
+            self._refresh(draft.make_private(), value, inner, replayed=not is_live)
         else:  # a value that was set but never read is the caller's own object: leave it alone
-            view.mine, view.is_private = value, False
+            draft.mine, draft.is_private = value, False
         verb = DROP if at(value, inner) is MISSING else PUT
-        view.base = patch(view.base, [[verb, list(inner), at(value, inner)]])
-        if sightings:
-            sightings.renew((key, *inner))
-        return view
+        draft.base = patch(draft.base, [[verb, list(inner), at(value, inner)]])
+        if reads:
+            reads.renew((key, *inner))
+        return draft
 
-    def _refresh(self, view: View, value: Any, inner: Path, *, replayed: bool) -> None:
+    def _refresh(self, draft: Draft, value: Any, inner: Path, *, replayed: bool) -> None:
         """Only the part that is read: what the step took from the rest is still the old value."""
-        if type(view.mine) in ATOMS:
-            view.mine = copy(value)
+        if type(draft.mine) in ATOMS:
+            draft.mine = copy(value)
             return
-        others = [key for key, other in self.by_key.items() if other is not view]
+        others = [key for key, other in self.by_key.items() if other is not draft]
         self._flush(others, replayed)
-        changes = diff(at(view.mine, inner), at(value, inner), inner)
+        changes = diff(at(draft.mine, inner), at(value, inner), inner)
         for place, (_, path, _) in enumerate(changes):
             # An item that the step holds must not turn into the one that moved to its position.
             lists = (n for n in range(len(path)) if isinstance(at(value, path[:n]), list))
             if (depth := next(lists, None)) is not None:
                 changes[place] = put(path[: depth + 1], at(value, path[: depth + 1]))
-        view.mine = patch_in_place(view.mine, changes)
+        draft.mine = patch_in_place(draft.mine, changes)
         for _, other, _ in self.changes(others):  # set from this one, and no longer the same
             other.mine, other.is_private, other.part = other.base, False, ()
 
-    def get(self, path: Path, default: Any, *, is_atomic: bool = False) -> tuple[View, Any]:
-        view = self.view(path[0], path)
-        path = locate(view.mine, path)
-        found = at(view.mine, path[1:])
+    def get(self, path: Path, default: Any, *, is_atomic: bool = False) -> tuple[Draft, Any]:
+        draft = self.draft(path[0], path)
+        path = locate(draft.mine, path)
+        found = at(draft.mine, path[1:])
         if has_parts := type(found) not in ATOMS:
-            found = view.private(path[1:])
+            found = draft.private(path[1:])
         if (attempt := self.frame.attempt) and not is_atomic:
-            key, known = path[0], attempt.sightings
+            key, known = path[0], attempt.reads
             if key not in known:
-                trails = attempt.run.trails
-                known[key] = Sightings(
-                    attempt.job, trails.get(key) or trails.setdefault(key, Written())
+                last_writes = attempt.run.last_writes
+                known[key] = ReadHistory(
+                    attempt.job, last_writes.get(key) or last_writes.setdefault(key, Written())
                 )
             known[key].renew(path)
-            known[key].read(path, self._side_strand(), has_parts=has_parts)
-        base = at(view.base, path[1:])
-        if len(view.seen) > 1 or path not in view.seen:
+            known[key].read(path, self._side_task(), has_parts=has_parts)
+        base = at(draft.base, path[1:])
+        if len(draft.seen) > 1 or path not in draft.seen:
             for deeper in (
-                [p for p in view.seen if p[: len(path)] == path] if entries(found) else ()
+                [p for p in draft.seen if p[: len(path)] == path] if entries(found) else ()
             ):
-                del view.seen[deeper]
-        view.seen[path] = (base, copy(default) if found is MISSING else MISSING)
-        return view, found
+                del draft.seen[deeper]
+        draft.seen[path] = (base, copy(default) if found is MISSING else MISSING)
+        return draft, found
 
     def contains(self, path: Path) -> bool:
         """Asking again whether a value exists does not count as having read its new version."""
-        view = self.by_key.get(path[0])
-        if view is None or not view.was_read(path):
+        draft = self.by_key.get(path[0])
+        if draft is None or not draft.was_read(path):
             return self.get(path, MISSING)[1] is not MISSING
-        if view.mine is not view.base:
+        if draft.mine is not draft.base:
             self._flush(path[:1], self.frame.will_replay_read(path[0]))
         value = self.frame.read(path[0])
         return at(value, locate(value, path)[1:]) is not MISSING
 
-    def _side_strand(self) -> object:
+    def _side_task(self) -> object:
         """The running task or thread, unless it is the step's own."""
-        attempt, strand = self.frame.attempt, this_strand()
-        return None if attempt is None or strand is attempt.task else (self.frame.scope, strand)
+        attempt, task = self.frame.attempt, this_task()
+        return None if attempt is None or task is attempt.task else (self.frame.scope, task)
 
-    def _sightings(self, key: str) -> Sightings | None:
-        return self.frame.attempt.sightings.get(key) if self.frame.attempt else None
+    def _reads(self, key: str) -> ReadHistory | None:
+        return self.frame.attempt.reads.get(key) if self.frame.attempt else None
 
-    def _check_sightings(self, path: Path, value: Any, is_blind: bool, made: list[Change]) -> None:
+    def _check_reads(self, path: Path, value: Any, is_blind: bool, made: list[Change]) -> None:
         """Refuse a value that may come from a read which a merge would not check it against."""
-        sightings, view = self._sightings(path[0]), self.by_key.get(path[0])
-        if not sightings or self.frame.ledger.overwrites:
+        reads, draft = self._reads(path[0]), self.by_key.get(path[0])
+        if not reads or self.frame.ledger.overwrites:
             return
-        is_the_copy = view and not is_immutable(value) and value is at(view.mine, path[1:])
-        for miss, by_sibling in sightings.against(path, self._side_strand()):
+        is_the_copy = draft and not is_immutable(value) and value is at(draft.mine, path[1:])
+        for miss, by_sibling in reads.against(path, self._side_task()):
             if by_sibling:
                 if not (is_the_copy and miss.is_addition):
                     raise conflict_error(self._step(), path, "another of its own tasks")
@@ -222,65 +232,65 @@ class Views:
 
     def _note(self, changes: list[Change]) -> None:
         """Add writes that are about to be made to the chains that readers follow."""
-        frame, ledger, strand = self.frame, self.frame.ledger, self._side_strand()
-        if frame.job and strand is None and len(ledger.state.jobs) == 1:
+        frame, ledger, task = self.frame, self.frame.ledger, self._side_task()
+        if frame.job and task is None and len(ledger.state.jobs) == 1:
             return
         for verb, path, value in changes:
-            if last := ledger.trails.get(path[0]):
-                old = at(ledger.state.cells.peek(path[0]), path[1:])
+            if last := ledger.last_writes.get(path[0]):
+                old = at(ledger.state.store.peek(path[0]), path[1:])
                 if not (verb == PUT and same(old, value)):
                     is_addition = verb == GROW or (old is MISSING and len(path) > 1)
-                    written = Written(tuple(path), frame.job, strand, is_addition)
-                    last.next = ledger.trails[path[0]] = written
+                    written = Written(tuple(path), frame.job, task, is_addition)
+                    last.next = ledger.last_writes[path[0]] = written
 
     def set_scalar(self, key: str, value: Any, mark: str) -> bool:
         """The commonest write, done directly; False if it needs a replay, a merge or a check."""
-        frame, ledger, view = self.frame, self.frame.ledger, self.by_key.get(key)
+        frame, ledger, draft = self.frame, self.frame.ledger, self.by_key.get(key)
         if frame.replay or frame.attempt is None or ledger.model or ledger.edits:
             return False
         if ledger.schemas and key in ledger.schemas:
             return False
-        if view is not None:
-            read = view.seen.get((key,), (view.base,))[0]
-            is_changed = read is not ledger.state.cells.values.get(key, MISSING)
+        if draft is not None:
+            read = draft.seen.get((key,), (draft.base,))[0]
+            is_changed = read is not ledger.state.store.values.get(key, MISSING)
             if is_changed or type(read) not in ATOMS:
                 return False
-        sightings, strand = frame.attempt.sightings.get(key), self._side_strand()
-        if sightings and sightings.against((key,), strand):
+        reads, task = frame.attempt.reads.get(key), self._side_task()
+        if reads and reads.against((key,), task):
             return False
         changes = [[PUT, [key], value]]
-        parcel = ledger.pack(changes, f'The value for "{key}"')
-        frame.attempt.note_strand()
+        packed = ledger.pack(changes, f'The value for "{key}"')
+        frame.attempt.note_task()
         frame.effects += 1
         self._note(changes)
-        ledger.record("write", frame.job, frame.scope, mark, parcel.digest(), parcel)
+        ledger.record("write", frame.job, frame.scope, mark, packed.digest(), packed)
         frame.limit_buffer()
-        if sightings:
-            sightings.replaced((key,), strand)
-        if view is not None:
-            view.base = view.mine = value
-            view.seen = {(key,): (value, MISSING)} if view.seen else {}
+        if reads:
+            reads.replaced((key,), task)
+        if draft is not None:
+            draft.base = draft.mine = value
+            draft.seen = {(key,): (value, MISSING)} if draft.seen else {}
         return True
 
     def set(self, values: dict[Path, Any], mark: str) -> None:
         """Write values, as one effect. MISSING removes a key."""
-        cells = self.frame.ledger.state.cells
+        store = self.frame.ledger.state.store
         intent: list[Change] = []
         merges = []
         for path, value in values.items():
-            view = self.by_key.get(path[0])
-            if len(path) > 1 and set_on_live_object(cells.peek(path[0]), path, value):
+            draft = self.by_key.get(path[0])
+            if len(path) > 1 and set_on_live_object(store.peek(path[0]), path, value):
                 continue
-            path = locate(view.mine if view else cells.peek(path[0]), path, writing=True)
+            path = locate(draft.mine if draft else store.peek(path[0]), path, writing=True)
             base: Any = None
-            changes, is_blind = [], view is None or not view.was_read(path)
-            if view and not is_blind:
-                base, default = view.seen.get(path, (None, MISSING))
-                if path not in view.seen or type(base) not in ATOMS:
-                    base = at(view.base, path[1:])
+            changes, is_blind = [], draft is None or not draft.was_read(path)
+            if draft and not is_blind:
+                base, default = draft.seen.get(path, (None, MISSING))
+                if path not in draft.seen or type(base) not in ATOMS:
+                    base = at(draft.base, path[1:])
                 changes = diff(base, value, path)
-                is_blind = not changes and self._undoes_own_write(view, path, value)
-                if base is MISSING and at(cells.peek(path[0]), path[1:]) is not MISSING:
+                is_blind = not changes and self._undoes_own_write(draft, path, value)
+                if base is MISSING and at(store.peek(path[0]), path[1:]) is not MISSING:
                     base = default
             changes = [put(path, value)] if is_blind else changes
             intent += changes
@@ -288,55 +298,55 @@ class Views:
         self._write(mark, intent, merges)
         for path, _, _, value, changes in merges:
             self._adopt(path, value, changes)
-            if _replaces(mark, changes) and (sightings := self._sightings(path[0])):
-                sightings.replaced(path, self._side_strand())
+            if _replaces(mark, changes) and (reads := self._reads(path[0])):
+                reads.replaced(path, self._side_task())
 
     def append(self, path: Path, item: Any) -> None:
-        cells = self.frame.ledger.state.cells
-        path = locate(cells.peek(path[0]), path, writing=True)
+        store = self.frame.ledger.state.store
+        path = locate(store.peek(path[0]), path, writing=True)
         mark = f"append {dotted(path)}"
-        target = at(cells.peek(path[0]), path[1:])
+        target = at(store.peek(path[0]), path[1:])
         if not (target is MISSING or isinstance(target, list) or self.frame.will_replay(mark)):
             raise InputError(f'"{dotted(path)}" holds a {type(target).__name__}, not a list.')
-        view = self.by_key.get(path[0])  # its earlier changes in place go first
-        if view and view.mine is not view.base and not view.is_paused(len(self.by_key)):
+        draft = self.by_key.get(path[0])  # its earlier changes in place go first
+        if draft and draft.mine is not draft.base and not draft.is_paused(len(self.by_key)):
             self._flush(path[:1], self.frame.will_replay(mark))
         self._write(mark, [[GROW, list(path), [copy(item)]]], None)
 
-    def _undoes_own_write(self, view: View, path: Path, value: Any) -> bool:
+    def _undoes_own_write(self, draft: Draft, path: Path, value: Any) -> bool:
         """Setting a value back after an `append`, a block or a call changed it is no no-op."""
-        if type(value) not in ATOMS and value is at(view.mine, path[1:]):
+        if type(value) not in ATOMS and value is at(draft.mine, path[1:]):
             return False
-        writer = self.frame.ledger.state.cells.last_writer(path)
+        writer = self.frame.ledger.state.store.last_writer(path)
         if writer is None or not self._is_own(writer):
             return False
         return writer[1] != self.frame.scope or (writer[3] or "").startswith(("append", "close"))
 
     def _adopt(self, path: Path, value: Any, changes: list[Change]) -> None:
         """The caller's object becomes the private copy, so later changes to it count too."""
-        view = self.by_key.get(path[0])
-        if view is None:
+        draft = self.by_key.get(path[0])
+        if draft is None:
             if len(path) > 1 or type(value) in ATOMS:
                 return
-            view = self.by_key[path[0]] = View(MISSING)
-        if type(value) in ATOMS or type(at(view.base, path[1:])) is not type(value):
+            draft = self.by_key[path[0]] = Draft(MISSING)
+        if type(value) in ATOMS or type(at(draft.base, path[1:])) is not type(value):
             changes = changes if changes and len(changes[0][1]) == len(path) else [put(path, value)]
-        if view.part or (type(value) not in ATOMS and len(path) > 1):
-            view.make_private()
-        view.base = patch(view.base, changes, 1)
+        if draft.part or (type(value) not in ATOMS and len(path) > 1):
+            draft.make_private()
+        draft.base = patch(draft.base, changes, 1)
         if len(path) == 1:
-            view.mine, view.is_private = value, True
-        elif view.is_private:
+            draft.mine, draft.is_private = value, True
+        elif draft.is_private:
             verb = DROP if value is MISSING else PUT
-            view.mine = patch_in_place(view.mine, [[verb, list(path[1:]), value]])
+            draft.mine = patch_in_place(draft.mine, [[verb, list(path[1:]), value]])
         else:
-            view.mine = view.base
-        for other in [p for p in view.seen if p[: len(path)] == path]:
-            view.seen[other] = (at(view.base, other[1:]), MISSING)
+            draft.mine = draft.base
+        for other in [p for p in draft.seen if p[: len(path)] == path]:
+            draft.seen[other] = (at(draft.base, other[1:]), MISSING)
 
-    def changes(self, keys: Iterable[str]) -> list[tuple[str, View, list[Change]]]:
-        views = ((key, self.by_key[key]) for key in keys)
-        found = ((key, view, view.changes(key)) for key, view in views)
+    def changes(self, keys: Iterable[str]) -> list[tuple[str, Draft, list[Change]]]:
+        drafts = ((key, self.by_key[key]) for key in keys)
+        found = ((key, draft, draft.changes(key)) for key, draft in drafts)
         return [change for change in found if change[2]]
 
     def is_changed(self) -> bool:
@@ -346,8 +356,8 @@ class Views:
         """Write the changes that were made in place."""
         keys = [
             key
-            for key, view in self.by_key.items()
-            if view.mine is not view.base and (final or not view.is_paused(len(self.by_key)))
+            for key, draft in self.by_key.items()
+            if draft.mine is not draft.base and (final or not draft.is_paused(len(self.by_key)))
         ]
         if keys or mark:
             self._flush(keys, replayed, mark)
@@ -356,15 +366,15 @@ class Views:
         changed = self.changes(keys)
         if mark or (changed and not replayed):
             intent = [change for _, _, changes in changed for change in changes]
-            merges = [((key,), False, view.base, view.mine, made) for key, view, made in changed]
+            merges = [((key,), False, draft.base, draft.mine, made) for key, draft, made in changed]
             self._write(mark, intent, merges)
-        for _, view, changes in changed:
-            view.base, view.clean = patch(view.base, changes, 1), 0
-            for path, (_, default) in view.seen.items():
+        for _, draft, changes in changed:
+            draft.base, draft.clean = patch(draft.base, changes, 1), 0
+            for path, (_, default) in draft.seen.items():
                 if any(
                     tuple(change[1][: len(path)]) == path[: len(change[1])] for change in changes
                 ):
-                    view.seen[path] = (at(view.base, path[1:]), default)
+                    draft.seen[path] = (at(draft.base, path[1:]), default)
 
     def _write(self, mark: str | None, intent: list[Change], merges: list[Any] | None) -> None:
         """`intent` is the change from what was read: what a replay would ask for again. What is
@@ -376,18 +386,18 @@ class Views:
         def perform() -> None:
             changes = intent if merges is None else self._merged(merges, mark)
             if ledger.model is not None:
-                changes = validated(ledger.model, ledger.state.cells, changes)
+                changes = validated(ledger.model, ledger.state.store, changes)
             elif ledger.schemas:
-                changes = validated_keys(ledger.schemas, ledger.state.cells, changes)
+                changes = validated_keys(ledger.schemas, ledger.state.store, changes)
             if ledger.edits and ledger.edits.holder is not None and not ledger.edits.is_mine():
                 ledger.edits.holder.refuse_overlap(changes, self._step())
             is_as_asked = asked and len(changes) == len(intent) and all(map(same, changes, intent))
-            parcel = asked if is_as_asked else ledger.pack(changes, _describe(changes))
+            packed = asked if is_as_asked else ledger.pack(changes, _describe(changes))
             self._note(changes)
-            ledger.record("write", frame.job, frame.scope, mark, digest, parcel)
+            ledger.record("write", frame.job, frame.scope, mark, digest, packed)
             for _, path, _ in changes if mark and mark.startswith(("update", "close")) else ():
-                if sightings := self._sightings(path[0]):  # this step is now the last writer
-                    sightings.renew(tuple(path))
+                if reads := self._reads(path[0]):  # this step is now the last writer
+                    reads.renew(tuple(path))
 
         try:
             if mark is None:
@@ -399,17 +409,17 @@ class Views:
             keys = [change[1][0] for change in intent] or [each[0][0] for each in merges or ()]
             for key in keys:
                 self.by_key.pop(key, None)
-                if sightings := self._sightings(key):
-                    sightings.refused(self._side_strand())
+                if reads := self._reads(key):
+                    reads.refused(self._side_task())
             raise
 
     def _merged(self, merges: list[Any], mark: str | None) -> list[Change]:
-        cells = self.frame.ledger.state.cells
+        store = self.frame.ledger.state.store
         changes: list[Change] = []
         for path, is_blind, base, value, asked in merges:
-            now = at(cells.peek(path[0]), path[1:])
+            now = at(store.peek(path[0]), path[1:])
             if mark and _replaces(mark, asked):
-                self._check_sightings(path, value, is_blind, asked)
+                self._check_reads(path, value, is_blind, asked)
                 if is_immutable(value) and not (
                     asked or same(now, value)
                 ):  # set back as it was read
@@ -436,7 +446,7 @@ class Views:
         return self.frame.attempt.state.step if self.frame.attempt else "outside the run"
 
     def _other_writer(self, path: Path) -> str | None:
-        writer = self.frame.ledger.state.cells.last_writer(path)
+        writer = self.frame.ledger.state.store.last_writer(path)
         if writer is None:
             return "another step"
         if self._is_own(writer):

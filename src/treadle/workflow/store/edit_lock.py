@@ -23,7 +23,7 @@ editing: ContextVar["Edit | None"] = ContextVar("treadle_editing", default=None)
 @dataclass(slots=True, eq=False)
 class _Place:
     frame: "Frame"
-    turn: asyncio.Future[None]
+    signal: asyncio.Future[None]
 
 
 class EditLock:
@@ -64,13 +64,13 @@ class EditLock:
                     is_behind = not place and frame in self._frames and not self.is_mine()
                     if not (is_behind or self.blocks(frame)):
                         return work()
-                    turn = asyncio.get_running_loop().create_future()
+                    signal = asyncio.get_running_loop().create_future()
                     if place:
-                        place.turn = turn
+                        place.signal = signal
                     else:
-                        self._line.append(place := _Place(frame, turn))
+                        self._line.append(place := _Place(frame, signal))
                         self._frames[frame] += 1
-                await turn
+                await signal
         finally:
             with ledger.lock:
                 if place:
@@ -83,5 +83,5 @@ class EditLock:
     def call_next(self, ledger: "Ledger") -> None:
         with ledger.lock:
             for place in self._line if self.holder is None else ():
-                if not place.turn.done() and not self.blocks(place.frame):
-                    return wake(place.turn)
+                if not place.signal.done() and not self.blocks(place.frame):
+                    return wake(place.signal)

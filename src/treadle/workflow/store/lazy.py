@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from treadle.journal.codec import hidden
-from treadle.workflow.core.values import ATOMS, Lazy, copy, is_frozen, twin
+from treadle.workflow.core.values import ATOMS, Lazy, copy, is_frozen, shallow_copy
 
 _LARGE = 32
 
@@ -36,7 +36,7 @@ def _lazy_copy(value: Any) -> Any:
         return [_lazy_copy(item) for item in value]
     if not isinstance(value, BaseModel) or is_frozen(value) or hidden(value) or value.model_extra:
         return copy(value)
-    other = twin(value)
+    other = shallow_copy(value)
     other.__dict__.update(_lazy_copy(value.__dict__))
     return other
 

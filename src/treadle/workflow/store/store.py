@@ -14,11 +14,11 @@ from treadle.workflow.core.ledger import Ledger
 from treadle.workflow.core.store_values import KEYS, OWN
 from treadle.workflow.core.values import ATOMS, MISSING, copy, entries
 from treadle.workflow.effects.frame import Attempt, Frame, frame_in, refuse_if_cut_off
-from treadle.workflow.store.draft import View, Views
+from treadle.workflow.store.draft import Draft, Drafts
 from treadle.workflow.store.edit_lock import EditLock, editing
 from treadle.workflow.store.lazy import lazy_copy
 from treadle.workflow.store.paths import dotted, parse
-from treadle.workflow.store.unawaited import Unawaited, lend, plain
+from treadle.workflow.store.unawaited import Unawaited, plain, proxy_of
 from treadle.workflow.store.validation import DictState
 
 S = TypeVar("S")
@@ -44,7 +44,7 @@ class Store(Generic[S]):
     def __init__(self, ledger: Ledger, attempt: Attempt | None, prefix: str = "") -> None:
         self._ledger, self._attempt, self._prefix = ledger, attempt, prefix
 
-    def _views(self, *, reading: bool = False) -> Views:
+    def _drafts(self, *, reading: bool = False) -> Drafts:
         """Outside a step, writes are blind; reads are kept so that changes in place count."""
         ledger = self._ledger
         frame = frame_in(ledger, self._attempt)
@@ -52,21 +52,21 @@ class Store(Generic[S]):
             refuse_if_cut_off(ledger)
         if frame.attempt is None and self._attempt is None:
             if reading:
-                ledger.outside = ledger.outside or Views(frame)
+                ledger.outside = ledger.outside or Drafts(frame)
                 return ledger.outside
             ledger.flush_outside()
-        views = frame.views = frame.views or Views(frame)
-        return views
+        drafts = frame.drafts = frame.drafts or Drafts(frame)
+        return drafts
 
-    def _get(self, path: str, default: Any, updating: Views | None = None) -> tuple[View, Any]:
-        views, where = updating or self._views(reading=True), parse(path, self._prefix)
-        view, found = views.get(where, default, is_atomic=updating is not None)
+    def _get(self, path: str, default: Any, updating: Drafts | None = None) -> tuple[Draft, Any]:
+        drafts, where = updating or self._drafts(reading=True), parse(path, self._prefix)
+        draft, found = drafts.get(where, default, is_atomic=updating is not None)
         if found is MISSING and default is MISSING:
-            hint = did_you_mean(path, self._ledger.state.cells.peek(KEYS))
+            hint = did_you_mean(path, self._ledger.state.store.peek(KEYS))
             raise MissingKeyError(
                 f"The store has nothing at {path!r}.{hint} Set it first, or give a default."
             )
-        return view, default if found is MISSING else found
+        return draft, default if found is MISSING else found
 
     def _peek(self, key: str, default: Any) -> Any:
         """The value itself, not a private copy, which must therefore not be changed."""
@@ -88,12 +88,12 @@ class Store(Generic[S]):
         place are written when the step next sends, waits, calls or ends.
         """
         with self._ledger.lock:
-            view, value = self._get(path, default)
+            draft, value = self._get(path, default)
             if type(value) is not dict and type(value) is not list:
                 return Unawaited(path, value)
-            loans = view.loans = view.loans or {}
-            loans[path] = lend(value, loans.get(path))
-            return loans[path]
+            proxies = draft.proxies = draft.proxies or {}
+            proxies[path] = proxy_of(value, proxies.get(path))
+            return proxies[path]
 
     async def set(self, path: str, value: Any) -> None:
         """Store `value` at `path`, making the dicts that lead to it."""
@@ -106,22 +106,22 @@ class Store(Generic[S]):
         """Replace the value at `path` by `fn(value)`, atomically, and give the new value."""
 
         def work() -> Any:
-            views, where = self._views(), parse(path, self._prefix)
-            seen = dict(views.by_key[where[0]].seen) if where[0] in views.by_key else {}
-            value = plain(fn(copy(self._get(path, default, views)[1])))
+            drafts, where = self._drafts(), parse(path, self._prefix)
+            seen = dict(drafts.by_key[where[0]].seen) if where[0] in drafts.by_key else {}
+            value = plain(fn(copy(self._get(path, default, drafts)[1])))
             if inspect.iscoroutine(value):
                 value.close()
                 raise InputError("update takes a sync function. To await, use edit_state.")
-            views.set({where: value}, f"update {dotted(where)}")
+            drafts.set({where: value}, f"update {dotted(where)}")
             if not seen:  # a later `set` is still a blind write
-                views.by_key.pop(where[0], None)
+                drafts.by_key.pop(where[0], None)
             return value
 
         return await self._write(work)
 
     async def append(self, path: str, item: Any) -> None:
         """Add `item` to the list at `path`, or start one, atomically and in constant time."""
-        await self._write(lambda: self._views().append(parse(path, self._prefix), plain(item)))
+        await self._write(lambda: self._drafts().append(parse(path, self._prefix), plain(item)))
 
     def __getitem__(self, path: str) -> Any:
         with self._ledger.lock:
@@ -130,10 +130,10 @@ class Store(Generic[S]):
     def __setitem__(self, path: str, value: Any) -> None:
         where, mark = parse(path, self._prefix), f"set {path}"
         with self._ledger.lock:
-            views = self._views()
+            drafts = self._drafts()
             is_scalar = len(where) == 1 and type(value) in ATOMS and value is not MISSING
-            if not (is_scalar and views.set_scalar(where[0], value, mark)):
-                views.set({where: plain(value)}, mark)
+            if not (is_scalar and drafts.set_scalar(where[0], value, mark)):
+                drafts.set({where: plain(value)}, mark)
 
     def __delitem__(self, path: str) -> None:
         with self._ledger.lock:
@@ -142,7 +142,7 @@ class Store(Generic[S]):
 
     def __contains__(self, path: str) -> bool:
         with self._ledger.lock:
-            return self._views().contains(parse(path, self._prefix))
+            return self._drafts().contains(parse(path, self._prefix))
 
     def __iter__(self) -> Iterator[str]:
         with self._ledger.lock:
@@ -152,9 +152,9 @@ class Store(Generic[S]):
     async def get_state(self) -> S:
         """All of the state: the `Context`'s model, or a `DictState`. Write it with `set_state`."""
         with self._ledger.lock:
-            views = self._views()
-            views.listed = keys = views.frame.read(KEYS)
-            values = {key: views.get((key,), MISSING)[1] for key in keys}
+            drafts = self._drafts()
+            drafts.listed = keys = drafts.frame.read(KEYS)
+            values = {key: drafts.get((key,), MISSING)[1] for key in keys}
         model = self._ledger.model
         state: Any = model.model_construct(**values) if model else DictState(**values)
         return state  # type: ignore[no-any-return]
@@ -178,18 +178,18 @@ class Store(Generic[S]):
         await self._write(lambda: self._replace(values, keep_others=False, blind=True))
 
     def _replace(self, values: dict[str, Any], *, keep_others: bool, blind: bool = False) -> None:
-        views = self._views()
+        drafts = self._drafts()
         if blind:
-            views.by_key = {key: view for key, view in views.by_key.items() if key[:1] == OWN}
+            drafts.by_key = {key: draft for key, draft in drafts.by_key.items() if key[:1] == OWN}
         # After `get_state`, a key that another step has since added is not this step's to remove.
-        known = None if blind else views.listed
-        gone = () if keep_others else views.frame.read(KEYS) if known is None else known
+        known = None if blind else drafts.listed
+        gone = () if keep_others else drafts.frame.read(KEYS) if known is None else known
         values = dict.fromkeys(gone, MISSING) | values
         for key in values if known is not None else ():  # `get_state` saw that these were absent
-            if key not in views.by_key:
-                view = views.by_key[key] = View(MISSING)
-                view.seen[(key,)] = (MISSING, MISSING)
-        views.set({(_checked(key),): plain(value) for key, value in values.items()}, "set_state")
+            if key not in drafts.by_key:
+                draft = drafts.by_key[key] = Draft(MISSING)
+                draft.seen[(key,)] = (MISSING, MISSING)
+        drafts.set({(_checked(key),): plain(value) for key, value in values.items()}, "set_state")
 
     def edit_state(self) -> AbstractAsyncContextManager[S]:
         """`async with ctx.store.edit_state() as state:` changes the state with no other writer.
@@ -221,8 +221,8 @@ class OwnStore(Store[Any]):
         ledger = self._ledger
         with ledger.lock:
             frame = frame_in(ledger, self._attempt)
-            parcel = ledger.pack([change], f'The value for "{dotted(change[1])}"')
-            record = "write", frame.job, frame.scope, mark, parcel.digest(), parcel
+            packed = ledger.pack([change], f'The value for "{dotted(change[1])}"')
+            record = "write", frame.job, frame.scope, mark, packed.digest(), packed
             frame.effect(mark, record[4], lambda: ledger.record(*record))
 
 
@@ -235,7 +235,7 @@ def _checked(key: str) -> str:
 class Edit(MutableMapping[str, Any]):
     """An `edit_state` block, and the untyped state in it, whose keys are read when used."""
 
-    _views: Views
+    _drafts: Drafts
     _state: BaseModel | None = None
 
     def __init__(self, ledger: Ledger, attempt: Attempt | None) -> None:
@@ -256,7 +256,7 @@ class Edit(MutableMapping[str, Any]):
         if frame.job:
             frame.barrier(replayed=frame.will_replay(mark))
             frame.effect(mark, None, lambda: ledger.record("lock", frame.job, frame.scope))
-        self._views, self._lock = Views(frame), lock
+        self._drafts, self._lock = Drafts(frame), lock
         lock.holder, self._token = self, editing.set(self)
         if ledger.model:
             self._state = ledger.model.model_construct(**self)
@@ -268,22 +268,22 @@ class Edit(MutableMapping[str, Any]):
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        ledger, views, mark = self._ledger, self._views, "close edit_state"
+        ledger, drafts, mark = self._ledger, self._drafts, "close edit_state"
         with ledger.lock:
-            if not views.frame.is_live():
-                views.frame = Frame(ledger)
-            frame = views.frame
+            if not drafts.frame.is_live():
+                drafts.frame = Frame(ledger)
+            frame = drafts.frame
             is_replayed = frame.will_replay(mark)
             if frame.is_live() and not is_replayed:
                 ledger.record("unlock")  # first, since the write may be committed at once
             try:
                 if error is None:
                     self.update(entries(self._state) or {})
-                    views.flush(replayed=is_replayed, final=True, mark=mark)
+                    drafts.flush(replayed=is_replayed, final=True, mark=mark)
             finally:
                 if frame.is_live() and error is not None:
-                    Views(frame).flush(replayed=is_replayed, mark=mark)
-                views.frame = Frame(ledger)
+                    Drafts(frame).flush(replayed=is_replayed, mark=mark)
+                drafts.frame = Frame(ledger)
                 self._lock.holder = None
                 editing.reset(self._token)
                 self._lock.call_next(ledger)
@@ -292,12 +292,12 @@ class Edit(MutableMapping[str, Any]):
         """A write that can't wait for the block must leave alone what the block depends on."""
         self.update(entries(self._state) or {})
         for _, path, _ in changes:
-            if (view := self._views.by_key.get(path[0])) is None:
+            if (draft := self._drafts.by_key.get(path[0])) is None:
                 continue
-            mine = [change[1] for _, _, made in self._views.changes(path[:1]) for change in made]
+            mine = [change[1] for _, _, made in self._drafts.changes(path[:1]) for change in made]
             overlaps = any(other[: len(path)] == path[: len(other)] for other in mine)
-            if (overlaps or type(view.base) in ATOMS) and not self._ledger.overwrites:
-                attempt = self._views.frame.attempt
+            if (overlaps or type(draft.base) in ATOMS) and not self._ledger.overwrites:
+                attempt = self._drafts.frame.attempt
                 raise StateConflict(
                     f"step '{writer}' wrote \"{dotted(path)}\" while "
                     f"{f'step {attempt.state.step!r}' if attempt else 'other code'} had it open in "
@@ -305,19 +305,19 @@ class Edit(MutableMapping[str, Any]):
                     "`update`, which wait for the block to end."
                 )
 
-    def _view(self, key: str) -> View:
+    def _draft(self, key: str) -> Draft:
         with self._ledger.lock:
-            view = self._views.by_key.get(key) or self._views.view(_checked(key))
-            return view.make_private(lazy_copy)
+            draft = self._drafts.by_key.get(key) or self._drafts.draft(_checked(key))
+            return draft.make_private(lazy_copy)
 
     def __getitem__(self, key: str) -> Any:
-        value = self._view(key).mine
+        value = self._draft(key).mine
         if value is MISSING:
             raise KeyError(key)
         return value
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self._view(key).mine = plain(value)
+        self._draft(key).mine = plain(value)
 
     def __delitem__(self, key: str) -> None:
         self[key]
@@ -325,9 +325,9 @@ class Edit(MutableMapping[str, Any]):
 
     def __iter__(self) -> Iterator[str]:
         with self._ledger.lock:
-            views, stored = self._views.by_key, self._views.frame.read(KEYS)
-        keys = dict.fromkeys([*stored, *views])
-        return iter([key for key in keys if key not in views or views[key].mine is not MISSING])
+            drafts, stored = self._drafts.by_key, self._drafts.frame.read(KEYS)
+        keys = dict.fromkeys([*stored, *drafts])
+        return iter([key for key in keys if key not in drafts or drafts[key].mine is not MISSING])
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

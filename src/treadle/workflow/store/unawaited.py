@@ -7,7 +7,7 @@ from treadle.journal.codec import Substitute
 from treadle.support.errors import ContextStateError
 
 
-class Reading:
+class Ready:
     """A coroutine that is already done, so `await`, `gather` and `asyncio.run` all take it."""
 
     __slots__ = ()
@@ -27,7 +27,7 @@ class Reading:
         pass
 
 
-class Unawaited(Reading):
+class Unawaited(Ready):
     """Any use but `await` says so."""
 
     __slots__ = ("key", "value")
@@ -73,7 +73,7 @@ for _name in (
     setattr(Unawaited, f"__{_name}__", Unawaited._refuse)
 
 
-class _Loan(Reading, Substitute):
+class _Proxy(Ready, Substitute):
     """A copy of a dict or list that passes every change on to the step's private one."""
 
     __slots__ = ()
@@ -82,18 +82,18 @@ class _Loan(Reading, Substitute):
         return type(self.value), (self.copy(),)  # type: ignore[attr-defined]
 
 
-class LentDict(_Loan, dict[Any, Any]):
+class DictProxy(_Proxy, dict[Any, Any]):
     __slots__ = ("value",)
     __hash__ = object.__hash__  # type: ignore[assignment]  # `gather` hashes what it is given
 
 
-class LentList(_Loan, list[Any]):
+class ListProxy(_Proxy, list[Any]):
     __slots__ = ("value",)
     __hash__ = object.__hash__  # type: ignore[assignment]
 
 
 def _passed_on(method: Callable[..., Any]) -> Callable[..., Any]:
-    def change(self: _Loan, *args: Any, **kwargs: Any) -> Any:
+    def change(self: _Proxy, *args: Any, **kwargs: Any) -> Any:
         args = tuple(list(arg) if isinstance(arg, Iterator) else arg for arg in args)
         method(self.value, *args, **kwargs)
         return method(self, *args, **kwargs)
@@ -103,26 +103,26 @@ def _passed_on(method: Callable[..., Any]) -> Callable[..., Any]:
 
 _BOTH = "__setitem__ __delitem__ pop clear"
 for _name in f"{_BOTH} __ior__ update popitem setdefault".split():
-    setattr(LentDict, _name, _passed_on(getattr(dict, _name)))
+    setattr(DictProxy, _name, _passed_on(getattr(dict, _name)))
 for _name in f"{_BOTH} __iadd__ __imul__ append extend insert remove sort reverse".split():
-    setattr(LentList, _name, _passed_on(getattr(list, _name)))
+    setattr(ListProxy, _name, _passed_on(getattr(list, _name)))
 
 
-def lend(value: Any, earlier: Any = None) -> Any:
-    """A loan of a plain dict or list: `earlier`, refreshed, if it is a loan of the same one."""
+def proxy_of(value: Any, earlier: Any = None) -> Any:
+    """A proxy of a plain dict or list: `earlier`, refreshed, if it is a proxy of the same one."""
     kind: Any = type(value)
-    loan = earlier
-    if loan is None or loan.value is not value:
-        loan = LentDict() if kind is dict else LentList()
-        loan.value = value
-    kind.clear(loan)
-    (dict.update if kind is dict else list.extend)(loan, value)
-    return loan
+    proxy = earlier
+    if proxy is None or proxy.value is not value:
+        proxy = DictProxy() if kind is dict else ListProxy()
+        proxy.value = value
+    kind.clear(proxy)
+    (dict.update if kind is dict else list.extend)(proxy, value)
+    return proxy
 
 
 def plain(value: Any) -> Any:
-    """What the caller meant by `value`: the private copy behind a loan."""
-    if not isinstance(value, Reading):
+    """What the caller meant by `value`: the private copy behind a proxy."""
+    if not isinstance(value, Ready):
         return value
     if isinstance(value, Unawaited):
         value._refuse()

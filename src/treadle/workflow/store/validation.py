@@ -10,8 +10,8 @@ from pydantic import BaseModel, ValidationError
 
 from treadle.support.errors import InputError, did_you_mean
 from treadle.workflow.core.diff import GROW, Change, diff, patch
-from treadle.workflow.core.store_values import OWN, Cells
-from treadle.workflow.core.values import ATOMS, MISSING, entries, is_frozen, part, twin
+from treadle.workflow.core.store_values import OWN, StoreValues
+from treadle.workflow.core.values import ATOMS, MISSING, entries, is_frozen, part, shallow_copy
 
 
 @dataclass(init=False, repr=False, eq=False)
@@ -73,12 +73,12 @@ def require_fields(model: type[BaseModel], values: dict[str, Any]) -> None:
         )
 
 
-def validated(model: type[BaseModel], cells: Cells, changes: list[Change]) -> list[Change]:
+def validated(model: type[BaseModel], store: StoreValues, changes: list[Change]) -> list[Change]:
     """The changes as the model would have them, with values coerced; or pydantic's error."""
     own = [change for change in changes if change[1][0].startswith(OWN)]
     if len(own) == len(changes):
         return changes
-    before = {key: value for key, value in cells.values.items() if not key.startswith(OWN)}
+    before = {key: value for key, value in store.values.items() if not key.startswith(OWN)}
     changes = [change for change in changes if not change[1][0].startswith(OWN)]
     if parts := _touched_parts(model, before, changes):
         with suppress(ValidationError):  # raised again below, with the item's true position
@@ -124,13 +124,13 @@ def _touched_parts(
 
 
 def validated_keys(
-    schemas: Mapping[str, type[BaseModel]], cells: Cells, changes: list[Change]
+    schemas: Mapping[str, type[BaseModel]], store: StoreValues, changes: list[Change]
 ) -> list[Change]:
     """Like `validated`, where only some keys have a model."""
     result = [change for change in changes if change[1][0] not in schemas]
     for key, model in schemas.items():
         if made := [change for change in changes if change[1][0] == key]:
-            before = cells.peek(key)
+            before = store.peek(key)
             after = conformed(model, _revalidated(before, patch(before, made, 1)))
             result += diff(before, after, (key,))
     return result
@@ -172,7 +172,7 @@ def _revalidated(before: Any, after: Any) -> Any:
             if isinstance(after, BaseModel) or (
                 checked is not item and isinstance(after, dict | list)
             ):
-                result = twin(after) if result is after else result
+                result = shallow_copy(after) if result is after else result
                 if isinstance(result, BaseModel):
                     _assign(result, key, checked)
                 else:
