@@ -13,7 +13,7 @@ import treadle
 ROOT = Path(__file__).parent.parent
 UNANNOTATED = {  # classes that users are given but no annotation leads to, by the way to them
     "Context.store": "workflow.store.store.Store",
-    "Settings": "support.settings._Settings",
+    "Settings": "settings._Settings",
 }
 
 

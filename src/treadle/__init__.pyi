@@ -147,6 +147,8 @@ from treadle.server.client import RemoteHandler as RemoteHandler
 from treadle.server.client import WorkflowClient as WorkflowClient
 from treadle.server.server import WorkflowServer as WorkflowServer
 from treadle.server.shapes import ServedRun as ServedRun
+from treadle.settings import ServiceContext as ServiceContext
+from treadle.settings import Settings as Settings
 from treadle.support.concurrency import Thread as Thread
 from treadle.support.concurrency import asyncio_run as asyncio_run
 from treadle.support.errors import ContextOverflowError as ContextOverflowError
@@ -177,8 +179,6 @@ from treadle.support.errors import WorkflowValidationError as WorkflowValidation
 from treadle.support.jobs import batch_gather as batch_gather
 from treadle.support.jobs import run_async_tasks as run_async_tasks
 from treadle.support.jobs import run_jobs as run_jobs
-from treadle.support.settings import ServiceContext as ServiceContext
-from treadle.support.settings import Settings as Settings
 from treadle.support.tracing.callbacks import BaseCallbackHandler as BaseCallbackHandler
 from treadle.support.tracing.callbacks import CallbackManager as CallbackManager
 from treadle.support.tracing.callbacks import CBEventType as CBEventType

@@ -26,8 +26,8 @@ from treadle.models.llm import LLM
 from treadle.models.messages import ChatRequest, ChatResponse, ToolSpec
 from treadle.models.registry import resolve_llm
 from treadle.models.tool_use import first_call_only
+from treadle.settings import Settings
 from treadle.support.errors import InputError
-from treadle.support.settings import Settings
 from treadle.support.unwrapped import refuse_unwrapped
 from treadle.workflow.context import Context, stream_when_read
 

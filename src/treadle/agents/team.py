@@ -16,8 +16,8 @@ from treadle.agents.roster import R, WorkflowOptions
 from treadle.agents.tools.base import BaseTool
 from treadle.models.llm import LLM
 from treadle.models.registry import resolve_llm
+from treadle.settings import Settings
 from treadle.support.errors import InputError, did_you_mean
-from treadle.support.settings import Settings
 from treadle.workflow.context import Context
 
 

@@ -17,10 +17,10 @@ from treadle.retrieval.engines.responses import Answer
 from treadle.retrieval.nodes import NodeWithScore, TextNode
 from treadle.retrieval.search.postprocessors import BaseNodePostprocessor
 from treadle.retrieval.search.retrievers import BaseRetriever
+from treadle.settings import Settings
 from treadle.support.concurrency import asyncio_run, in_thread
 from treadle.support.errors import InputError
 from treadle.support.jobs import run_jobs
-from treadle.support.settings import Settings
 
 _SHORT_REFERENCE = 8  # words; a right answer seldom repeats a longer one word for word
 _GRADING = PromptTemplate(

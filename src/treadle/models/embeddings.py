@@ -1,4 +1,4 @@
-"""The base of embedding models, a stand-in for tests, and the choice of the default."""
+"""The base of embedding models, and a stand-in for tests."""
 
 import asyncio
 import math
@@ -12,7 +12,6 @@ from treadle.support import tracing
 from treadle.support.errors import InputError
 from treadle.support.parallel import in_order
 from treadle.support.tracing.callbacks import CallbackManager
-from treadle.support.unwrapped import refuse_unwrapped
 
 Node = TypeVar("Node", bound=Any)
 
@@ -154,26 +153,3 @@ class MockEmbedding(BaseEmbedding):
 
     def _get_query_embedding(self, query: str) -> list[float]:
         return self._get_text_embedding(query)
-
-
-def resolve_embed_model(given: BaseEmbedding | str | None) -> BaseEmbedding:
-    """The model that `given` stands for: itself, `PREFIX:NAME`, or the local MiniLM for None.
-
-    A prefix is an entry point in the group `treadle.embeddings`, which is called with the name.
-    """
-    if isinstance(given, BaseEmbedding):
-        return given
-    refuse_unwrapped(given)
-    if given is None or given == "local":
-        from treadle.models.providers.local.embedding import HuggingFaceEmbedding
-
-        return HuggingFaceEmbedding()
-    from treadle.models.registry import named
-
-    if not isinstance(given, str):
-        raise InputError(
-            f"{type(given).__name__} is not an embedding model. "
-            "Give a BaseEmbedding, or a name such as 'local:REPO_OR_PATH'."
-        )
-    model: BaseEmbedding = named(given, "treadle.embeddings", f"embedding model {given!r}")
-    return model

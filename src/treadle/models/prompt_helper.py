@@ -9,7 +9,7 @@ from treadle.models.cutting import LONGEST_TOKEN, Cutter
 from treadle.models.messages import LLMMetadata
 from treadle.models.prompts.templates import BasePromptTemplate, as_template
 from treadle.support.errors import ContextOverflowError, InputError
-from treadle.support.settings import Settings
+from treadle.support.settings import default_tokenizer
 
 JOIN = "\n\n"
 MAKE_ROOM = "Shorten the prompt, pass fewer chunks, or change context_window or num_output."
@@ -58,7 +58,7 @@ class PromptHelper:
         return [self._cut(chunk, size) for chunk in text_chunks]
 
     def _count(self, text: str) -> int:
-        return len((self.tokenizer or Settings.tokenizer)(text))
+        return len((self.tokenizer or default_tokenizer())(text))
 
     def _room(self, prompt: BasePromptTemplate, shares: int, beside: int = 0) -> int:
         prompt = as_template(prompt)

@@ -1,11 +1,11 @@
 """Turning a model's name, such as `openai:gpt-4.1`, into a model."""
 
 import os
-from importlib.metadata import entry_points
-from typing import Any
 
 from treadle.models.llm import LLM
-from treadle.support.errors import InputError, did_you_mean
+from treadle.models.providers import from_entry_point
+from treadle.support.errors import InputError
+from treadle.support.settings import Setting
 from treadle.support.unwrapped import refuse_unwrapped
 
 DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM3-3B"
@@ -26,16 +26,13 @@ def resolve_llm(model: LLM | str | None) -> LLM:
         raise InputError(
             f"A model is an LLM or a name such as {DEFAULT_MODEL!r}, not {type(model).__name__}."
         )
-    llm: LLM = named(model, "treadle.providers", f"model {model!r}{origin}")
+    llm: LLM = from_entry_point(model, "treadle.providers", f"model {model!r}{origin}")
     return llm
 
 
-def named(spec: str, group: str, described: str) -> Any:
-    """What the entry point `PREFIX` of `group` makes of the `NAME` in `PREFIX:NAME`."""
-    prefix, _, name = spec.partition(":")
-    providers = entry_points(group=group)
-    if prefix not in providers.names or not name.strip():
-        forms = " or ".join(f"{known}:NAME" for known in sorted(providers.names))
-        hint = "" if prefix in providers.names else did_you_mean(prefix, providers.names)
-        raise InputError(f"Unknown {described}. Name one as {forms}.{hint}")
-    return providers[prefix].load()(name)
+default_llm = Setting("llm", resolve_llm)
+
+
+def llm_or_default(model: LLM | str | None) -> LLM:
+    """The model that a caller gave or named; for None, `Settings.llm`."""
+    return default_llm() if model is None else resolve_llm(model)

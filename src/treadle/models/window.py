@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from treadle.models.default_limits import default_prompt_helper
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage
 from treadle.models.prompt_helper import JOIN, MAKE_ROOM, MESSAGE_TOKENS, PromptHelper
 from treadle.models.prompts.templates import BasePromptTemplate
 from treadle.support.errors import ContextOverflowError
-from treadle.support.settings import Settings
+from treadle.support.settings import default_tokenizer
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,10 @@ class Window:
     @classmethod
     def of(cls, llm: LLM, helper: PromptHelper | None = None) -> Self:
         """With the limits of `helper` or `Settings`, where they are within the model's own."""
-        with Settings.override(llm=llm):
-            helper = helper or Settings.prompt_helper
+        helper = helper or default_prompt_helper(llm)
         size = min(helper.context_window, llm.metadata.context_window)
         count = getattr(llm, "count_tokens", None)
-        own = (lambda text: range(count(text))) if count else Settings.tokenizer
+        own = (lambda text: range(count(text))) if count else default_tokenizer()
         reply, tokenizer = min(helper.num_output, size // 2), helper.tokenizer or own
         return cls(llm, replace(helper, context_window=size, num_output=reply, tokenizer=tokenizer))
 

@@ -1,6 +1,6 @@
 """Documents, the chunks cut from them, and search hits."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from textwrap import shorten
@@ -11,6 +11,7 @@ from uuid import uuid4
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from treadle.support.errors import InputError
+from treadle.support.unwrapped import refuse_unwrapped
 
 _LEAD_KEYS = ("title", "headings", "table_caption", "table_header")
 _REPEATS_OF_FILE = ("file_name", "file_path", "page_label")
@@ -247,3 +248,17 @@ class QueryBundle(BaseModel):
 
     def __init__(self, query_str: str, *, embedding: list[float] | None = None) -> None:
         super().__init__(query_str=query_str, embedding=embedding)
+
+
+def checked_nodes(given: Iterable[TextNode], name: str) -> Iterator[TextNode]:
+    """Each of `given`, which must be nodes. `name` is what they are called in the error."""
+    if isinstance(given, TextNode | str) or not isinstance(given, Iterable):
+        raise InputError(f"{name} must be a list of documents or nodes, not {given!r:.60}.")
+    for node in given:
+        if not isinstance(node, TextNode):
+            refuse_unwrapped(node)
+            raise InputError(
+                f"{name} must hold treadle's documents or nodes, not {node!r:.60}. "
+                "Wrap a text as Document(text=...)."
+            )
+        yield node

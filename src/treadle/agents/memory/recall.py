@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from treadle.agents.memory.history import Exchange, tokens
 from treadle.models.messages import ChatMessage, MessageRole, TextBlock
-from treadle.support.settings import Settings
+from treadle.settings import Settings
 
 if TYPE_CHECKING:
     from treadle.models.embeddings import BaseEmbedding

@@ -23,12 +23,14 @@ from treadle.models.prompts.parsers import BaseOutputParser, M, PydanticOutputPa
 from treadle.models.prompts.templates import BasePromptTemplate, as_template
 from treadle.models.structured.partial import PartialReader
 from treadle.support.errors import InputError, StructuredOutputError, faults_of
-from treadle.support.settings import Settings
+from treadle.support.settings import Setting
 
 if TYPE_CHECKING:
     from treadle.models.llm import LLM
 
 T = TypeVar("T")
+
+_program_mode = Setting[str]("pydantic_program_mode", lambda given: given or "default")
 
 ATTEMPTS = 3
 _QUOTED = 2000  # characters of a bad reply, or of its faults, that are repeated
@@ -113,14 +115,14 @@ class ToolForm:
 
 def form_for(llm: "LLM", output_cls: type[M], *, streaming: bool = False) -> Form:
     """The form that `pydantic_program_mode` chooses. A tool call can't stream: it comes whole."""
-    if Settings.pydantic_program_mode == "function" and not streaming:
+    if _program_mode() == "function" and not streaming:
         return tool_form(llm, output_cls)
     return text_form(output_cls)
 
 
 def text_form(output_cls: type[M]) -> TextForm:
     """JSON as text, which the provider holds to the schema unless the mode is `"llm"`."""
-    enforced = Settings.pydantic_program_mode != "llm"
+    enforced = _program_mode() != "llm"
     return TextForm(output_cls, PydanticOutputParser(output_cls), enforced)
 
 

@@ -10,7 +10,7 @@ from treadle.models.llm import LLM, Options
 from treadle.models.messages import ChatRequest
 from treadle.models.prompts.parsers import BaseOutputParser, M, PydanticOutputParser, model_class
 from treadle.models.prompts.templates import BasePromptTemplate, as_template
-from treadle.models.registry import resolve_llm
+from treadle.models.registry import default_llm, resolve_llm
 from treadle.models.structured.output import (
     Form,
     TextForm,
@@ -22,7 +22,6 @@ from treadle.models.structured.output import (
 )
 from treadle.support.concurrency import asyncio_run, in_thread
 from treadle.support.errors import InputError
-from treadle.support.settings import Settings
 
 
 class BasePydanticProgram(ABC, Generic[M]):
@@ -94,7 +93,7 @@ class _Program(BasePydanticProgram[M]):
     def _job(
         self, options: Options | None, variables: dict[str, Any], *, streaming: bool
     ) -> tuple[LLM, Form, ChatRequest]:
-        llm = self._llm or Settings.llm
+        llm = self._llm or default_llm()
         return llm, self._form(llm, streaming), request_for(self.prompt, variables, options)
 
 

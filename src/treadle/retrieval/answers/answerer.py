@@ -10,6 +10,7 @@ from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage
 from treadle.models.providers.local.cross_encoder import DEFAULT, CrossEncoder
 from treadle.models.providers.local.llm import LocalLLM
+from treadle.models.registry import llm_or_default
 from treadle.models.window import Window
 from treadle.retrieval.answers import prompts
 from treadle.retrieval.answers.arithmetic import calculate
@@ -26,7 +27,6 @@ from treadle.retrieval.indexes.base import BaseIndex
 from treadle.retrieval.search.retrievers import MAX_QUERY
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
-from treadle.support.settings import Settings
 
 Kind = Literal["fact", "yes_or_no", "calculation", "overview"]
 OnDraft = Callable[[str], object] | None
@@ -56,8 +56,7 @@ class Answerer:
         *,
         guided: bool | None = None,
     ) -> None:
-        with Settings.override(llm=Settings.llm if llm is None else llm):
-            self.llm: LLM = Settings.llm
+        self.llm = llm_or_default(llm)
         self.guided = isinstance(self.llm, LocalLLM) if guided is None else guided
         self._tasks = Tasks(self.llm, self.guided)
         self._tables = None if index is None else Tables(index)

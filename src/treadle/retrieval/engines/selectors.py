@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, create_model
 
 from treadle.models.llm import LLM
 from treadle.models.prompts.templates import BasePromptTemplate
+from treadle.models.registry import default_llm
 from treadle.models.window import Window
 from treadle.retrieval.constructors import FromDefaults
 from treadle.retrieval.engines import templates
@@ -17,7 +18,6 @@ from treadle.retrieval.nodes import QueryBundle
 from treadle.retrieval.search.retrievers import as_bundle
 from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError
-from treadle.support.settings import Settings
 
 
 class Described(Protocol):
@@ -101,7 +101,7 @@ class LLMSingleSelector(Prompted, FromDefaults):
         if len(labels) > 1:
             form = self._form(Literal[tuple(labels)], len(labels))
             prompt = self._filled("prompt", query_str=query, num_choices=len(labels))
-            window = Window.of(self._llm or llm or Settings.llm)
+            window = Window.of(self._llm or llm or default_llm())
             reply = await form_about(window, form, *prompt, dict(zip(labels, about, strict=True)))
             [picked] = reply.model_dump().values()
         places = sorted(map(labels.index, {picked} if isinstance(picked, str) else set(picked)))

@@ -9,7 +9,7 @@ from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage
 from treadle.models.prompt_helper import PromptHelper, checked_chunks
 from treadle.models.prompts.templates import BasePromptTemplate
-from treadle.models.registry import resolve_llm
+from treadle.models.registry import default_llm, resolve_llm
 from treadle.models.window import Window
 from treadle.retrieval.citations.cite import checked_sources
 from treadle.retrieval.engines import templates
@@ -19,7 +19,6 @@ from treadle.retrieval.engines.writer import Writer, whole
 from treadle.retrieval.nodes import MetadataMode, NodeWithScore, QueryBundle
 from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError, did_you_mean
-from treadle.support.settings import Settings
 
 Mode = TypeVar("Mode", bound=StrEnum)
 
@@ -125,7 +124,7 @@ class BaseSynthesizer(Prompted):
         return response if self._streaming else await response.aget_response()
 
     def _window(self) -> Window:
-        return Window.of(self._llm or Settings.llm, self._helper)
+        return Window.of(self._llm or default_llm(), self._helper)
 
     def _stream(
         self, query: str, hits: Sequence[NodeWithScore], history: Sequence[ChatMessage] = ()

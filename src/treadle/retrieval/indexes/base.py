@@ -14,13 +14,8 @@ from treadle.retrieval.ingest.fingerprints import Recipe, document_hash, model_n
 from treadle.retrieval.ingest.ingestion import Change, Ingester
 from treadle.retrieval.ingest.splitter import SentenceSplitter
 from treadle.retrieval.ingest.sync import SyncReport, sync_folder
-from treadle.retrieval.ingest.transformations import (
-    Transformation,
-    as_chunk,
-    checked_nodes,
-    checked_stages,
-)
-from treadle.retrieval.nodes import Document, TextNode
+from treadle.retrieval.ingest.transformations import Transformation, as_chunk, checked_stages
+from treadle.retrieval.nodes import Document, TextNode, checked_nodes
 from treadle.retrieval.readers.base import BaseReader
 from treadle.retrieval.readers.files import existing
 from treadle.retrieval.readers.reading import Reading

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from treadle.retrieval.ingest.transformations import checked_nodes
-from treadle.retrieval.nodes import TextNode
+from treadle.retrieval.nodes import TextNode, checked_nodes
 from treadle.retrieval.stores.base import IndexStore
 from treadle.support.errors import InputError
 

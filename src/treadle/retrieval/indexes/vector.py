@@ -7,7 +7,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Self, cast
 
-from treadle.models.embeddings import BaseEmbedding, resolve_embed_model
+from treadle.models.embedding_registry import default_embed_model, resolve_embed_model
+from treadle.models.embeddings import BaseEmbedding
 from treadle.retrieval.filters import MetadataFilters
 from treadle.retrieval.indexes.base import BaseIndex
 from treadle.retrieval.indexes.storage import Place, StorageContext
@@ -20,7 +21,6 @@ from treadle.retrieval.stores.base import Searchable
 from treadle.retrieval.stores.vector_store import OutsideSearch, VectorStore
 from treadle.support.errors import InputError
 from treadle.support.paths import home
-from treadle.support.settings import Settings
 
 
 class VectorStoreIndex(BaseIndex):
@@ -114,7 +114,7 @@ class VectorStoreIndex(BaseIndex):
     ) -> BaseEmbedding:
         staged = embedding_model_in(stages)
         if given is None:
-            return staged or Settings.embed_model
+            return staged or default_embed_model()
         model = resolve_embed_model(given)
         if staged and model_name(staged) != model_name(model):
             raise InputError(

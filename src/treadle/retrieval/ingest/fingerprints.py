@@ -18,7 +18,7 @@ from treadle.retrieval.constructors import Declared, declared
 from treadle.retrieval.filters import as_json
 from treadle.retrieval.nodes import TextNode
 from treadle.support.errors import InputError
-from treadle.support.settings import Settings
+from treadle.support.settings import default_tokenizer
 
 _PLAIN = (str, bytes, int, float, type(None), PurePath)
 _DEEPEST = 6
@@ -74,7 +74,7 @@ class Recipe:
 
     def of(self, transformations: Sequence[Callable[..., object]]) -> str:
         """A hash that is the same in every process, for the current `Settings`."""
-        return self.of_parts([*transformations, Settings.tokenizer])
+        return self.of_parts([*transformations, default_tokenizer()])
 
     def of_parts(self, parts: Sequence[object]) -> str:
         """A hash of these objects alone."""

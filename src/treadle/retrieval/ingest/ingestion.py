@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from treadle.models.embedding_registry import default_embed_model
 from treadle.models.embeddings import BaseEmbedding, MockEmbedding
 from treadle.retrieval.ingest.fingerprints import Recipe, document_hash, reading_hash, text_hash
 from treadle.retrieval.ingest.splitter import SentenceSplitter
@@ -21,7 +22,6 @@ from treadle.retrieval.stores.base import Chunk, FileState, IndexStore
 from treadle.retrieval.stores.rows import check_finite
 from treadle.retrieval.stores.vector_store import VectorStore, replace_in
 from treadle.support.parallel import in_order
-from treadle.support.settings import Settings
 
 _ROUGH = MockEmbedding(1)  # counts tokens for an index with no model, and downloads nothing
 
@@ -185,7 +185,7 @@ def _windows(node: TextNode, model: BaseEmbedding) -> list[str]:
     whole = node.get_content(MetadataMode.EMBED)
     if len(model.tokenize(whole)) <= model.max_tokens:
         return [whole]
-    with Settings.override(embed_model=model):
+    with default_embed_model.override(model):
         return [node._lead + part.text for part in SentenceSplitter()([node])] or [""]
 
 

@@ -4,8 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
 from treadle.retrieval.constructors import Declared
-from treadle.retrieval.ingest.transformations import checked_nodes
-from treadle.retrieval.nodes import TextNode
+from treadle.retrieval.nodes import TextNode, checked_nodes
 from treadle.support.concurrency import in_thread
 
 _LONGEST_GAP = 20  # characters that a parser may drop between two chunks

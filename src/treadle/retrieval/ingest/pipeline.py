@@ -8,19 +8,18 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
+from treadle.models.embedding_registry import default_embed_model
 from treadle.retrieval.ingest.fingerprints import Recipe, document_hash
 from treadle.retrieval.ingest.transformations import (
     Transformation,
-    checked_nodes,
     checked_stages,
     embedding_model_in,
     transformed,
 )
-from treadle.retrieval.nodes import Document, TextNode
+from treadle.retrieval.nodes import Document, TextNode, checked_nodes
 from treadle.retrieval.stores.docstore import FILE_NAME, SimpleDocumentStore
 from treadle.retrieval.stores.vector_store import VectorStore, checked_store, replace_in
 from treadle.support.errors import InputError
-from treadle.support.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +41,7 @@ class IngestionPipeline:
     ) -> None:
         self.transformations = checked_stages(transformations)
         if transformations is None and not embedding_model_in(self.transformations):
-            self.transformations.append(Settings.embed_model)
+            self.transformations.append(default_embed_model())
         if not isinstance(docstore, SimpleDocumentStore | None):
             raise InputError(
                 f"docstore is treadle's SimpleDocumentStore(), not this {type(docstore).__name__}."

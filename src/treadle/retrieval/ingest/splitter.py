@@ -8,13 +8,14 @@ from itertools import pairwise
 from numbers import Integral
 
 from treadle.models.cutting import LONGEST_TOKEN, Cutter, Span
+from treadle.models.embedding_registry import default_embed_model
 from treadle.retrieval.constructors import FromDefaults
-from treadle.retrieval.ingest.node_parser import NodeParser, TransformComponent
+from treadle.retrieval.ingest.node_parser import NodeParser
 from treadle.retrieval.nodes import TextNode
 from treadle.retrieval.readers import kinds
 from treadle.retrieval.structure import Structure
 from treadle.support.errors import InputError
-from treadle.support.settings import Settings
+from treadle.support.settings import default_tokenizer
 from treadle.support.tokens import estimate_tokens
 
 _HEADING = re.compile(r"^(?:#{1,6} .*\n+)+", re.MULTILINE)
@@ -73,9 +74,9 @@ class SentenceSplitter(NodeParser, FromDefaults):
         return max(len(tokens), len(text) // LONGEST_TOKEN)
 
     def _default_tokenizer(self) -> Callable[[str], Sized]:
-        if self.chunk_size is None or Settings.tokenizer is estimate_tokens:
-            return Settings.embed_model.tokenize
-        return Settings.tokenizer
+        if self.chunk_size is None or default_tokenizer() is estimate_tokens:
+            return default_embed_model().tokenize
+        return default_tokenizer()
 
     def _split(self, source: TextNode) -> Iterator[TextNode]:
         text, base = source.text, source.start_char_idx or 0
@@ -99,7 +100,7 @@ class SentenceSplitter(NodeParser, FromDefaults):
         def cutter(notes: str) -> _Cutter:
             size = self.chunk_size
             if size is None:
-                window = Settings.embed_model.max_tokens
+                window = default_embed_model().max_tokens
                 size = max(window - self._count(lead + notes), window // 2)
             self._check(size)
             return _Cutter(self._count, size, self.chunk_overlap)
@@ -164,8 +165,3 @@ class _Cutter(Cutter):
                 yield from finer(text, start, cuts[at])
             elif piece.strip():
                 yield cuts[at] - len(piece.lstrip()), start + len(piece.rstrip())
-
-
-def resolve_node_parser(given: TransformComponent | None) -> TransformComponent:
-    """`given`, or a `SentenceSplitter` for None."""
-    return SentenceSplitter() if given is None else given

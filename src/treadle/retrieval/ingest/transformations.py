@@ -1,22 +1,40 @@
 """Runs transformations, which may be the user's own, over documents."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 
+from treadle.models.embedding_registry import default_embed_model
 from treadle.models.embeddings import BaseEmbedding
-from treadle.retrieval.nodes import Document, TextNode
+from treadle.retrieval.ingest.splitter import SentenceSplitter
+from treadle.retrieval.nodes import Document, TextNode, checked_nodes
 from treadle.support.errors import InputError
-from treadle.support.settings import Settings
+from treadle.support.settings import Setting, current_choice
 from treadle.support.unwrapped import refuse_unwrapped
 
 Transformation = Callable[[list[TextNode]], Sequence[TextNode]]
 
 
+def resolve_node_parser(given: Transformation | None) -> Transformation:
+    """`given`, or a `SentenceSplitter` for None."""
+    return SentenceSplitter() if given is None else given
+
+
+def default_transformations() -> list[Transformation]:
+    """`Settings.transformations`, which by default holds only `Settings.node_parser`."""
+    given: list[Transformation] | None = current_choice("transformations").given
+    return _parser_alone() if given is None else given
+
+
+# The list is kept with its parser, so that what a user appends to it stays.
+_node_parser = Setting("node_parser", resolve_node_parser)
+_parser_alone = Setting("node_parser", lambda _: [_node_parser()])
+
+
 def checked_stages(given: Sequence[Transformation] | None) -> list[Transformation]:
     """`given` as a list, or `Settings.transformations` for None."""
     if given is None:
-        return list(Settings.transformations)
+        return list(default_transformations())
     refuse_unwrapped(given)
     if not isinstance(given, Sequence) or any(
         isinstance(stage, type) or not callable(stage) for stage in given
@@ -27,26 +45,12 @@ def checked_stages(given: Sequence[Transformation] | None) -> list[Transformatio
     return list(given)
 
 
-def checked_nodes(given: Iterable[TextNode], name: str) -> Iterator[TextNode]:
-    """Each of `given`, which must be nodes. `name` is what they are called in the error."""
-    if isinstance(given, TextNode | str) or not isinstance(given, Iterable):
-        raise InputError(f"{name} must be a list of documents or nodes, not {given!r:.60}.")
-    for node in given:
-        if not isinstance(node, TextNode):
-            refuse_unwrapped(node)
-            raise InputError(
-                f"{name} must hold treadle's documents or nodes, not {node!r:.60}. "
-                "Wrap a text as Document(text=...)."
-            )
-        yield node
-
-
 def transformed(
     sources: Sequence[TextNode], stages: Sequence[Transformation], model: BaseEmbedding | None
 ) -> list[TextNode]:
     """What `stages` make of copies of `sources`. A splitter counts tokens as `model` does."""
     nodes = [_copy(source) for source in sources]
-    with Settings.override(embed_model=model) if model else nullcontext():
+    with default_embed_model.override(model) if model else nullcontext():
         for stage in stages:
             name = getattr(stage, "__name__", type(stage).__name__)
             nodes = list(checked_nodes(stage(nodes), f"What the transformation {name} returns"))

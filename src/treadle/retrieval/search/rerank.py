@@ -7,6 +7,7 @@ from pydantic import Field, create_model
 
 from treadle.models.llm import LLM
 from treadle.models.prompts.templates import BasePromptTemplate
+from treadle.models.registry import default_llm
 from treadle.models.window import Window
 from treadle.retrieval.engines import templates
 from treadle.retrieval.engines.synthesis import chosen
@@ -17,7 +18,6 @@ from treadle.retrieval.search.postprocessors import BaseNodePostprocessor
 from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError
 from treadle.support.jobs import run_jobs
-from treadle.support.settings import Settings
 
 _Rating = Annotated[int, Field(ge=0, le=10)]
 
@@ -95,6 +95,6 @@ class LLMRerank(_Rerank, Prompted):
         form = create_model("Ratings", ratings=(one_each, ...))
         prompt = self._filled("choice_select_prompt", query_str=query)
         numbered = {str(number): text for number, text in enumerate(texts, 1)}
-        reply = await form_about(Window.of(self._llm or Settings.llm), form, *prompt, numbered)
+        reply = await form_about(Window.of(self._llm or default_llm()), form, *prompt, numbered)
         ratings: list[int] = reply.model_dump()["ratings"]
         return ratings

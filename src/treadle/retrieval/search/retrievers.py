@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from treadle.models.embeddings import BaseEmbedding, resolve_embed_model
+from treadle.models.embedding_registry import resolve_embed_model
+from treadle.models.embeddings import BaseEmbedding
 from treadle.retrieval.filters import MetadataFilters, checked_filters
 from treadle.retrieval.keywords import query_terms
 from treadle.retrieval.nodes import NodeWithScore, QueryBundle

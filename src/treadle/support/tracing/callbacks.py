@@ -6,7 +6,7 @@ from typing import Any
 
 from treadle.support import tracing
 from treadle.support.errors import InputError
-from treadle.support.settings import Settings
+from treadle.support.settings import Setting
 from treadle.support.tracing import Span
 
 ROOT = "root"
@@ -161,21 +161,26 @@ class CallbackManager:
         self.handlers = list(distinct.values())
 
 
-def resolve_callback_manager(given: CallbackManager | None) -> CallbackManager:
-    """`given`, or a manager with no handlers for None."""
-    if not isinstance(given, CallbackManager | None):
+default_callback_manager = Setting[CallbackManager](
+    "callback_manager", lambda given: given or CallbackManager()
+)
+
+
+def checked_callback_manager(given: object) -> CallbackManager:
+    """`given`, if it can be `Settings.callback_manager`."""
+    if not isinstance(given, CallbackManager):
         raise InputError(
             f"Settings.callback_manager is a CallbackManager, not a {type(given).__name__}. "
             "Write CallbackManager([handler])."
         )
-    return given or CallbackManager()
+    return given
 
 
 def _handlers(source: object) -> Sequence[BaseCallbackHandler]:
     """Those of `Settings`, and those of the manager that a model or the like was given."""
     own = getattr(source, "callback_manager", None)
     more = own.handlers if isinstance(own, CallbackManager) else []
-    return [*{id(each): each for each in Settings.callback_manager.handlers + more}.values()]
+    return [*{id(each): each for each in default_callback_manager().handlers + more}.values()]
 
 
 def name_of(span: Span) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from treadle.support.errors import InputError
-from treadle.support.settings import Settings
+from treadle.support.settings import default_tokenizer
 from treadle.support.tracing import Span
 from treadle.support.tracing.callbacks import BaseCallbackHandler, CBEventType
 
@@ -101,7 +101,7 @@ class TokenCountingHandler(BaseCallbackHandler):
         return TokenCount(span.id, tokens)
 
     def _count(self, texts: Iterable[str]) -> int:
-        tokenizer = self.tokenizer or Settings.tokenizer
+        tokenizer = self.tokenizer or default_tokenizer()
         return sum(len(tokenizer(text)) for text in texts if text)
 
 
