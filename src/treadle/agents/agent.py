@@ -18,8 +18,8 @@ from treadle.agents.hooks import (
 from treadle.agents.limits import Limits
 from treadle.agents.loop import AgentLoop
 from treadle.agents.memory.history import tokens
-from treadle.agents.progress import UnreadableReply
 from treadle.agents.roster import WorkflowOptions
+from treadle.agents.step_events import UnreadableReply
 from treadle.agents.tools.base import BaseTool
 from treadle.agents.tools.function import FunctionTool
 from treadle.models.llm import LLM

@@ -3,7 +3,7 @@
 from typing import Any
 
 from treadle.agents.agent import Agent
-from treadle.agents.progress import UnreadableReply
+from treadle.agents.step_events import UnreadableReply
 from treadle.models.messages import ChatRequest, ChatResponse
 from treadle.support.errors import InputError
 from treadle.workflow.context import Context

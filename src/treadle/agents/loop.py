@@ -11,7 +11,6 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from treadle.agents.calling import calls_since, errors_in, make_call
 from treadle.agents.conversation import extend, history_of
 from treadle.agents.events import AgentOutput
 from treadle.agents.handoff import HANDOFF
@@ -21,7 +20,8 @@ from treadle.agents.memory.history import exchanges, fit, flatten, latest_questi
 from treadle.agents.memory.memory import recall
 from treadle.agents.memory.recall import with_recalled
 from treadle.agents.output import structured_response
-from treadle.agents.progress import (
+from treadle.agents.roster import R, Roster
+from treadle.agents.step_events import (
     AgentAnswered,
     AgentCalled,
     AgentProgress,
@@ -31,7 +31,7 @@ from treadle.agents.progress import (
     ToolCallDue,
     UnreadableReply,
 )
-from treadle.agents.roster import R, Roster
+from treadle.agents.tool_calls import calls_since, errors_in, make_call
 from treadle.models.messages import ChatMessage, ChatRequest, ToolSelection
 from treadle.support import tracing
 from treadle.support.errors import InputError, WorkflowRuntimeError

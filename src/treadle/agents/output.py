@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from treadle.agents.memory.history import Exchange, fit, tokens
-from treadle.agents.progress import AgentProgress
 from treadle.agents.react_text import as_text
+from treadle.agents.step_events import AgentProgress
 from treadle.models.messages import ChatMessage, ChatRequest
 from treadle.models.structured.output import structured
 

@@ -6,7 +6,7 @@ from typing import Any
 from treadle.agents import react_text
 from treadle.agents.agent import Agent
 from treadle.agents.memory.history import tokens
-from treadle.agents.progress import UnreadableReply
+from treadle.agents.step_events import UnreadableReply
 from treadle.models.messages import ChatRequest, ChatResponse
 from treadle.models.prompts.parsers import after_thinking
 from treadle.models.prompts.templates import (

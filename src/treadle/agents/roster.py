@@ -15,7 +15,7 @@ from treadle.agents.handoff import HANDOFF, handoff_tool
 from treadle.agents.hooks import StructuredOutputFn
 from treadle.agents.limits import Limits
 from treadle.agents.memory.memory import Memory, checked_messages, lend
-from treadle.agents.progress import MAX_ITERATIONS
+from treadle.agents.step_events import MAX_ITERATIONS
 from treadle.agents.tools.base import BaseTool
 from treadle.journal import JournalSpec
 from treadle.models.messages import ChatMessage

@@ -12,7 +12,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from treadle.agents.progress import AgentStart
+from treadle.agents.step_events import AgentStart
 from treadle.models.messages import from_afar
 from treadle.runs.history import Form
 from treadle.server.guard import invalid

@@ -6,7 +6,7 @@ from typing import Any
 
 from treadle.agents.conversation import history_of
 from treadle.agents.events import AgentOutput, ToolCall, ToolCallResult
-from treadle.agents.progress import Returned, ToolCallDone
+from treadle.agents.step_events import Returned, ToolCallDone
 from treadle.agents.tools.base import BaseTool, InvalidArguments, ToolOutput
 from treadle.models.messages import ChatMessage, ToolSelection
 from treadle.support.errors import ModelError, WorkflowError
