@@ -1,10 +1,11 @@
 # The public names. Type checkers read this file, and so does `__init__.py`.
+from treadle.agents.agent import FunctionAgent as FunctionAgent
 from treadle.agents.events import AgentInput as AgentInput
 from treadle.agents.events import AgentOutput as AgentOutput
 from treadle.agents.events import AgentStream as AgentStream
 from treadle.agents.events import ToolCall as ToolCall
 from treadle.agents.events import ToolCallResult as ToolCallResult
-from treadle.agents.function import FunctionAgent as FunctionAgent
+from treadle.agents.events import ToolOutput as ToolOutput
 from treadle.agents.limits import Limits as Limits
 from treadle.agents.mcp.client import BasicMCPClient as BasicMCPClient
 from treadle.agents.mcp.tools import McpToolSpec as McpToolSpec
@@ -18,7 +19,6 @@ from treadle.agents.tools.adapters import RetrieverTool as RetrieverTool
 from treadle.agents.tools.approval import ApprovalRequiredEvent as ApprovalRequiredEvent
 from treadle.agents.tools.base import BaseTool as BaseTool
 from treadle.agents.tools.base import ToolMetadata as ToolMetadata
-from treadle.agents.tools.base import ToolOutput as ToolOutput
 from treadle.agents.tools.function import FunctionTool as FunctionTool
 from treadle.drawing.svg import draw_all_possible_flows as draw_all_possible_flows
 from treadle.drawing.svg import draw_most_recent_execution as draw_most_recent_execution

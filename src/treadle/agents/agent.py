@@ -1,11 +1,14 @@
-"""What both kinds of agent share: their settings, what they send on a turn, and their hooks."""
+"""An agent: its settings, what it sends to its model on a turn, and its hooks."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Unpack
 
 from pydantic import BaseModel
 
+from treadle.agents.conversation import history_of
 from treadle.agents.events import AgentInput, AgentOutput, AgentStream
 from treadle.agents.hooks import (
     AfterTurn,
@@ -16,15 +19,17 @@ from treadle.agents.hooks import (
     called,
 )
 from treadle.agents.limits import Limits
-from treadle.agents.loop import AgentLoop
-from treadle.agents.memory.history import tokens
-from treadle.agents.roster import WorkflowOptions
-from treadle.agents.step_events import UnreadableReply
+from treadle.agents.loop import AgentLoop, WorkflowOptions
+from treadle.agents.memory.history import fit, size, tokens
+from treadle.agents.memory.memory import recall
+from treadle.agents.react_text import as_text
+from treadle.agents.step_events import AgentProgress, AgentTurnDue, UnreadableReply
 from treadle.agents.tools.base import BaseTool
 from treadle.agents.tools.function import FunctionTool
 from treadle.models.llm import LLM
-from treadle.models.messages import ChatRequest, ChatResponse, ToolSpec
+from treadle.models.messages import ChatMessage, ChatRequest, ChatResponse, ToolSpec
 from treadle.models.registry import resolve_llm
+from treadle.models.structured.output import structured
 from treadle.models.tool_use import first_call_only
 from treadle.settings import Settings
 from treadle.support.errors import InputError
@@ -32,7 +37,7 @@ from treadle.support.unwrapped import refuse_unwrapped
 from treadle.workflow.context import Context, stream_when_read
 
 
-class Agent(AgentLoop[AgentOutput]):
+class Agent(AgentLoop["Agent", AgentOutput]):
     """The base of `FunctionAgent` and `ReActAgent`, which differ in how they ask their model."""
 
     _instruction_tokens = 0
@@ -101,17 +106,50 @@ class Agent(AgentLoop[AgentOutput]):
     def llm(self, model: LLM | str | None) -> None:
         self._llm = None if model is None else resolve_llm(model)
 
-    def _room(self, tools: Iterable[BaseTool], token_limit: int | None) -> int:
+    async def _recall(
+        self, ctx: Context[Any], progress: AgentProgress, tools: Sequence[ToolSpec], count: int
+    ) -> str:
+        room = self._room(tools, progress.token_limit)
+        return await recall(ctx, history_of(ctx), progress.question_at, count, room)
+
+    async def _reply(
+        self, ctx: Context[Any], turn: AgentTurnDue, question: ChatMessage, tools: list[ToolSpec]
+    ) -> tuple[ChatResponse, Sequence[ToolSpec]] | UnreadableReply:
+        progress, correction = turn.progress, turn.correction or ()
+        if limit := progress.token_limit:  # a long question or state must leave room for results
+            limit = max(limit, size(question) + limit // 2)
+        room = self._room(tools, limit) - sum(map(size, correction))
+        fitted = fit(history_of(ctx), progress.question_at, question, room)
+        choice = self.initial_tool_choice if progress.turns == 0 else None
+        request = ChatRequest([*self._system(), *fitted, *correction], tools, choice or "auto")
+        return await self._ask_with_hooks(ctx, request)
+
+    async def _structure(
+        self, ctx: Context[Any], progress: AgentProgress, output_cls: type[BaseModel]
+    ) -> BaseModel:
+        history, at = history_of(ctx), progress.question_at
+        with suppress(ValueError):  # the answer may be the object already
+            return output_cls.model_validate_json(history[-1].messages[-1].content)
+        schema = json.dumps(output_cls.model_json_schema())
+        room = self._room((), progress.token_limit) - tokens(schema)
+        fitted = fit(history, at, history[at].messages[0], room)
+        # As text, since some providers refuse earlier calls in a request that offers no tools.
+        request = as_text(ChatRequest([*self._system(), *fitted]))
+        return (await structured(self.llm, output_cls, request.messages)).output
+
+    def _system(self) -> list[ChatMessage]:
+        return [ChatMessage(self.system_prompt, "system")] if self.system_prompt else []
+
+    def _room(self, tools: Sequence[ToolSpec], token_limit: int | None) -> int:
         """The tokens of the model's window that are left for the conversation."""
         model = self.llm.metadata
         room = model.context_window - model.num_output - tokens(self.system_prompt or "")
-        room -= self._instruction_tokens + sum([tool.metadata._offer[1] for tool in tools])
+        room -= self._instruction_tokens + sum([tokens(repr(tool)) for tool in tools])
         return min(room, token_limit or room)
 
-    async def _reply(
+    async def _ask_with_hooks(
         self, ctx: Context[Any], request: ChatRequest
     ) -> tuple[ChatResponse, Sequence[ToolSpec]] | UnreadableReply:
-        """The reply to a turn's request, and the tools that it may call."""
         turn = self.before_turn and await called(self.before_turn, ctx, request)
         if turn is not None and not isinstance(turn, ChatRequest):
             response = ChatResponse(message=as_message(turn, f"{self.name}'s before_turn"))
@@ -141,12 +179,43 @@ class Agent(AgentLoop[AgentOutput]):
         return response
 
     def _stream(self, ctx: Context[Any], delta: str, newest: list[str]) -> None:
-        """A reply's events share `newest`, its longest text: a copy each would be quadratic."""
+        """Stream a piece of a reply. Its events share `newest`, as copies would be quadratic."""
         if delta and self.streaming:
-            stream_when_read(ctx, partial(_piece, self.name, delta, newest, len(newest[0])))
+            stream_when_read(ctx, partial(_stream_event, self.name, delta, newest, len(newest[0])))
 
 
-def _piece(agent: str, delta: str, newest: list[str], length: int) -> AgentStream:
+class FunctionAgent(Agent):
+    """A model that calls tools until it can answer. Run it alone, or in an `AgentWorkflow`.
+
+    `llm` is a model or its name, by default `Settings.llm`. `initial_state` is copied to the
+    store's key `"state"`, which `state_prompt` shows to the model on every turn, and whose every
+    write `state_schema` validates. With `output_cls`, or `structured_output_fn(messages)` to make
+    it in code, the result has a `structured_response`. `initial_tool_choice` names the tool that a
+    run's first turn must call, and `allow_parallel_tool_calls=False` keeps only each reply's first
+    call. `limits` bound a run's tokens and calls. `streaming=False` leaves `AgentStream` events
+    out, and `verbose` prints each turn and result. Other keywords, such as `journal` and `timeout`
+    (none by default), are `Workflow`'s.
+
+    In a team, `can_handoff_to` names the agents that this one may pass the request to (None allows
+    all). Others see its `description`, and can hand off to it only once each function of the
+    context in `requires` is true; the key of one that isn't tells the model what is missing.
+
+    `before_turn(ctx, request)`, sync or async, sees each `ChatRequest` about to be sent. It returns
+    None to send it, another request to send instead, or the reply itself, with no model call: text,
+    a `ToolSelection`, a list of them, or a `ChatMessage`. Only the reply joins the conversation.
+    `after_turn(ctx, message)` sees each reply of the model's, and may return another.
+    """
+
+    async def _ask(self, ctx: Context[Any], request: ChatRequest) -> ChatResponse | UnreadableReply:
+        if request.callable_tools and not (model := self.llm.metadata).is_function_calling_model:
+            raise InputError(
+                f"{self.name} has tools, but its model {model.model_name!r} can't call any. "
+                "Use a ReActAgent, or a function-calling model."
+            )
+        return await super()._ask(ctx, request)
+
+
+def _stream_event(agent: str, delta: str, newest: list[str], length: int) -> AgentStream:
     return AgentStream(delta=delta, response=newest[0][:length], current_agent_name=agent)
 
 

@@ -1,10 +1,9 @@
-"""What an agent's run writes to its stream, and its result."""
+"""What an agent's run writes to its stream, and the results of a tool and of a run."""
 
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
-from treadle.agents.tools.base import ToolOutput
 from treadle.models.messages import ChatMessage, ToolSelection, Usage
 from treadle.workflow.definition.events import Event
 
@@ -28,6 +27,21 @@ class AgentStream(Event):
     delta: str
     response: str
     current_agent_name: str
+
+
+class ToolOutput(BaseModel):
+    """A tool's result: `content` is what the model reads, `raw_output` what the tool returned."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    content: str
+    tool_name: str
+    raw_input: dict[str, Any] = Field(default_factory=dict)
+    raw_output: Any = None
+    is_error: bool = False
+
+    def __str__(self) -> str:
+        return self.content
 
 
 class ToolCall(Event):

@@ -1,4 +1,4 @@
-"""The workflow that runs one agent or a team: a step for each model turn and each tool call.
+"""The workflow that runs one agent or a team, with a step for each model turn and each tool call.
 
     start -> take_turn -> call_tool (for each call, in parallel) -> gather -> take_turn -> conclude
 
@@ -7,21 +7,25 @@ new, so neither a turn's cost nor its share of the journal grows with the conver
 joins the list together with its tools' results: a run that ends midway leaves no call unanswered.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from inspect import signature
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypedDict, TypeVar
+from weakref import WeakValueDictionary
 
-from treadle.agents.conversation import extend, history_of
+from pydantic import BaseModel, ValidationError
+
+from treadle.agents.conversation import extend, history_of, next_in_session, remember
 from treadle.agents.events import AgentOutput
-from treadle.agents.handoff import HANDOFF
-from treadle.agents.hooks import called
-from treadle.agents.limits import Meter
-from treadle.agents.memory.history import exchanges, fit, flatten, latest_question, size
-from treadle.agents.memory.memory import recall
+from treadle.agents.hooks import StructuredOutputFn, called
+from treadle.agents.limits import Limits, Meter
+from treadle.agents.memory.history import exchanges, flatten, latest_question
+from treadle.agents.memory.memory import Memory, checked_messages, lend
 from treadle.agents.memory.recall import with_recalled
-from treadle.agents.output import structured_response
-from treadle.agents.roster import R, Roster
 from treadle.agents.step_events import (
+    MAX_ITERATIONS,
     AgentAnswered,
     AgentCalled,
     AgentProgress,
@@ -32,19 +36,166 @@ from treadle.agents.step_events import (
     UnreadableReply,
 )
 from treadle.agents.tool_calls import calls_since, errors_in, make_call
-from treadle.models.messages import ChatMessage, ChatRequest, ToolSelection
+from treadle.agents.tools.base import BaseTool
+from treadle.journal import JournalSpec
+from treadle.models.messages import ChatMessage, ChatResponse, ToolSelection, ToolSpec
+from treadle.models.prompts.parsers import model_class
+from treadle.models.prompts.templates import check_format
 from treadle.support import tracing
-from treadle.support.errors import InputError, WorkflowRuntimeError
+from treadle.support.errors import InputError, WorkflowRuntimeError, did_you_mean
 from treadle.workflow.context import Context, own_store
 from treadle.workflow.core.values import copy
-from treadle.workflow.definition.events import StopEvent
+from treadle.workflow.definition.events import StartEvent, StopEvent
 from treadle.workflow.definition.step import step
+from treadle.workflow.handler import WorkflowHandler
+from treadle.workflow.store.validation import conformed
+from treadle.workflow.workflow import Workflow
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar as TypeVarWithDefault
+
+    R = TypeVarWithDefault("R", default=AgentOutput, covariant=True)
+else:
+    R = TypeVar("R", covariant=True)
 
 _PARALLEL_CALLS = 16
+_STATE_PROMPT = "Current state:\n{state}\n\nCurrent message:\n{msg}"
 
 
-class AgentLoop(Roster[R]):
-    """The steps that agents and teams share: they differ only in who takes part."""
+class Member(Protocol):
+    """An agent as the loop sees it. The loop keeps the conversation; a member asks its model."""
+
+    name: str
+    tools: list[BaseTool]
+    state_prompt: str | None
+    output_cls: type[BaseModel] | None
+    structured_output_fn: StructuredOutputFn | None
+    verbose: bool
+
+    async def _recall(
+        self, ctx: Context[Any], progress: AgentProgress, tools: Sequence[ToolSpec], count: int
+    ) -> str:
+        """Find up to `count` passages of the turns that its model has no room for."""
+
+    async def _reply(
+        self, ctx: Context[Any], turn: AgentTurnDue, question: ChatMessage, tools: list[ToolSpec]
+    ) -> tuple[ChatResponse, Sequence[ToolSpec]] | UnreadableReply:
+        """Take a turn. Return the reply, and those of `tools` that it may call."""
+
+    async def _structure(
+        self, ctx: Context[Any], progress: AgentProgress, output_cls: type[BaseModel]
+    ) -> BaseModel:
+        """Turn the conversation's answer into an `output_cls`."""
+
+
+class WorkflowOptions(TypedDict, total=False):
+    """The keywords that an agent or a team passes on to `Workflow`."""
+
+    timeout: float | None
+    journal: JournalSpec | None
+    workflow_name: str | None
+    num_concurrent_runs: int | None
+    on_conflict: Literal["raise", "overwrite"]
+    max_pending_events: int
+    disable_validation: bool
+    skip_graph_checks: Collection[str] | None
+
+
+M = TypeVar("M", bound=Member)
+
+
+class AgentLoop(Workflow[R], Generic[M, R]):
+    """The workflow that a team is, and that a lone agent is too, as its own only member.
+
+    `handoffs` holds the tool with which each member may pass the request to another.
+    """
+
+    def __init__(
+        self,
+        agents: Sequence[M],
+        root_agent: str,
+        options: WorkflowOptions,
+        *,
+        initial_state: Any,
+        state_schema: type[BaseModel] | None,
+        state_prompt: str | None,
+        output_cls: type[BaseModel] | None,
+        structured_output_fn: StructuredOutputFn | None,
+        limits: Limits | None,
+        verbose: bool,
+        finish: Callable[[Context[Any], AgentOutput], object] | None = None,
+        handoffs: Mapping[str, BaseTool] | None = None,
+    ) -> None:
+        _check_keywords(type(self), options)
+        if not isinstance(limits, Limits | None):
+            raise InputError(f"limits is a Limits, such as Limits(tokens=50_000), not {limits!r}.")
+        options = {"timeout": None, **options}
+        super().__init__(**options)
+        self.agents = {agent.name: agent for agent in agents}
+        self.root_agent = root_agent
+        self.initial_state, self.state_schema = initial_state, state_schema
+        if state_prompt:
+            check_format("state_prompt", state_prompt, "msg", "state")
+        self.state_prompt = state_prompt
+        self.output_cls = None if output_cls is None else model_class(output_cls)
+        self.structured_output_fn = structured_output_fn
+        self.limits, self.verbose, self._finish = limits, verbose, finish
+        if state_schema is not None:
+            _check_schema(state_schema, initial_state)
+            self._schemas = {"state": state_schema}
+        self._agent_name = root_agent if len(agents) == 1 else None
+        self._handoffs = handoffs or {}
+        self._memories: WeakValueDictionary[str, Memory] = WeakValueDictionary()
+        """The memories of the journalled runs that have not completed."""
+
+    def run(  # type: ignore[override]
+        self,
+        user_msg: str | ChatMessage | None = None,
+        chat_history: Sequence[ChatMessage] | None = None,
+        memory: Memory | None = None,
+        ctx: Context[Any] | None = None,
+        max_iterations: int = MAX_ITERATIONS,
+        *,
+        start_event: StartEvent | None = None,
+        run_id: str | None = None,
+        session_id: str | None = None,
+    ) -> WorkflowHandler[R]:
+        """Start a run. Await the handler for an `AgentOutput`, or stream its events.
+
+        Reusing `ctx`, `memory` or, with a journal, `session_id` continues a conversation;
+        `chat_history` replaces it. A run that needs more than `max_iterations` turns fails. With a
+        journal, the same `run_id` and input continue an interrupted run.
+        """
+        _check_memory(memory)
+        if memory is not None and chat_history is not None:
+            chat_history = checked_messages(chat_history)
+        given: dict[str, Any] = {
+            "user_msg": user_msg,
+            "chat_history": memory.messages if memory and chat_history is None else chat_history,
+            "max_iterations": None if max_iterations == MAX_ITERATIONS else max_iterations,
+            "token_limit": memory and memory.token_limit,
+            "recall": (memory and memory.recall) or None,
+        }
+        fields = {name: value for name, value in given.items() if value is not None}
+        if session_id is not None:
+            if any(other is not None for other in (memory, ctx, run_id)):
+                raise InputError(
+                    "A session keeps the conversation and the store, and names its runs. "
+                    "Pass session_id without memory, ctx and run_id."
+                )
+            run_id, ctx = next_in_session(self, session_id, start_event, fields)
+        handler = super().run(ctx, start_event, run_id=run_id, **fields)
+        if memory is not None and chat_history is not None:
+            memory.set(chat_history)  # only now, so that a refused run costs the memory nothing
+        return self._with_memory(memory, handler)
+
+    def resume(self, run_id: str, memory: Memory | None = None) -> WorkflowHandler[R]:
+        """Go on with a journalled run. Once it completes, `memory` holds its conversation.
+
+        A memory that this object's `run` was given for that run need not be passed again.
+        """
+        _check_memory(memory)
+        return self._with_memory(memory or self._memories.get(run_id), super().resume(run_id))
 
     @step
     async def start(self, ctx: Context[Any], ev: AgentStart) -> AgentTurnDue:
@@ -53,7 +204,11 @@ class AgentLoop(Roster[R]):
         last = own.peek("agent", None)
         name = last if last in self.agents else self.root_agent
         self._charge(ctx, name).reset()
-        await self._seed_state(ctx)
+        if "state" not in ctx.store:
+            initial = {} if self.initial_state is None else deepcopy(self.initial_state)
+            await ctx.store.set("state", initial)
+        elif schema := self.state_schema:  # it may come from before the schema, or from elsewhere
+            await ctx.store.update("state", partial(conformed, schema))
         if ev.chat_history is not None:
             own.put("history", exchanges(copy(ev.chat_history)))
         first = len(history_of(ctx))
@@ -62,16 +217,15 @@ class AgentLoop(Roster[R]):
             if not (asked.content.strip() or asked.images):
                 raise InputError("The message to the agent is empty. Pass some text as user_msg.")
             extend(ctx, [copy(asked)])
-        history, recalled = history_of(ctx), ""
-        question_at = latest_question(history)
+        question_at = latest_question(history_of(ctx))
         if question_at is None:
             raise InputError("The agent has nothing to answer. Pass user_msg.")
+        progress = AgentProgress(name, first, question_at, ev.max_iterations, ev.token_limit)
+        recalled = ""
         if ev.recall:
-            room = self.agents[name]._room(self._tools(name).values(), ev.token_limit)
-            recalled = await recall(ctx, history, question_at, ev.recall, room)
+            recalled = await self.agents[name]._recall(ctx, progress, self._specs(name), ev.recall)
         own.put("recalled", recalled)
         own.put("returned", [])
-        progress = AgentProgress(name, first, question_at, ev.max_iterations, ev.token_limit)
         return AgentTurnDue(progress=progress)
 
     @step
@@ -80,10 +234,17 @@ class AgentLoop(Roster[R]):
     ) -> list[AgentCalled | ToolCallDue] | AgentTurnDue | AgentAnswered:
         """Get the current agent's reply: its answer, or calls to make."""
         name = ev.progress.agent
-        meter, request = self._charge(ctx, name), self._request(ctx, ev)
-        given = await self.agents[name]._reply(ctx, request)
+        meter, tools = self._charge(ctx, name), self._specs(name)
+        if ev.progress.turns >= ev.progress.max_iterations:
+            last = ev.correction[0] if ev.correction else history_of(ctx)[-1].messages[-1]
+            raise WorkflowRuntimeError(
+                f"Max iterations of {ev.progress.max_iterations} reached, and {name} has not "
+                f"answered. Its last message was {last.content[:200]!r}. "
+                "Pass a larger max_iterations to run(), or make the prompt or tools clearer."
+            )
+        given = await self.agents[name]._reply(ctx, ev, self._question(ctx, ev.progress), tools)
         if isinstance(given, UnreadableReply):
-            self._tell(name, "wrote what can't be read:", given.reply.content)
+            self._report(name, "wrote what can't be read:", given.reply.content)
             correction = [given.reply, ChatMessage(given.reason)]
             return AgentTurnDue(progress=ev.progress.after_turn(0), correction=correction)
 
@@ -106,20 +267,20 @@ class AgentLoop(Roster[R]):
             )
         )
         if not calls:
-            self._tell(name, "answers", reply.content)
+            self._report(name, "answers", reply.content)
             extend(ctx, [kept])
             return AgentAnswered(progress=progress, truncated=response.truncated)
         withheld = sorted(self._tools(name).keys() - {tool.name for tool in allowed})
         due = [
             ToolCallDue(agent=name, call=call, withheld=withheld)
             for call in calls
-            if not self._is_handoff(name, call)
+            if not (name in self._handoffs and call.tool_name == self._handoffs[name].metadata.name)
         ]
         return [AgentCalled(progress=progress, reply=kept, withheld=withheld), *due]
 
     @step(num_workers=_PARALLEL_CALLS)
     async def call_tool(self, ctx: Context[Any], ev: ToolCallDue) -> ToolCallDone:
-        """Make one call."""
+        """Make one of the calls that a reply asks for."""
         self._charge(ctx, ev.agent)
         return await self._call(ctx, ev.agent, ev.call, ev.withheld)
 
@@ -158,14 +319,15 @@ class AgentLoop(Roster[R]):
 
     @step
     async def conclude(self, ctx: Context[Any], ev: AgentAnswered) -> StopEvent:
-        """Sum the run up as its result."""
+        """Make the run's result from its answer, its calls and its usage."""
         progress, history, own = ev.progress, history_of(ctx), own_store(ctx)
         agent, meter = self.agents[progress.agent], self._charge(ctx, progress.agent)
         structured = None
         if structure := self.structured_output_fn or agent.structured_output_fn:
             structured = await called(structure, copy(flatten(history)))
         elif output_cls := self.output_cls or agent.output_cls:
-            structured = await structured_response(agent, output_cls, history, progress)
+            instance = await agent._structure(ctx, progress, output_cls)
+            structured = instance.model_dump(by_alias=True, round_trip=True)
         calls = list(calls_since(ctx, progress.first))
         output = AgentOutput(
             response=copy(history[-1].messages[-1]),
@@ -182,52 +344,61 @@ class AgentLoop(Roster[R]):
         own.put("returned", [])  # or the next run of a session would store them again
         return StopEvent(result=result)
 
-    def _request(self, ctx: Context[Any], ev: AgentTurnDue) -> ChatRequest:
-        """A turn's request, with as much of the conversation as the model's window has room for."""
-        progress, history, correction = ev.progress, history_of(ctx), ev.correction or ()
-        agent, tools = self.agents[progress.agent], self._tools(progress.agent).values()
-        if progress.turns >= progress.max_iterations:
-            last = correction[0] if correction else history[-1].messages[-1]
-            raise WorkflowRuntimeError(
-                f"Max iterations of {progress.max_iterations} reached, and {agent.name} has not "
-                f"answered. Its last message was {last.content[:200]!r}. "
-                "Pass a larger max_iterations to run(), or make the prompt or tools clearer."
-            )
-        question = self._with_state(ctx, agent.name, history[progress.question_at].messages[0])
-        question = with_recalled(question, own_store(ctx).peek("recalled", ""))
-        if limit := progress.token_limit:  # a long question or state must leave room for results
-            limit = max(limit, size(question) + limit // 2)
-        room = agent._room(tools, limit) - sum(map(size, correction))
-        system = [ChatMessage(agent.system_prompt, "system")] if agent.system_prompt else []
-        messages = [*system, *fit(history, progress.question_at, question, room), *correction]
-        choice = agent.initial_tool_choice if progress.turns == 0 else None
-        return ChatRequest(messages, [tool.spec for tool in tools], choice or "auto")
+    def _tools(self, name: str) -> dict[str, BaseTool]:
+        handoff = [self._handoffs[name]] if name in self._handoffs else []
+        return {tool.metadata.name: tool for tool in (*self.agents[name].tools, *handoff)}
+
+    def _specs(self, name: str) -> list[ToolSpec]:
+        return [tool.spec for tool in self._tools(name).values()]
+
+    def _question(self, ctx: Context[Any], progress: AgentProgress) -> ChatMessage:
+        """Add the state and what was recalled to a copy of the user's message, for the model."""
+        question = history_of(ctx)[progress.question_at].messages[0]
+        prompt = self.state_prompt or self.agents[progress.agent].state_prompt or _STATE_PROMPT
+        if prompt != "{msg}" and (state := ctx.store._peek("state", None)):
+            question = question.model_copy()
+            question.content = prompt.format(state=state, msg=question.content)
+        return with_recalled(question, own_store(ctx).peek("recalled", ""))
 
     async def _call(
         self, ctx: Context[Any], name: str, call: ToolSelection, withheld: Collection[str]
     ) -> ToolCallDone:
         tracing.note(call_id=call.tool_id)
         tools = {key: tool for key, tool in self._tools(name).items() if key not in withheld}
-        self._tell(name, "calls", call.tool_name, call.malformed or call.tool_kwargs)
+        self._report(name, "calls", call.tool_name, call.malformed or call.tool_kwargs)
         done = await make_call(ctx, name, tools, call)
-        self._tell(name, "is told", done.result.content)
+        self._report(name, "is told", done.result.content)
         return done
 
     def _charge(self, ctx: Context[Any], name: str) -> Meter:
-        """Put what this step does from now on to the account of the agent `name`."""
+        """Count the rest of this step's model calls, and its trace, as the agent `name`'s."""
         tracing.note(agent=name)
         return Meter(ctx, name, self.limits)
 
-    def _is_handoff(self, name: str, call: ToolSelection) -> bool:
-        return call.tool_name == HANDOFF and self._handoffs[name] is not None
-
-    def _tell(self, name: str, verb: str, *what: object) -> None:
+    def _report(self, name: str, verb: str, *what: object) -> None:
         if self.verbose or self.agents[name].verbose:
             print(name, verb, *(f"{each!r:.500}" for each in what))
 
+    def _with_memory(
+        self, memory: Memory | None, handler: WorkflowHandler[R]
+    ) -> WorkflowHandler[R]:
+        """Have the run's conversation added to `memory` when the run completes."""
+        if memory is not None:
+            self._memories[handler.run_id] = memory
+            lend(memory, handler)
+            handler._when_done(partial(self._remember, memory, len(memory.messages)))
+        return handler
+
+    def _remember(self, memory: Memory, held: int, handler: WorkflowHandler[R]) -> None:
+        """This is no step, since resuming a run that has finished runs none of its steps."""
+        if handler.exception() is None or not handler._run.can_resume():
+            self._memories.pop(handler.run_id, None)
+        if handler.exception() is None:
+            remember(memory, held, handler.ctx)
+
 
 def _name_calls(ctx: Context[Any], reply: ChatMessage) -> None:
-    """Calls that no provider named get ids from their place, which a replay gives them again."""
+    """Give each unnamed call an id from its place in the conversation, as a replay will too."""
     calls: dict[str, ToolSelection] = {}
     for call in reply.tool_calls:
         if call.tool_id and call.tool_id not in calls:
@@ -236,3 +407,28 @@ def _name_calls(ctx: Context[Any], reply: ChatMessage) -> None:
             tool_id = f"call_{history_of(ctx)[-1].end}_{len(calls)}"
             calls[tool_id] = call.model_copy(update={"tool_id": tool_id})
     reply.tool_calls = list(calls.values())
+
+
+def _check_memory(memory: object) -> None:
+    if not isinstance(memory, Memory | None):
+        raise InputError(f"memory is a Memory, not a {type(memory).__name__}.")
+
+
+def _check_keywords(cls: type, options: Mapping[str, Any]) -> None:
+    """Refuse a keyword that `Workflow` doesn't take, naming the nearest that `cls` does."""
+    inherited = signature(Workflow).parameters
+    for name in options:
+        if name not in inherited:
+            hint = did_you_mean(name, [*signature(cls).parameters, *inherited])
+            raise InputError(f"{cls.__name__} takes no argument {name!r}.{hint}")
+
+
+def _check_schema(schema: type[BaseModel], initial_state: Any) -> None:
+    """With no `initial_state`, a field that has no default may still come with a context."""
+    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
+        raise InputError(f"state_schema is a subclass of pydantic.BaseModel, not {schema!r}.")
+    try:
+        if initial_state is not None:
+            conformed(schema, initial_state)
+    except ValidationError as error:
+        raise InputError(f"initial_state does not fit state_schema: {error}") from None

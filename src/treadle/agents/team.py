@@ -1,27 +1,34 @@
 """A team of agents that share one conversation and one store, and hand off to each other."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, create_model
 
-from treadle.agents.agent import Agent
-from treadle.agents.events import AgentOutput
-from treadle.agents.function import FunctionAgent
-from treadle.agents.hooks import StructuredOutputFn
+from treadle.agents.agent import Agent, FunctionAgent
+from treadle.agents.events import AgentOutput, ToolOutput
+from treadle.agents.hooks import StructuredOutputFn, called
 from treadle.agents.limits import Limits
-from treadle.agents.loop import AgentLoop
+from treadle.agents.loop import AgentLoop, R, WorkflowOptions
 from treadle.agents.react import ReActAgent
-from treadle.agents.roster import R, WorkflowOptions
 from treadle.agents.tools.base import BaseTool
+from treadle.agents.tools.function import FunctionTool
 from treadle.models.llm import LLM
 from treadle.models.registry import resolve_llm
 from treadle.settings import Settings
-from treadle.support.errors import InputError, did_you_mean
+from treadle.support.errors import (
+    InputError,
+    ModelError,
+    WorkflowError,
+    WorkflowRuntimeError,
+    did_you_mean,
+)
 from treadle.workflow.context import Context
 
+_HANDOFF = "handoff"
 
-class AgentWorkflow(AgentLoop[R]):
+
+class AgentWorkflow(AgentLoop[Agent, R]):
     """A team. `root_agent` names the agent that starts; the run ends when one of them answers.
 
     An agent passes the request on with the tool `handoff(to_agent, reason)`. `finish(ctx, output)`,
@@ -66,6 +73,7 @@ class AgentWorkflow(AgentLoop[R]):
             limits=_shared("limits", limits, members),
             verbose=verbose,
             finish=finish,
+            handoffs={a.name: tool for a in members if (tool := _handoff_tool(a, members))},
         )
 
     @classmethod
@@ -112,3 +120,56 @@ def _checked_names(agents: list[Agent]) -> list[str]:
                     + did_you_mean(target, names)
                 )
     return names
+
+
+def _handoff_tool(agent: Agent, members: list[Agent]) -> FunctionTool | None:
+    """Make the tool with which `agent` passes the request on; None if it may choose no one."""
+    team = {member.name: member for member in members}
+    allowed = team if agent.can_handoff_to is None else agent.can_handoff_to
+    targets = [other for name, other in team.items() if name in allowed and other is not agent]
+    if not targets:
+        return None
+    if any(tool.metadata.name == _HANDOFF for tool in agent.tools):
+        raise InputError(f"{agent.name} has a tool named {_HANDOFF!r}, as teams do. Rename it.")
+
+    async def handoff(ctx: Context[Any], to_agent: str, reason: str) -> str | ToolOutput:
+        if missing := await _unmet_requirements(ctx, team[to_agent]):
+            refusal = (
+                f"{to_agent} can't take over yet. It still needs: {'; '.join(missing)}. "
+                "See to that first, then hand off again."
+            )
+            return ToolOutput(content=refusal, tool_name=_HANDOFF, is_error=True)
+        return f"{to_agent} now handles the request. Reason: {reason or 'none given'}"
+
+    # The roster describes the argument, since providers limit the length of a tool's description.
+    roster = "\n".join(map(_introduction, targets))
+    names: Any = Literal[tuple(target.name for target in targets)]
+    schema = create_model(
+        _HANDOFF,
+        to_agent=(names, Field(description=f"The agent that takes over:\n{roster}")),
+        reason=(str, Field(default="", description="Why, and what is left to do.")),
+    )
+    description = "Pass the request to another agent, when it is better suited to the next step."
+    return FunctionTool.from_defaults(handoff, _HANDOFF, description, fn_schema=schema)
+
+
+def _introduction(agent: Agent) -> str:
+    about = f": {agent.description}" if agent.description else ""
+    needs = f" (needs: {'; '.join(agent.requires)})" if agent.requires else ""
+    return agent.name + about + needs
+
+
+async def _unmet_requirements(ctx: Context[Any], agent: Agent) -> list[str]:
+    missing = []
+    for what, is_met in agent.requires.items():
+        try:
+            if not await called(is_met, ctx):
+                missing.append(what)
+        except (WorkflowError, ModelError):
+            raise
+        except Exception as error:  # the program's fault, which must not become a tool's result
+            raise WorkflowRuntimeError(
+                f"{agent.name}'s condition {what!r} raised {error!r}. Make it return a false "
+                "value while it is not met, as by giving `store.get` a default."
+            ) from error
+    return missing

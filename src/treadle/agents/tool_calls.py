@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from treadle.agents.conversation import history_of
-from treadle.agents.events import AgentOutput, ToolCall, ToolCallResult
+from treadle.agents.events import AgentOutput, ToolCall, ToolCallResult, ToolOutput
 from treadle.agents.step_events import Returned, ToolCallDone
-from treadle.agents.tools.base import BaseTool, InvalidArguments, ToolOutput
+from treadle.agents.tools.base import BaseTool, InvalidArguments, invoke
 from treadle.models.messages import ChatMessage, ToolSelection
 from treadle.support.errors import ModelError, WorkflowError
 from treadle.support.secrets import scrubbed
@@ -83,7 +83,7 @@ async def _outcome(
         problem = f"The arguments for {name} must be one JSON object, not {call.malformed[:200]!r}."
     else:
         try:
-            return await tools[name]._invoke(call.tool_kwargs, ctx)
+            return await invoke(tools[name], call.tool_kwargs, ctx)
         except InvalidArguments as error:
             problem = str(error)
         except _FATAL as error:

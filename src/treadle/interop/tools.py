@@ -9,13 +9,8 @@ from llama_index.core.tools import AsyncBaseTool, QueryEngineTool, RetrieverTool
 from llama_index.core.tools.types import DefaultToolFnSchema
 from pydantic import BaseModel
 
-from treadle.agents.tools.base import (
-    BaseTool,
-    InvalidArguments,
-    TextInput,
-    ToolMetadata,
-    ToolOutput,
-)
+from treadle.agents.events import ToolOutput
+from treadle.agents.tools.base import BaseTool, InvalidArguments, TextInput, ToolMetadata
 from treadle.interop.adapt import adapted
 from treadle.interop.keys import hiding_keys, without_keys
 from treadle.interop.wrapper import Wrapper

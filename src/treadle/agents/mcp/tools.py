@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict
 
+from treadle.agents.events import ToolOutput
 from treadle.agents.mcp.client import BasicMCPClient
-from treadle.agents.tools.base import NAME, BaseTool, ToolMetadata, ToolOutput
+from treadle.agents.tools.base import NAME, BaseTool, ToolMetadata
 from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError, did_you_mean
 from treadle.workflow.context import Context

@@ -7,8 +7,8 @@ from typing import Any, Self
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from treadle.agents.events import AgentOutput
-from treadle.agents.tools.base import BaseTool, TextInput, ToolMetadata, ToolOutput
+from treadle.agents.events import AgentOutput, ToolOutput
+from treadle.agents.tools.base import BaseTool, TextInput, ToolMetadata
 from treadle.retrieval.engines.query import Search, ask, require
 from treadle.retrieval.engines.responses import StreamingResponse
 from treadle.retrieval.nodes import MetadataMode

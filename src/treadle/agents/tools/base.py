@@ -1,23 +1,17 @@
-"""What every tool has: its metadata, its output, and the one way in which it is called."""
+"""What every tool has: its metadata, and the one way in which it is called."""
 
 import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    ValidationError,
-    field_validator,
-)
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 from pydantic.json_schema import GenerateJsonSchema
 
-from treadle.agents.memory.history import tokens
+from treadle.agents.events import ToolOutput
 from treadle.agents.tools.approval import reviewed
 from treadle.models.messages import ToolSpec
 from treadle.support import tracing
@@ -90,12 +84,11 @@ class ToolMetadata:
                     f"fn_schema is a subclass of pydantic.BaseModel, not {value!r:.100}."
                 )
         super().__setattr__(field, value)
-        vars(self).pop("_offer", None)
+        vars(self).pop("_spec", None)
 
     @cached_property
-    def _offer(self) -> tuple[ToolSpec, int]:
-        spec = ToolSpec(self.name, self.description, self.get_parameters_dict())
-        return spec, tokens(repr(spec))
+    def _spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, self.get_parameters_dict())
 
     def get_name(self) -> str:
         """The name that the model calls the tool by."""
@@ -111,21 +104,6 @@ class ToolMetadata:
     def fn_schema_str(self) -> str:
         """That schema as JSON text, for a prompt."""
         return json.dumps(self.get_parameters_dict(), ensure_ascii=False)
-
-
-class ToolOutput(BaseModel):
-    """A tool's result: `content` is what the model reads, `raw_output` what the tool returned."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    content: str
-    tool_name: str
-    raw_input: dict[str, Any] = Field(default_factory=dict)
-    raw_output: Any = None
-    is_error: bool = False
-
-    def __str__(self) -> str:
-        return self.content
 
 
 class BaseTool(ABC):
@@ -148,47 +126,11 @@ class BaseTool(ABC):
     @property
     def spec(self) -> ToolSpec:
         """The tool as a model sees it."""
-        return self.metadata._offer[0]
-
-    async def _invoke(self, arguments: Mapping[str, Any], ctx: Context[Any] | None) -> ToolOutput:
-        """Validate, get any approval, and execute. In a step, a finished call is not repeated."""
-        name, timeout = self.metadata.name, self.metadata.timeout
-        try:
-            valid = self.metadata.fn_schema.model_validate(arguments)
-        except ValidationError as error:
-            raise InvalidArguments(f"Invalid arguments for {name}: {faults_of(error)}.") from None
-
-        note = ""
-        if self.metadata.requires_approval:
-            approved = await reviewed(name, arguments, self._shown)
-            if isinstance(approved, str):
-                return ToolOutput(
-                    content=approved, tool_name=name, raw_input=dict(arguments), is_error=True
-                )
-            if approved is not arguments:
-                arguments, valid = approved, self.metadata.fn_schema.model_validate(approved)
-                note = f"The reviewer changed the arguments to {self._shown(approved)}.\n"
-
-        async def call() -> ToolOutput:
-            work = self.execute(valid, ctx)
-            if timeout is not None:
-                overdue = f"{name} timed out after {timeout:g} s. It may still have had an effect."
-                work = within(timeout, work, overdue)
-            result = await work
-            if isinstance(result, ToolOutput):
-                return result
-            return ToolOutput(
-                content=str(result), tool_name=name, raw_input=dict(arguments), raw_output=result
-            )
-
-        output = await recorded(
-            "tool", name, arguments, lambda: tracing.awaited("tool", self, arguments, call())
-        )
-        return output.model_copy(update={"content": note + output.content}) if note else output
+        return self.metadata._spec
 
     async def acall(self, /, *args: Any, **kwargs: Any) -> ToolOutput:
         """Call the tool yourself, with its own arguments. What it raises is raised."""
-        return await self._invoke(*self._named(args, kwargs))
+        return await invoke(self, *_by_name(self.metadata, args, kwargs))
 
     def call(self, /, *args: Any, **kwargs: Any) -> ToolOutput:
         """`acall`, blocking."""
@@ -196,25 +138,67 @@ class BaseTool(ABC):
 
     __call__ = call
 
-    def _shown(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments as the tool will get them. Made anew, as dumping drains an iterator."""
-        valid = self.metadata.fn_schema.model_validate(arguments)
-        made = {name for name, field in type(valid).model_fields.items() if field.default_factory}
-        unknown = made - valid.model_fields_set
-        converted = valid.model_dump(
-            mode="json", by_alias=True, exclude=unknown, fallback=repr, warnings=False
-        )
-        return {**arguments, **converted}
 
-    def _named(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[dict[str, Any], Context[Any] | None]:
-        """The arguments by name, and the context if it is among them."""
-        contexts = [value for value in (*args, *kwargs.values()) if isinstance(value, Context)]
-        values = [value for value in args if not isinstance(value, Context)]
-        named = {name: value for name, value in kwargs.items() if not isinstance(value, Context)}
-        fields = self.metadata.fn_schema.model_fields
-        names = [info.alias or field for field, info in fields.items()][: len(values)]
-        if len(names) < len(values) or not named.keys().isdisjoint(names):
-            raise InvalidArguments(f"Too many arguments for {self.metadata.name}.")
-        return dict(zip(names, values, strict=True)) | named, next(iter(contexts), None)
+async def invoke(
+    tool: BaseTool, arguments: Mapping[str, Any], ctx: Context[Any] | None
+) -> ToolOutput:
+    """Validate the arguments, get any approval, and run the tool as a recorded call."""
+    name, timeout, schema = tool.metadata.name, tool.metadata.timeout, tool.metadata.fn_schema
+    try:
+        valid = schema.model_validate(arguments)
+    except ValidationError as error:
+        raise InvalidArguments(f"Invalid arguments for {name}: {faults_of(error)}.") from None
+
+    note = ""
+    if tool.metadata.requires_approval:
+        shown = partial(_as_received, schema)
+        approved = await reviewed(name, arguments, shown)
+        if isinstance(approved, str):
+            return ToolOutput(
+                content=approved, tool_name=name, raw_input=dict(arguments), is_error=True
+            )
+        if approved is not arguments:
+            arguments, valid = approved, schema.model_validate(approved)
+            note = f"The reviewer changed the arguments to {shown(approved)}.\n"
+
+    async def call() -> ToolOutput:
+        work = tool.execute(valid, ctx)
+        if timeout is not None:
+            overdue = f"{name} timed out after {timeout:g} s. It may still have had an effect."
+            work = within(timeout, work, overdue)
+        result = await work
+        if isinstance(result, ToolOutput):
+            return result
+        return ToolOutput(
+            content=str(result), tool_name=name, raw_input=dict(arguments), raw_output=result
+        )
+
+    output = await recorded(
+        "tool", name, arguments, lambda: tracing.awaited("tool", tool, arguments, call())
+    )
+    return output.model_copy(update={"content": note + output.content}) if note else output
+
+
+def _as_received(schema: type[BaseModel], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Show the arguments as the tool will get them. Dumping drains iterators, so use a copy."""
+    valid = schema.model_validate(arguments)
+    made = {name for name, field in type(valid).model_fields.items() if field.default_factory}
+    unknown = made - valid.model_fields_set
+    converted = valid.model_dump(
+        mode="json", by_alias=True, exclude=unknown, fallback=repr, warnings=False
+    )
+    return {**arguments, **converted}
+
+
+def _by_name(
+    metadata: ToolMetadata, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[dict[str, Any], Context[Any] | None]:
+    """Name the arguments of a direct call, and take out the context if it is among them."""
+    contexts = [value for value in (*args, *kwargs.values()) if isinstance(value, Context)]
+    values = [value for value in args if not isinstance(value, Context)]
+    named = {name: value for name, value in kwargs.items() if not isinstance(value, Context)}
+    fields = metadata.fn_schema.model_fields
+    names = [info.alias or field for field, info in fields.items()][: len(values)]
+    if len(names) < len(values) or not named.keys().isdisjoint(names):
+        raise InvalidArguments(f"Too many arguments for {metadata.name}.")
+    return dict(zip(names, values, strict=True)) | named, next(iter(contexts), None)
