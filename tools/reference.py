@@ -25,7 +25,7 @@ TITLES = {
     "support": "Settings, callbacks, concurrency and errors",
     "testing": "Testing",
 }
-SHOWN_WITH = {"drawing": "workflow"}
+SHOWN_WITH = {"drawing": "workflow", "settings": "support"}
 NOTICE = "<!-- Made from the docstrings by `uv run python -m tools.reference`. -->"
 INTRODUCTION = """\
 These are treadle's public names, with all their public members. Import them from `treadle`, or from

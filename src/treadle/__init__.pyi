@@ -47,6 +47,9 @@ from treadle.models.messages import ToolSelection as ToolSelection
 from treadle.models.messages import ToolSpec as ToolSpec
 from treadle.models.messages import Usage as Usage
 from treadle.models.messages import WebCitation as WebCitation
+from treadle.models.programs import BasePydanticProgram as BasePydanticProgram
+from treadle.models.programs import FunctionCallingProgram as FunctionCallingProgram
+from treadle.models.programs import LLMTextCompletionProgram as LLMTextCompletionProgram
 from treadle.models.prompt_helper import PromptHelper as PromptHelper
 from treadle.models.prompts.parsers import BaseOutputParser as BaseOutputParser
 from treadle.models.prompts.parsers import PydanticOutputParser as PydanticOutputParser
@@ -65,9 +68,6 @@ from treadle.models.providers.ollama import OllamaEmbedding as OllamaEmbedding
 from treadle.models.providers.openai.models import OpenAI as OpenAI
 from treadle.models.providers.openai.models import OpenAIEmbedding as OpenAIEmbedding
 from treadle.models.providers.openai.models import OpenAILike as OpenAILike
-from treadle.models.structured.programs import BasePydanticProgram as BasePydanticProgram
-from treadle.models.structured.programs import FunctionCallingProgram as FunctionCallingProgram
-from treadle.models.structured.programs import LLMTextCompletionProgram as LLMTextCompletionProgram
 from treadle.packs.base import BaseLlamaPack as BaseLlamaPack
 from treadle.packs.builtin.agent_search import AgentSearchRetriever as AgentSearchRetriever
 from treadle.packs.builtin.agent_search import (

@@ -26,10 +26,9 @@ from treadle.agents.react_text import as_text
 from treadle.agents.step_events import AgentProgress, AgentTurnDue, UnreadableReply
 from treadle.agents.tools.base import BaseTool
 from treadle.agents.tools.function import FunctionTool
-from treadle.models.llm import LLM
+from treadle.models.llm import LLM, stream_reply, structured
 from treadle.models.messages import ChatMessage, ChatRequest, ChatResponse, ToolSpec
 from treadle.models.registry import resolve_llm
-from treadle.models.structured.output import structured
 from treadle.models.tool_use import first_call_only
 from treadle.settings import Settings
 from treadle.support.errors import InputError
@@ -173,7 +172,7 @@ class Agent(AgentLoop["Agent", AgentOutput]):
         ctx.write_event_to_stream(AgentInput(input=messages, current_agent_name=self.name))
         newest = [""]
         # A turn makes one model call, so the newest message is enough to know it by.
-        async for response in self.llm._respond(request, key=messages[-1:]):
+        async for response in stream_reply(self.llm, request, key=messages[-1:]):
             newest[0] = response.message.content
             self._stream(ctx, response.delta, newest)
         return response

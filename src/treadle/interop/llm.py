@@ -18,10 +18,9 @@ from llama_index.core.llms import CustomLLM
 from treadle.interop.errors import model_errors
 from treadle.interop.messages import ending, text_of, their_message, their_tool
 from treadle.interop.wrapper import Wrapper, definer
-from treadle.models.blocking import iterate
-from treadle.models.llm import LLM
+from treadle.models.llm import LLM, ReplyCheck
 from treadle.models.messages import ChatRequest, ChatResponse, LLMMetadata, MessageRole, ReplyChunk
-from treadle.support.concurrency import asyncio_run, in_thread, on_loop
+from treadle.support.concurrency import asyncio_run, in_thread, iterate, on_loop
 from treadle.support.errors import InputError
 
 
@@ -52,9 +51,7 @@ class WrappedLLM(Wrapper, LLM):
             model_name=told.model_name if is_named else type(self.wrapped).__name__,
         )
 
-    async def _reply(
-        self, request: ChatRequest, check: Callable[[ChatResponse], object] | None = None
-    ) -> ChatResponse:
+    async def _reply(self, request: ChatRequest, check: ReplyCheck | None = None) -> ChatResponse:
         return await super()._reply(_Whole(**vars(request)), check)
 
     async def generate(self, request: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:

@@ -12,8 +12,7 @@ from typing import Any, TypeVar
 
 from pydantic.fields import FieldInfo, ModelPrivateAttr
 
-from treadle.models.blocking import iterate
-from treadle.models.llm import LLM, as_completion
+from treadle.models.llm import LLM, ReplyCheck, as_completion
 from treadle.models.messages import (
     ChatMessage,
     ChatRequest,
@@ -23,7 +22,7 @@ from treadle.models.messages import (
     ReplyChunk,
 )
 from treadle.models.prompts.templates import transcript
-from treadle.support.concurrency import asyncio_run, in_thread
+from treadle.support.concurrency import asyncio_run, in_thread, iterate
 from treadle.support.errors import InputError, did_you_mean
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -86,9 +85,7 @@ class CustomLLM(LLM):
         """Yield the reply as it is written. If you leave this out, it comes in one piece."""
         yield self.complete(prompt, **kwargs)
 
-    async def _reply(
-        self, request: ChatRequest, check: Callable[[ChatResponse], object] | None = None
-    ) -> ChatResponse:
+    async def _reply(self, request: ChatRequest, check: ReplyCheck | None = None) -> ChatResponse:
         return await super()._reply(replace(_Call(**vars(request)), method="complete"), check)
 
     async def generate(self, request: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:

@@ -4,11 +4,11 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any, TypedDict, Unpack, cast
 
 from pydantic import BaseModel
 
-from treadle.models.blocking import iterate
 from treadle.models.messages import (
     ChatMessage,
     ChatRequest,
@@ -20,9 +20,18 @@ from treadle.models.messages import (
     ToolSpec,
     Usage,
 )
-from treadle.models.prompts.parsers import M
+from treadle.models.prompts.parsers import M, model_class
 from treadle.models.prompts.templates import BasePromptTemplate, as_template
-from treadle.models.structured.output import form_for, objects, request_for, settle
+from treadle.models.structured.forms import (
+    ATTEMPTS,
+    Form,
+    Structured,
+    correction,
+    failure,
+    form_for,
+    request_for,
+)
+from treadle.models.structured.partial import PartialReader
 from treadle.models.tool_use import (
     Tool,
     ToolsResponse,
@@ -32,11 +41,13 @@ from treadle.models.tool_use import (
     specs,
 )
 from treadle.support import tracing
-from treadle.support.concurrency import asyncio_run
+from treadle.support.concurrency import asyncio_run, iterate
 from treadle.support.errors import InputError, ModelError, ReplyCutOffError
 from treadle.support.tracing.callbacks import CallbackManager
 from treadle.support.unwrapped import refuse_unwrapped
 from treadle.workflow.effects.calls import recorded_stream
+
+ReplyCheck = Callable[[ChatResponse], object]
 
 _NO_USAGE = Usage()
 
@@ -88,7 +99,7 @@ class LLM(ABC):
         request: ChatRequest,
         *,
         key: object = None,
-        check: Callable[[ChatResponse], object] | None = None,
+        check: ReplyCheck | None = None,
     ) -> AsyncGenerator[ChatResponse, None]:
         """Stream the reply to a request; the last response is the whole of it.
 
@@ -109,9 +120,7 @@ class LLM(ABC):
             lambda last: last.model_copy(update={"delta": last.message.content}),
         )
 
-    async def _reply(
-        self, request: ChatRequest, check: Callable[[ChatResponse], object] | None = None
-    ) -> ChatResponse:
+    async def _reply(self, request: ChatRequest, check: ReplyCheck | None = None) -> ChatResponse:
         """`_respond`, for a caller that wants only the whole reply."""
         async for response in self._respond(request, check=check):
             last = response
@@ -121,7 +130,7 @@ class LLM(ABC):
         text, usage, truncated, raw = "", _NO_USAGE, False, None
         calls: list[ToolSelection] = []
         extras: dict[str, Any] = {}
-        async with aclosing(self._generate_something(request)) as chunks:
+        async with aclosing(self._generate_nonempty(request)) as chunks:
             async for chunk in chunks:
                 text += chunk.text
                 for call in chunk.tool_calls:
@@ -137,7 +146,7 @@ class LLM(ABC):
                     message=message, delta=chunk.text, usage=usage, truncated=truncated, raw=raw
                 )
 
-    async def _generate_something(self, request: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:
+    async def _generate_nonempty(self, request: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:
         """Refuse an empty reply before it is recorded, so that a resumed run asks again."""
         for _attempt in range(2):
             empty, truncated = True, False
@@ -172,13 +181,13 @@ class LLM(ABC):
 
     async def acomplete(self, prompt: str, **options: Unpack[Options]) -> CompletionResponse:
         """Reply to one prompt."""
-        return as_completion(await self.achat(_asking(prompt), **options))
+        return as_completion(await self.achat(_as_messages(prompt), **options))
 
     async def astream_complete(
         self, prompt: str, **options: Unpack[Options]
     ) -> AsyncIterator[CompletionResponse]:
         """Await this, then iterate it for the reply to one prompt as it is written."""
-        stream = await self.astream_chat(_asking(prompt), **options)
+        stream = await self.astream_chat(_as_messages(prompt), **options)
         return (as_completion(response) async for response in stream)
 
     def chat(self, messages: Sequence[ChatMessage], **options: Unpack[Options]) -> ChatResponse:
@@ -233,7 +242,7 @@ class LLM(ABC):
         raises `StructuredOutputError`. `llm_kwargs` holds keywords of `chat`.
         """
         request = request_for(prompt, variables, llm_kwargs)
-        return cast(M, (await settle(self, form_for(self, output_cls), request)).output)
+        return cast(M, (await valid_output(self, form_for(self, output_cls), request)).output)
 
     async def astream_structured_predict(
         self,
@@ -244,7 +253,7 @@ class LLM(ABC):
     ) -> AsyncIterator[M]:
         """Await this, then iterate it for the object so far. Only the last one is validated."""
         form = form_for(self, output_cls, streaming=True)
-        return objects(self, form, request_for(prompt, variables, llm_kwargs))
+        return partial_outputs(self, form, request_for(prompt, variables, llm_kwargs))
 
     def structured_predict(
         self,
@@ -269,8 +278,6 @@ class LLM(ABC):
 
     def as_structured_llm(self, output_cls: type[BaseModel]) -> "LLM":
         """This model, with every reply a validated `output_cls`, in the response's `raw`."""
-        from treadle.models.structured.llm import StructuredLLM
-
         return StructuredLLM(self, output_cls)
 
     async def achat_with_tools(
@@ -374,6 +381,110 @@ class LLM(ABC):
 FunctionCallingLLM = LLM
 
 
+class StructuredLLM(LLM):
+    """What `as_structured_llm` gives. A response's `raw` is the object, and its text the JSON."""
+
+    def __init__(self, llm: LLM, output_cls: type[BaseModel]) -> None:
+        self.llm, self.output_cls = llm, model_class(output_cls)
+
+    @property
+    def metadata(self) -> LLMMetadata:
+        return self.llm.metadata.model_copy(update={"is_function_calling_model": False})
+
+    async def generate(self, request: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:
+        response = await self._reply(request)
+        yield ReplyChunk(response.message.content, usage=response.usage, raw=response.raw)
+
+    # These two pass over the base's recording and tracing, which the inner model does.
+
+    async def _reply(self, request: ChatRequest, check: ReplyCheck | None = None) -> ChatResponse:
+        return _as_response(
+            await valid_output(self.llm, form_for(self.llm, self.output_cls), request)
+        )
+
+    async def _respond(self, request: ChatRequest, **_: Any) -> AsyncGenerator[ChatResponse, None]:
+        form = form_for(self.llm, self.output_cls, streaming=True)
+        async with aclosing(attempts(self.llm, form, request, streaming=True)) as results:
+            async for result in results:
+                yield _as_response(result)
+
+
+def stream_reply(
+    llm: LLM, request: ChatRequest, *, key: object = None
+) -> AsyncGenerator[ChatResponse, None]:
+    """Stream the reply to a ready request, recorded under `key` if there is one."""
+    return llm._respond(request, key=key)
+
+
+async def structured(
+    llm: LLM, output_cls: type[M], messages: Sequence[ChatMessage], **options: Any
+) -> Structured[M]:
+    """Get an `output_cls` in reply to `messages`, or raise `StructuredOutputError`."""
+    return await valid_output(
+        llm, form_for(llm, output_cls), ChatRequest(tuple(messages), **options)
+    )
+
+
+async def valid_output(llm: LLM, form: Form, request: ChatRequest) -> Structured[Any]:
+    """The valid result of `attempts`."""
+    [result] = [each async for each in attempts(llm, form, request, streaming=False)]
+    return result
+
+
+async def partial_outputs(llm: LLM, form: Form, request: ChatRequest) -> AsyncIterator[Any]:
+    """The object as it grows, and last the valid one."""
+    async with aclosing(attempts(llm, form, request, streaming=True)) as results:
+        async for result in results:
+            yield result.output
+
+
+async def attempts(
+    llm: LLM, form: Form, request: ChatRequest, *, streaming: bool
+) -> AsyncGenerator[Structured[Any], None]:
+    """Ask until a reply is valid, and yield it; if `streaming`, partial objects before it."""
+    if not request.messages:
+        raise InputError("A model needs at least one message to reply to.")
+
+    def refuse_if_bad(response: ChatResponse) -> None:
+        try:
+            form.read(response.message)
+        except ValueError as error:
+            raise failure(llm, form, response, error) from error
+
+    first = request = form.ask(request)
+    usage = Usage()
+    for calls in range(1, ATTEMPTS + 1):
+        # The last bad reply is recorded as a failed call, so a resumed run asks the model again.
+        check = refuse_if_bad if calls == ATTEMPTS else None
+        if streaming:
+            reader = PartialReader(form.output_cls)
+            async with aclosing(llm._respond(request, check=check)) as stream:
+                async for response in stream:
+                    if (partial := reader.read(response.message.content)) is not None:
+                        yield Structured(partial, response, usage, calls, is_valid=False)
+        else:
+            response = await llm._reply(request, check)
+        usage += response.usage
+        try:
+            output = form.read(response.message)
+        except ValueError as error:
+            if check:
+                raise failure(llm, form, response, error) from error
+            request = replace(first, messages=(*first.messages, *correction(response, error)))
+        else:
+            yield Structured(output, response, usage, calls)
+            return
+
+
+def _as_response(result: Structured[Any]) -> ChatResponse:
+    if result.is_valid:
+        text = delta = result.output.model_dump_json(by_alias=True)
+    else:
+        text, delta = result.response.message.content, ""  # it may yet be withdrawn
+    message = ChatMessage(text, "assistant")
+    return ChatResponse(message=message, delta=delta, usage=result.usage, raw=result.output)
+
+
 def _identified(call: ToolSelection, earlier: Sequence[ToolSelection]) -> ToolSelection:
     """The call, with an id that no earlier call of its reply has."""
     if call.tool_id and all(call.tool_id != other.tool_id for other in earlier):
@@ -382,7 +493,7 @@ def _identified(call: ToolSelection, earlier: Sequence[ToolSelection]) -> ToolSe
 
 
 async def _checked(
-    responses: AsyncGenerator[ChatResponse, None], check: Callable[[ChatResponse], object]
+    responses: AsyncGenerator[ChatResponse, None], check: ReplyCheck
 ) -> AsyncIterator[ChatResponse]:
     async with aclosing(responses):
         async for response in responses:
@@ -402,7 +513,7 @@ def _request(messages: Sequence[ChatMessage], options: Options) -> ChatRequest:
     return ChatRequest(listed, **options)
 
 
-def _asking(prompt: str) -> list[ChatMessage]:
+def _as_messages(prompt: str) -> list[ChatMessage]:
     if not isinstance(prompt, str):
         raise InputError(
             f"complete takes a string, not {type(prompt).__name__}. For messages, use chat; for a "

@@ -4,11 +4,12 @@ import asyncio
 import inspect
 import os
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from functools import cache, partial
+from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 from treadle.support.errors import InputError
@@ -190,3 +191,34 @@ async def in_thread(function: Callable[..., Any], /, *args: Any, **kwargs: Any) 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_threads.clear)
     os.register_at_fork(after_in_child=_workers.cache_clear)
+
+
+def iterate(stream: AsyncIterator[T]) -> Iterator[T]:
+    """Yield a stream's items as they come. Closing the iterator cancels the stream."""
+    items: SimpleQueue[tuple[T] | None] = SimpleQueue()
+
+    async def pump() -> None:  # one task from start to end, as HTTP clients require
+        async for item in stream:
+            items.put((item,))
+
+    async def start() -> asyncio.Task[None]:
+        task = asyncio.create_task(pump())
+        task.add_done_callback(lambda _: items.put(None))
+        return task
+
+    def take() -> tuple[T] | None:
+        if asyncio._get_running_loop() is task.get_loop() and items.empty():
+            raise InputError(
+                "This stream was begun outside asyncio_run, and reading on inside it would block "
+                "the stream itself. Read it in one place, or use the method's async form."
+            )
+        with blocking():
+            return items.get()
+
+    task = asyncio_run(start())
+    try:
+        while taken := take():
+            yield taken[0]
+        task.result()
+    finally:
+        task.get_loop().call_soon_threadsafe(task.cancel)

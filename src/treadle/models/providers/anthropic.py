@@ -25,12 +25,14 @@ from treadle.models.providers.remote import (
     with_portable_ids,
 )
 from treadle.models.providers.sdk import ANTHROPIC, Connection
+from treadle.support import tracing
 from treadle.support.tracing.callbacks import CallbackManager
 
 _MILLION_TOKENS = re.compile(r"claude-[a-z]+-(4-[6-9]|[5-9])\b")
 _REPLY_TOKENS = 16_384
 
 
+@tracing.provider("anthropic")
 class Anthropic(RemoteLLM):
     """A model of Anthropic's, or of the compatible server at `base_url` or `ANTHROPIC_BASE_URL`.
 

@@ -93,6 +93,7 @@ class _Connection:
             raise self.service.rejected(None, error.error) from None
 
 
+@tracing.provider("ollama")
 class Ollama(RemoteLLM):
     """A model of the Ollama server at `base_url` or `OLLAMA_HOST`, by default on this machine.
 
@@ -231,6 +232,7 @@ def _parameter(schema: Json | bool, definitions: Json) -> Json:
     return kept
 
 
+@tracing.provider("ollama")
 class OllamaEmbedding(RemoteEmbedding):
     """An embedding model of the Ollama server at `base_url` or `OLLAMA_HOST`.
 

@@ -17,13 +17,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from treadle.models.blocking import iterate
 from treadle.retrieval.citations.cite import CitedAnswer, cite
 from treadle.retrieval.citations.passages import Citation, Passage, origin
 from treadle.retrieval.citations.wording import Wording
 from treadle.retrieval.nodes import NodeWithScore
 from treadle.support import tracing
-from treadle.support.concurrency import asyncio_run, in_thread
+from treadle.support.concurrency import asyncio_run, in_thread, iterate
 from treadle.support.errors import InputError
 from treadle.support.inert import inert
 

@@ -13,10 +13,10 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
+from treadle.models.llm import stream_reply, structured
 from treadle.models.messages import ChatMessage, ChatRequest
 from treadle.models.prompts.parsers import PydanticOutputParser
 from treadle.models.prompts.templates import BasePromptTemplate
-from treadle.models.structured.output import structured
 from treadle.models.window import Window
 from treadle.retrieval.engines.templates import Prompted
 from treadle.support.concurrency import in_thread
@@ -77,7 +77,7 @@ class Writer:
         lead = next((at for at, message in enumerate(own) if message.role != "system"), len(own))
         messages = (*self.system, *own[:lead], *self.history, *own[lead:])
         request = ChatRequest(messages, max_tokens=self.window.max_tokens)
-        async with aclosing(self.window.llm._respond(request)) as replies:
+        async with aclosing(stream_reply(self.window.llm, request)) as replies:
             async for reply in replies:
                 if reply.delta:
                     yield reply.delta

@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from typing import Any, Literal, Protocol, TypeVar
 
 T = TypeVar("T")
+Class = TypeVar("Class", bound=type)
 
 Kind = Literal["run", "step", "model", "tool", "embedding", "retrieval", "query"]
 Outcome = Literal["completed", "failed", "cancelled", "suspended", "closed"]
@@ -34,6 +35,7 @@ hidden_from_listeners: list[ContextVar[Any]] = []
 """Variables of the layers above that are None while a listener runs."""
 
 _current: ContextVar["Span | None"] = ContextVar("treadle_span", default=None)
+_providers: dict[type, str] = {}
 _in_listener = ContextVar("treadle_in_listener", default=False)
 
 
@@ -98,6 +100,22 @@ def start(kind: Kind, source: Any, given: Any, **notes: Any) -> Span | None:
     for listener in listeners:
         _tell(listener, listener._span_started, span)
     return span
+
+
+def provider(name: str) -> Callable[[Class], Class]:
+    """A class decorator: spans of this class of model, or of a subclass, are of this provider."""
+
+    def mark(cls: Class) -> Class:
+        _providers[cls] = name
+        return cls
+
+    return mark
+
+
+def provider_of(model: object) -> str:
+    """The provider that the model's class is marked with; else the name of its class."""
+    marked = (_providers[cls] for cls in type(model).__mro__ if cls in _providers)
+    return next(marked, type(model).__name__)
 
 
 def note(**facts: Any) -> None:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from treadle.support.errors import InputError, MissingExtraError
-from treadle.support.tracing import Span
+from treadle.support.tracing import Span, provider_of
 from treadle.support.tracing.callbacks import BaseCallbackHandler, name_of
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ def _opening(span: Span, name: str) -> dict[str, Any]:
             return {"treadle.step.attempt": given}
         case "model":
             return {
-                "gen_ai.provider.name": _provider(source),
+                "gen_ai.provider.name": provider_of(source),
                 "gen_ai.request.model": name,
                 "gen_ai.request.max_tokens": given.max_tokens,
                 "gen_ai.request.temperature": given.temperature,
@@ -111,18 +111,8 @@ def _opening(span: Span, name: str) -> dict[str, Any]:
                 "gen_ai.agent.name": step.get("agent"),
             }
         case "embedding":
-            return {"gen_ai.provider.name": _provider(source), "gen_ai.request.model": name}
+            return {"gen_ai.provider.name": provider_of(source), "gen_ai.request.model": name}
     return {}
-
-
-def _provider(model: object) -> str:
-    """The built-in provider that the model's class is or extends; else the name of its class."""
-    for kind in type(model).__mro__:
-        package, _, module = kind.__module__.partition(".providers.")
-        if package == "treadle.models":
-            provider = module.partition(".")[0]
-            return "gcp.gemini" if provider == "gemini" else provider
-    return type(model).__name__
 
 
 def _closing(span: Span) -> dict[str, Any]:

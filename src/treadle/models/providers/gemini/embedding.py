@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from treadle.models.providers.remote_embedding import RemoteEmbedding
+from treadle.support import tracing
 from treadle.support.tracing.callbacks import CallbackManager
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 _TAKES_TASK_TYPE = re.compile(r"embedding-(00\d|exp)")
 
 
+@tracing.provider("gcp.gemini")
 class GoogleGenAIEmbedding(RemoteEmbedding):
     """A Gemini embedding model, with `GoogleGenAI`'s key, address, timeout and retries.
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from treadle.models.messages import ChatRequest, ReplyChunk
 from treadle.models.providers.remote import RemoteLLM
+from treadle.support import tracing
 from treadle.support.errors import InputError
 from treadle.support.tracing.callbacks import CallbackManager
 
@@ -19,6 +20,7 @@ _REFUSED = re.compile("SAFETY|RECITATION|BLOCKLIST|PROHIBITED|SPII|LANGUAGE|ARMO
 _BEFORE_GEMINI_3 = re.compile(r"(models/)?gemini-[12]\b")
 
 
+@tracing.provider("gcp.gemini")
 class GoogleGenAI(RemoteLLM):
     """A Gemini model. The key is `api_key`, `GOOGLE_API_KEY` or `GEMINI_API_KEY`.
 

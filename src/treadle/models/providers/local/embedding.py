@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from treadle.models.embeddings import BaseEmbedding
+from treadle.support import tracing
 from treadle.support.errors import InputError
 from treadle.support.tracing.callbacks import CallbackManager
 
@@ -23,6 +24,7 @@ _ONNX_EXPORTS = {"sentence-transformers/all-MiniLM-L6-v2": _DEFAULT}
 _LOADING = threading.RLock()  # so that threads which start together load a model once
 
 
+@tracing.provider("local")
 class HuggingFaceEmbedding(BaseEmbedding):
     """A sentence model that runs on this machine, downloaded on first use.
 

@@ -12,10 +12,12 @@ from treadle.models.providers.local import tools as local_tools
 from treadle.models.providers.local.request import LocalRequest
 from treadle.models.providers.local.runner import shared_runner
 from treadle.models.providers.local.weights import local_path
+from treadle.support import tracing
 from treadle.support.errors import InputError
 from treadle.support.tracing.callbacks import CallbackManager
 
 
+@tracing.provider("local")
 class LocalLLM(LLM):
     """A model that needs no key and sends nothing anywhere. It loads on its first call.
 

@@ -29,6 +29,7 @@ _WINDOWS = [
 _REASONING = re.compile(r"(?!.*-(chat|search))(o\d|gpt-[5-9]|codex-|computer-use)")
 
 
+@tracing.provider("openai")
 class OpenAI(RemoteLLM):
     """A model of OpenAI's, or of the compatible server at `api_base` or `OPENAI_BASE_URL`.
 
@@ -140,6 +141,7 @@ class OpenAILike(OpenAI):
         self._metadata.is_function_calling_model = is_function_calling_model
 
 
+@tracing.provider("openai")
 class OpenAIEmbedding(RemoteEmbedding):
     """An embedding model of OpenAI's, or of a compatible server. See `OpenAI` for the arguments.
 

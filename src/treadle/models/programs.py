@@ -5,22 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, Generic, Self, cast
 
-from treadle.models.blocking import iterate
-from treadle.models.llm import LLM, Options
+from treadle.models.llm import LLM, Options, partial_outputs, valid_output
 from treadle.models.messages import ChatRequest
 from treadle.models.prompts.parsers import BaseOutputParser, M, PydanticOutputParser, model_class
 from treadle.models.prompts.templates import BasePromptTemplate, as_template
 from treadle.models.registry import default_llm, resolve_llm
-from treadle.models.structured.output import (
-    Form,
-    TextForm,
-    objects,
-    request_for,
-    settle,
-    text_form,
-    tool_form,
-)
-from treadle.support.concurrency import asyncio_run, in_thread
+from treadle.models.structured.forms import Form, TextForm, request_for, text_form, tool_form
+from treadle.support.concurrency import asyncio_run, in_thread, iterate
 from treadle.support.errors import InputError
 
 
@@ -80,7 +71,7 @@ class _Program(BasePydanticProgram[M]):
         return asyncio_run(self.acall(llm_kwargs, **variables))
 
     async def acall(self, /, llm_kwargs: Options | None = None, **variables: Any) -> M:
-        result = await settle(*self._job(llm_kwargs, variables, streaming=False))
+        result = await valid_output(*self._job(llm_kwargs, variables, streaming=False))
         if self._verbose:
             print(f"{type(self).__name__}: {result.output!r}", file=sys.stderr)
         return cast(M, result.output)
@@ -88,7 +79,7 @@ class _Program(BasePydanticProgram[M]):
     async def astream_call(
         self, /, llm_kwargs: Options | None = None, **variables: Any
     ) -> AsyncIterator[M]:
-        return objects(*self._job(llm_kwargs, variables, streaming=True))
+        return partial_outputs(*self._job(llm_kwargs, variables, streaming=True))
 
     def _job(
         self, options: Options | None, variables: dict[str, Any], *, streaming: bool

@@ -1,12 +1,11 @@
-"""Getting a validated object from a model: ask, read the reply, and ask again with the error."""
+"""A form is a way to ask a model for an object, to read its reply, and to correct a bad one."""
 
 import json
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
-from contextlib import aclosing
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from pydantic import ValidationError
 
@@ -14,6 +13,7 @@ from treadle.models.messages import (
     ChatMessage,
     ChatRequest,
     ChatResponse,
+    LLMMetadata,
     MessageRole,
     ToolSelection,
     ToolSpec,
@@ -21,12 +21,8 @@ from treadle.models.messages import (
 )
 from treadle.models.prompts.parsers import BaseOutputParser, M, PydanticOutputParser, model_class
 from treadle.models.prompts.templates import BasePromptTemplate, as_template
-from treadle.models.structured.partial import PartialReader
 from treadle.support.errors import InputError, StructuredOutputError, faults_of
 from treadle.support.settings import Setting
-
-if TYPE_CHECKING:
-    from treadle.models.llm import LLM
 
 T = TypeVar("T")
 
@@ -45,6 +41,13 @@ class Structured(Generic[T]):
     usage: Usage
     calls: int
     is_valid: bool = True
+
+
+class Described(Protocol):
+    """What a form needs of a language model."""
+
+    @property
+    def metadata(self) -> LLMMetadata: ...
 
 
 class Form(Protocol):
@@ -113,7 +116,7 @@ class ToolForm:
         return [parse(text) for text in [*map(_arguments, reply.tool_calls)] or [reply.content]]
 
 
-def form_for(llm: "LLM", output_cls: type[M], *, streaming: bool = False) -> Form:
+def form_for(llm: Described, output_cls: type[M], *, streaming: bool = False) -> Form:
     """The form that `pydantic_program_mode` chooses. A tool call can't stream: it comes whole."""
     if _program_mode() == "function" and not streaming:
         return tool_form(llm, output_cls)
@@ -126,7 +129,7 @@ def text_form(output_cls: type[M]) -> TextForm:
     return TextForm(output_cls, PydanticOutputParser(output_cls), enforced)
 
 
-def tool_form(llm: "LLM", output_cls: type[M], *, many: bool = False) -> ToolForm:
+def tool_form(llm: Described, output_cls: type[M], *, many: bool = False) -> ToolForm:
     """A `ToolForm`, if the model calls tools."""
     if not llm.metadata.is_function_calling_model:
         raise InputError(
@@ -136,13 +139,6 @@ def tool_form(llm: "LLM", output_cls: type[M], *, many: bool = False) -> ToolFor
     return ToolForm(model_class(output_cls), many)
 
 
-async def structured(
-    llm: "LLM", output_cls: type[M], messages: Sequence[ChatMessage], **options: Any
-) -> Structured[M]:
-    """Get an `output_cls` in reply to `messages`, or raise `StructuredOutputError`."""
-    return await settle(llm, form_for(llm, output_cls), ChatRequest(tuple(messages), **options))
-
-
 def request_for(
     prompt: BasePromptTemplate, variables: Mapping[str, Any], options: Mapping[str, Any] | None
 ) -> ChatRequest:
@@ -150,57 +146,6 @@ def request_for(
     plain = copy(as_template(prompt))
     plain.output_parser = None
     return ChatRequest(tuple(plain.format_messages(**variables)), **(options or {}))
-
-
-async def settle(llm: "LLM", form: Form, request: ChatRequest) -> Structured[Any]:
-    """The valid result of `attempts`."""
-    [result] = [each async for each in attempts(llm, form, request, streaming=False)]
-    return result
-
-
-async def objects(llm: "LLM", form: Form, request: ChatRequest) -> AsyncIterator[Any]:
-    """The object as it grows, and last the valid one."""
-    async with aclosing(attempts(llm, form, request, streaming=True)) as results:
-        async for result in results:
-            yield result.output
-
-
-async def attempts(
-    llm: "LLM", form: Form, request: ChatRequest, *, streaming: bool
-) -> AsyncGenerator[Structured[Any], None]:
-    """Ask until a reply is valid, and yield it; if `streaming`, partial objects before it."""
-    if not request.messages:
-        raise InputError("A model needs at least one message to reply to.")
-
-    def refuse_if_bad(response: ChatResponse) -> None:
-        try:
-            form.read(response.message)
-        except ValueError as error:
-            raise _failure(llm, form, response, error) from error
-
-    first = request = form.ask(request)
-    usage = Usage()
-    for calls in range(1, ATTEMPTS + 1):
-        # The last bad reply is recorded as a failed call, so a resumed run asks the model again.
-        check = refuse_if_bad if calls == ATTEMPTS else None
-        if streaming:
-            reader = PartialReader(form.output_cls)
-            async with aclosing(llm._respond(request, check=check)) as stream:
-                async for response in stream:
-                    if (partial := reader.read(response.message.content)) is not None:
-                        yield Structured(partial, response, usage, calls, is_valid=False)
-        else:
-            response = await llm._reply(request, check)
-        usage += response.usage
-        try:
-            output = form.read(response.message)
-        except ValueError as error:
-            if check:
-                raise _failure(llm, form, response, error) from error
-            request = replace(first, messages=(*first.messages, *_correction(response, error)))
-        else:
-            yield Structured(output, response, usage, calls)
-            return
 
 
 def _arguments(call: ToolSelection) -> str:
@@ -218,7 +163,8 @@ def _faults(error: ValueError) -> str:
     return (faults_of(error) if isinstance(error, ValidationError) else str(error))[:_QUOTED]
 
 
-def _correction(response: ChatResponse, error: ValueError) -> list[ChatMessage]:
+def correction(response: ChatResponse, error: ValueError) -> list[ChatMessage]:
+    """The messages that tell the model what was wrong with its reply."""
     reply = response.message
     text = f"That reply is not valid. {_faults(error)}\nGive it again in full, corrected."
     if response.truncated:
@@ -231,9 +177,10 @@ def _correction(response: ChatResponse, error: ValueError) -> list[ChatMessage]:
     return [reply, *results]
 
 
-def _failure(
-    llm: "LLM", form: Form, response: ChatResponse, error: ValueError
+def failure(
+    llm: Described, form: Form, response: ChatResponse, error: ValueError
 ) -> StructuredOutputError:
+    """The error for a model whose last attempt was not valid either."""
     reply = response.message
     raw = "\n".join(map(_arguments, reply.tool_calls)) or reply.content
     fix = (
