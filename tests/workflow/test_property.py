@@ -28,7 +28,9 @@ from treadle import (
 )
 from treadle.retry import retry_if_exception_type, retry_policy, stop_never, wait_none
 from treadle.testing.crashes import Crash, MortalJournal, drive
-from treadle.workflow.core.ledger import Ledger, read_commits
+from treadle.workflow.core.commits import records_in
+from treadle.workflow.core.ledger import Ledger
+from treadle.workflow.core.records import CallEnded, EventStreamed
 
 EXAMPLES = os.environ.get("TREADLE_TEST_EXAMPLES")
 
@@ -331,12 +333,11 @@ def graphs(depth):
     return st.builds(Repeat, repeats, st.integers(1, 3), inner) | pairs | works
 
 
-def payloads(journal, kind, position):
+def payloads(journal, kind, field):
     for run in journal.list():
-        for commit in read_commits(journal.read(run.run_id, whole=True).commits):
-            yield from (
-                json.loads(r[position]) for r in commit.records if r[0] == kind and r[position]
-            )
+        for record in records_in(journal.read(run.run_id, whole=True).commits):
+            if type(record) is kind and (text := getattr(record, field)):
+                yield json.loads(text)
 
 
 async def run_through(workflow, world, crashes):
@@ -352,7 +353,9 @@ async def run_through(workflow, world, crashes):
             if journal.fatal is None:
                 raise
         journal.restart()
-        world.journalled = {tag for tag in payloads(journal, "result", 5) if isinstance(tag, str)}
+        world.journalled = {
+            tag for tag in payloads(journal, CallEnded, "result") if isinstance(tag, str)
+        }
     return result, journal
 
 
@@ -384,7 +387,9 @@ def test_every_journalled_effect_happens_once(snapshot_every, graph, workers, cr
     actual.update(("log", tag) for tag in log)
     actual.update({("tally", tag): times for tag, times in tally.items()})
     actual.update({("call", tag): len(keys) for tag, keys in world.keys.items()})
-    actual.update(("stream", dict(event["x"])["tag"]) for event in payloads(journal, "stream", 3))
+    actual.update(
+        ("stream", dict(event["x"])["tag"]) for event in payloads(journal, EventStreamed, "event")
+    )
     assert +actual == model(graph, "n", (), Counter())
     assert not world.repeated
     assert len(set().union(*world.keys.values())) == len(world.keys)

@@ -7,6 +7,7 @@ from treadle.models.messages import ChatResponse, Usage
 from treadle.support.errors import InputError, WorkflowRuntimeError
 from treadle.workflow.context import Context
 from treadle.workflow.core.diff import PUT, Change
+from treadle.workflow.core.records import StoreWritten
 from treadle.workflow.core.store_values import OWN
 from treadle.workflow.effects.calls import metering
 from treadle.workflow.effects.frame import current
@@ -95,6 +96,6 @@ class Meter:
     def _write(self, changes: list[Change]) -> None:
         run, frame = self._run, current.get()
         if run.is_open:
-            run.record("write", 0, (), None, None, run.pack(changes, "The usage"))
+            run.record(StoreWritten(0, (), None, None, run.pack(changes, "The usage")))
             if frame is None or frame.ledger is not run:
                 run.advance()  # before the child commits the end of the step that made the call

@@ -8,9 +8,9 @@ from treadle.journal.protocol import Journal, RunEndedError
 from treadle.runs import history
 from treadle.runs.history import Question
 from treadle.support.errors import InputError
-from treadle.workflow.core.ledger import read_commits
+from treadle.workflow.core.commits import records_in
+from treadle.workflow.core.records import QuestionAnswered
 from treadle.workflow.effects import mail
-from treadle.workflow.effects.mail import Answer
 
 
 class ConflictError(InputError):
@@ -44,14 +44,13 @@ def outcome(journal: Journal, run_id: str, question_id: str) -> str:
     return ""
 
 
-def _first(journal: Journal, run_id: str, question_id: str) -> Answer | None:
+def _first(journal: Journal, run_id: str, question_id: str) -> QuestionAnswered | None:
     # The inbox first: a letter that is read in between is then in the commits.
     unread = [mail.answer_in(letter) for _, letter in journal.inbox(run_id)]
     if question_id in history.unanswered(history.state_of(journal, run_id)):
         return next((each for each in unread if each and each.question_id == question_id), None)
     for is_whole in (False, True):
-        for commit in read_commits(journal.read(run_id, whole=is_whole).commits):
-            for record in commit.records:
-                if record[0] == "answer" and record[1] == question_id:
-                    return Answer(*record[1:])
+        for record in records_in(journal.read(run_id, whole=is_whole).commits):
+            if type(record) is QuestionAnswered and record.question_id == question_id:
+                return record
     return None

@@ -21,7 +21,10 @@ from treadle.runs.history import Form, Question
 from treadle.runs.timeline import Timeline
 from treadle.support.errors import InputError, JournalError, RunOwnedError, did_you_mean
 from treadle.workflow.core import snapshot
-from treadle.workflow.core.ledger import Ledger, commit_of, end_undriven, read_commits, text_of
+from treadle.workflow.core.commits import commit_of, read_commits
+from treadle.workflow.core.ledger import Ledger, end_undriven
+from treadle.workflow.core.records import RunLoaded
+from treadle.workflow.core.work import text_of
 from treadle.workflow.definition.graph import Graph
 from treadle.workflow.effects import mail
 from treadle.workflow.runtime.start import new_run_id, new_uid
@@ -205,7 +208,7 @@ def fork(
                 f"{path} can't be {value!r:.100}: {error.errors()[0]['msg']}."
             ) from None
     new_id = new_run_id(new_id)
-    first = commit_of(("state", snapshot.dump(state, text_of)))
+    first = commit_of([RunLoaded(snapshot.dump(state, text_of))])
     if not journal.enqueue(RunInfo(new_id, run.workflow, state.uid, served=served), first):
         raise InputError(f"There is already a run {new_id!r}. Choose another id for the fork.")
     journal.sync().result()

@@ -18,7 +18,8 @@ from treadle.runs import history
 from treadle.support.concurrency import in_thread, on_loop
 from treadle.support.errors import ContextSerdeError
 from treadle.workflow.core import plain
-from treadle.workflow.core.ledger import read_commits
+from treadle.workflow.core.commits import StoredStream
+from treadle.workflow.core.work import Payload
 from treadle.workflow.effects.questions import is_question_id
 from treadle.workflow.effects.stream import REPEATED
 from treadle.workflow.runtime.run import Run
@@ -58,34 +59,24 @@ async def relay(journal: Journal, run: Run) -> None:
                 journal.publish(run.run_id, json.dumps([number, *shown]).encode())
 
 
-class _Reader:
+class _Reader(StoredStream):
     """The stored events of a run, read as they are committed."""
 
     def __init__(self, journal: Journal, run_id: str, after: int) -> None:
+        super().__init__()
         self._journal, self._run_id, self._after = journal, run_id, after
         self._commits = 0
-        self.number, self.has_ended = 0, False
         self.unread: deque[Streamed] = deque()
 
-    def read(self) -> None:
-        commits, ending = self._journal.tail(self._run_id, self._commits), None
+    def catch_up(self) -> None:
+        commits, known = self._journal.tail(self._run_id, self._commits), self.number
         self._commits += len(commits)
-        for commit in read_commits(commits):
-            for kind, *args in commit.records:
-                if kind == "state":
-                    self.number = args[0]["streamed"]
-                elif kind == "stream":
-                    self.number += 1
-                    self._add(args[2], args[3])
-                elif kind == "end":
-                    self.number, ending = self.number + 1, args[1]
-                elif kind == "reopen":  # a failure that it was resumed from does not end the stream
-                    self.has_ended, ending = False, None
-        if ending:
-            self.has_ended = True
-            self._add(ending, None)
+        for _, record in self.read(commits):
+            self._add(record.event, record.question_id)
+        if self.ending and self.number > known:
+            self._add(self.ending, None)
 
-    def _add(self, event: str, question_id: str | None) -> None:
+    def _add(self, event: Payload, question_id: str | None) -> None:
         if self.number > self._after:
             self.unread.append(Streamed(self.number, *_shown(plain.read(event), question_id), True))
 
@@ -115,13 +106,13 @@ async def follow(journal: Journal, run_id: str, after: int = 0) -> AsyncGenerato
     with journal.subscribe(run_id, partial(on_loop, asyncio.get_running_loop(), hear)):
         while True:
             if message is None or message[0] > reader.number:
-                await in_thread(reader.read)
+                await in_thread(reader.catch_up)
             # Live events that are still in the queue come before the later stored ones.
             upto = message[0] if message else inf if heard.empty() else 0
             while reader.unread and reader.unread[0].number <= upto:
                 after = reader.unread[0].number
                 yield reader.unread.popleft()
-            if reader.has_ended and not reader.unread:
+            if reader.ending and not reader.unread:
                 return
             live = []
             if message and len(message) > 1 and message[0] >= after:

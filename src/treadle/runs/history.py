@@ -3,13 +3,18 @@
 from dataclasses import dataclass
 from typing import Any
 
+from treadle.agents.events import AgentOutput
+from treadle.agents.tools.approval import ApprovalRequiredEvent
 from treadle.journal.protocol import FINAL, History, Journal, RunInfo
 from treadle.support.errors import InputError
 from treadle.workflow.core import plain
-from treadle.workflow.core.ledger import Ledger, read_commits
+from treadle.workflow.core.commits import records_in
+from treadle.workflow.core.ledger import Ledger
+from treadle.workflow.core.records import EventStreamed
 from treadle.workflow.core.state import State
 from treadle.workflow.core.store_values import OWN
 from treadle.workflow.core.work import Ask
+from treadle.workflow.definition.events import StopEvent
 from treadle.workflow.effects import mail
 
 Form = dict[str, str]
@@ -45,7 +50,7 @@ class Question:
 
     @property
     def is_approval(self) -> bool:
-        return getattr(self.event, "name", "") == "ApprovalRequiredEvent"
+        return plain.is_a(self.event, ApprovalRequiredEvent)
 
     def to_json(self) -> dict[str, Any]:
         event = None if self.event is None else {"type": self.event.name, "data": self.event}
@@ -96,11 +101,10 @@ def unnamed_approval(journal: Journal, run_id: str, questions: list[Question]) -
     if not (approvals := [question for question in questions if question.is_approval]):
         return None
     asked = {question.id for question in questions} | {
-        record[4]
+        record.question_id
         for run in family(journal, run_id)
-        for commit in read_commits(journal.read(run.run_id, whole=True).commits)
-        for record in commit.records
-        if record[0] == "stream" and record[4]
+        for record in records_in(journal.read(run.run_id, whole=True).commits)
+        if type(record) is EventStreamed and record.question_id
     }
     if len(asked) > 1:
         raise InputError(
@@ -167,9 +171,9 @@ def outcome(state: State) -> dict[str, Any]:
     ending = plain.read(state.ending)
     result: Any = None
     if state.status == "completed":
-        result = ending["result"] if ending.name == "StopEvent" else ending
+        result = ending["result"] if plain.is_a(ending, StopEvent) else ending
     name = getattr(result, "name", None)
-    if name == "AgentOutput" and getattr(result.get("response"), "name", "") == "ChatMessage":
+    if plain.is_a(result, AgentOutput):
         texts = [block["text"] for block in result["response"]["blocks"] if "text" in block]
         result = {"text": "\n".join(texts), **result}
     elif name and result is ending:
@@ -180,7 +184,7 @@ def outcome(state: State) -> dict[str, Any]:
 
 def result_of(ending: plain.Fields) -> Any:
     """What awaiting a run gave: a plain `StopEvent`'s result, or a subclass's fields."""
-    if ending.name == "StopEvent":
+    if plain.is_a(ending, StopEvent):
         return ending["result"]
     return {key: value for key, value in ending.items() if (key, value) != ("result", None)}
 

@@ -11,12 +11,14 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
+from treadle.agents.events import AgentOutput, ToolCall, ToolCallResult
+from treadle.agents.progress import AgentStart
+from treadle.agents.tools.base import ToolOutput
 from treadle.journal.protocol import ENDED, Journal, UnknownRunError
-from treadle.runs.timeline import Entry, Timeline, Visit
-from treadle.workflow.core import plain
-from treadle.workflow.core.state import Output, Record
+from treadle.runs.timeline import Call, Entry, Timeline, Visit, and_more
+from treadle.workflow.core import plain, records
 from treadle.workflow.core.store_values import OWN
-from treadle.workflow.core.work import RAISED, Payload, Scope
+from treadle.workflow.core.work import RAISED, Payload
 
 Spent = list[tuple[str, dict[str, int]]]
 """For each reply of a model: its agent, or else its model, and its usage."""
@@ -39,11 +41,10 @@ class Story(Timeline):
 
     def __init__(self, journal: Journal, run_id: str) -> None:
         self.rows: list[Row] = []
-        self.inputs: dict[int, list[Payload]] = {}
-        """The events that each step, by number, was called with."""
         self.replies: list[Row] = []
-        self._begun: dict[tuple[int, Scope, int], Row] = {}
+        self._begun: dict[Call, Row] = {}
         self._tool_of: dict[int, Row] = {}
+        self._questions: set[str] = set()
         self._asked_by: set[int] = set()
         self._reply_of: dict[int, Row] = {}
         self._uncounted: list[str] = []
@@ -53,6 +54,9 @@ class Story(Timeline):
     def catch_up(self) -> None:
         """Slots are not journalled: a step's go to the calls that have begun, then the oldest."""
         super().catch_up()
+        for entry in self.entries[len(self.rows) :]:
+            self.rows.append(Row(entry, entry.kind))
+            self._describe(self.rows[-1])
         if self.run.status in ENDED:
             return
         is_driven, taken = self.run.owner and self.run.status == "running", Counter[str]()
@@ -69,17 +73,12 @@ class Story(Timeline):
 
     @property
     def is_agent(self) -> bool:
-        return "AgentStart" in self.state.plan.get(
-            "routes", ()
-        )  # a typed store comes before the plan
+        return AgentStart.__name__ in self.state.plan.get("routes", ())
 
     def took(self, visit: Visit) -> str:
         """What a step was called with, on one line."""
-        events = self.inputs.get(visit.number)
-        if not events:
-            return "nothing"
-        more = f" and {len(events) - 1:,} more" if len(events) > 1 else ""
-        return plain.brief(plain.read(events[0])) + more
+        events = visit.events
+        return plain.brief(plain.read(events[0])) + and_more(events, 1) if events else "nothing"
 
     def tokens(self) -> dict[str, dict[str, int]]:
         """By agent or else by model, with those of the child runs that have ended."""
@@ -98,100 +97,84 @@ class Story(Timeline):
     def _spent(self) -> Spent:
         return [(r.facts.get("agent") or r.facts["name"], r.facts["usage"]) for r in self.replies]
 
-    def _take(self, record: Record) -> None:
-        kind, *arguments = record
-        counted = self.state.counter
-        super()._take(record)
-        for job in range(counted + 1, self.state.counter + 1):
-            if visit := self._open.get(job):
-                self.inputs[visit.number] = self.state.jobs[job].events
-        rows = [Row(entry, entry.kind) for entry in self.entries[len(self.rows) :]]
-        self.rows += rows
-        if rows and (tell := getattr(self, f"_tell_{kind}", None)):
-            tell(rows[0], *arguments)
+    def _describe(self, row: Row) -> None:
+        """Give a new row the data of its entry's record."""
+        call = row.entry.call
+        match record := row.entry.record:
+            case records.EventSent(output=sent):
+                row.payloads = [sent.event]
+                is_start = sent.name == AgentStart.__name__
+                if is_start and (asked := plain.read(sent.event).get("user_msg")):
+                    row.kind, row.facts["content"] = "user", _content(asked)
+            case records.StepFinished():
+                row.payloads, row.is_minor = [each.event for each in record.outputs], self.is_agent
+            case records.StepRetried(error=payload) | records.StepCaught(failure=payload):
+                row.payloads = [payload]
+            case records.RunEnded() if row.kind != "completed" or not record.job:
+                row.payloads = [record.ending]
+                row.is_minor = self.is_agent and row.kind == "finished"
+            case records.StoreWritten():
+                made = [
+                    (path, v) for _, path, v in plain.read(record.changes) if path[0][:1] != OWN
+                ]
+                row.facts["keys"] = [path[0] for path, _ in made]
+                row.facts["data"] = {".".join(map(str, path)): value for path, value in made}
+                row.is_minor = self.is_agent
+            case records.WaitOpened():
+                row.is_minor = record.id in self._questions
+                if record.job in self._tool_of:
+                    self._asked_by.add(record.job)
+            case records.EventStreamed():
+                self._describe_event(row, record)
+            case records.CallBegan() if call:
+                self._begun[call] = row
+                row.kind, row.facts = call.kind, {"name": call.target, "is_open": True}
+                is_the_tools = not record.scope and record.job in self._tool_of
+                row.is_minor = call.kind == "tool" and is_the_tools
+            case records.CallAbandoned() if call in self._begun:
+                self._settle(self._begun.pop(call), None)
+            case records.CallEnded() if call:
+                self._describe_result(row, call, record)
 
-    # Each method below adds to the row of one kind of record, which the state has now applied.
-
-    def _tell_send(
-        self, row: Row, job: int, _: Scope, __: object, sent: Output, *___: object
-    ) -> None:
-        row.payloads = [sent[1]]
-        if sent[0] == "AgentStart" and (asked := plain.read(sent[1]).get("user_msg")):
-            row.kind, row.facts["content"] = "user", _content(asked)
-
-    def _tell_done(self, row: Row, _: int, outputs: list[Output], *__: object) -> None:
-        row.payloads, row.is_minor = [output[1] for output in outputs], self.is_agent
-
-    def _tell_retry(self, row: Row, _: int, error: Payload, *__: object) -> None:
-        row.payloads = [error]
-
-    def _tell_caught(self, row: Row, _: int, __: str, failure: Payload) -> None:
-        row.payloads = [failure]
-
-    def _tell_end(self, row: Row, _: str, ending: Payload, __: int) -> None:
-        row.payloads, row.is_minor = [ending], self.is_agent and row.kind == "finished"
-
-    def _tell_write(self, row: Row, *arguments: Any) -> None:
-        changes = [change for change in plain.read(arguments[-1]) if change[1][0][:1] != OWN]
-        row.facts["keys"] = [change[1][0] for change in changes]
-        row.facts["data"] = {".".join(map(str, path)): value for _, path, value in changes}
-        row.is_minor = self.is_agent
-
-    def _tell_wait(self, row: Row, job: int, _: Scope, __: int, ask: str, *___: object) -> None:
-        row.is_minor = self.state.asks[ask].question is not None
-        if job in self._tool_of:
-            self._asked_by.add(job)
-
-    def _tell_stream(self, row: Row, job: int, _: Scope, payload: Payload, *__: object) -> None:
-        row.payloads, event = [payload], plain.read(payload)
+    def _describe_event(self, row: Row, record: records.EventStreamed) -> None:
+        row.payloads, event, job = [record.event], plain.read(record.event), record.job
         agent = event.get("current_agent_name")
+        if record.question_id:
+            self._questions.add(record.question_id)
         if row.kind == "asked" and isinstance(event.get("prefix"), str):
             row.facts["content"] = event["prefix"]
-        elif event.name == "AgentOutput" and job in self._reply_of:
+        elif plain.is_a(event, AgentOutput) and job in self._reply_of:
             self._reply_of.pop(job).facts["agent"], row.is_minor = agent, True
-        elif event.name == "ToolCall" and event.keys() >= {"tool_name", "tool_kwargs"}:
+        elif plain.is_a(event, ToolCall):
             row.kind, row.payloads, self._tool_of[job] = "tool", [], row
             row.facts = {"name": event["tool_name"], "arguments": event["tool_kwargs"]}
             row.facts |= {"agent": agent, "is_open": True}
-        elif event.name == "ToolCallResult" and "tool_output" in event and job in self._tool_of:
+        elif plain.is_a(event, ToolCallResult) and job in self._tool_of:
             called, row.is_minor = self._tool_of.pop(job), job not in self._asked_by
             if not row.is_minor:  # above the answer, its result would seem to have come without it
                 self._settle(called, None)
                 row.kind, row.facts["name"], row.payloads = "tool", called.facts["name"], []
             self._settle(called if row.is_minor else row, event["tool_output"])
 
-    def _tell_call(
-        self, row: Row, job: int, scope: Scope, kind: str, target: str, *_: object
-    ) -> None:
-        self._begun[job, tuple(scope), len(self.state.log(job, scope).calls) - 1] = row
-        row.kind, row.facts = kind, {"name": target, "is_open": True}
-        row.is_minor = kind == "tool" and not scope and job in self._tool_of
-
-    def _tell_abandon(self, _: Row, job: int, scope: Scope, number: int, *__: object) -> None:
-        if begun := self._begun.pop((job, tuple(scope), number), None):
-            self._settle(begun, None)
-
-    def _tell_result(
-        self, row: Row, job: int, scope: Scope, number: int, outcome: str, result: Payload | None
-    ) -> None:
-        call, value = self.state.log(job, scope).calls[number], plain.read(result)
-        row.payloads = [] if result is None else [result]
+    def _describe_result(self, row: Row, call: Call, record: records.CallEnded) -> None:
+        value, has_raised = plain.read(record.result), record.outcome == RAISED
+        row.payloads = [] if record.result is None else [record.result]
         if call.kind == "wait":
-            row.kind = "answer" if outcome != RAISED else row.kind
+            row.kind = row.kind if has_raised else "answer"
             if isinstance(value, dict) and isinstance(value.get("response"), str):
                 row.facts["content"] = value["response"]
             return
-        begun = self._begun.pop((job, tuple(scope), number), None)
+        begun = self._begun.pop(call, None)
         if begun:
             row.is_minor, begun.payloads = True, row.payloads
         else:  # a retry made the call again, or it began before a fork
             begun, row.kind, row.facts = row, call.kind, {"name": call.target}
         if call.kind == "child":
             unfinished = {"content": "It failed or was cancelled.", "is_error": True}
-            self._settle(begun, unfinished if outcome == RAISED else None)
+            self._settle(begun, unfinished if has_raised else None)
             begun.payloads, begun.facts["child"] = [], value
             self._uncounted.append(value)
-        elif outcome == RAISED:
+        elif has_raised:
             why = plain.error_text(value) if value else "Timed out."
             self._settle(begun, {"content": why, "is_error": True})
         elif call.kind == "model" and isinstance(value, dict) and "usage" in value:
@@ -199,14 +182,16 @@ class Story(Timeline):
             begun.facts["usage"] = value["usage"]
             begun.facts["calls"] = [made["tool_name"] for made in value["message"]["tool_calls"]]
             self.replies.append(begun)
-            self._reply_of[job] = begun
+            self._reply_of[record.job] = begun
         else:
-            is_output = value is None or getattr(value, "name", None) == "ToolOutput"
+            is_output = value is None or plain.is_a(value, ToolOutput)
             self._settle(begun, value if is_output else {"content": plain.brief(value)})
 
     def _settle(self, row: Row, output: dict[str, Any] | None) -> None:
+        """End the call that `row` began, at the time of the newest row."""
         if row.facts.get("is_open"):
-            row.facts |= {"is_open": False, "seconds": round(self._time - row.entry.time, 3)}
+            seconds = round(self.rows[-1].entry.time - row.entry.time, 3)
+            row.facts |= {"is_open": False, "seconds": seconds}
         if output:
             row.facts |= {"content": output["content"], "is_error": output.get("is_error", False)}
 

@@ -1,16 +1,16 @@
 """What a stored run did, in order: its records folded into numbered steps and timed entries."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from treadle.journal.protocol import Journal
 from treadle.runs.history import failure_text
-from treadle.workflow.core import plain
-from treadle.workflow.core.ledger import read_commits, replay_record
-from treadle.workflow.core.state import Output, Record, State
+from treadle.workflow.core import plain, records, snapshot
+from treadle.workflow.core.commits import read_commits
+from treadle.workflow.core.records import Record
+from treadle.workflow.core.state import State
 from treadle.workflow.core.store_values import OWN
-from treadle.workflow.core.work import RAISED, Payload, Scope
+from treadle.workflow.core.work import RAISED, Payload
 
 
 @dataclass
@@ -20,8 +20,10 @@ class Visit:
     number: int
     step: str
     due: float
+    events: list[Payload]
+    """What it was called with."""
     took: list[str]
-    """The types of the events that it was called with."""
+    """The types of those events."""
     sent: list[str] = field(default_factory=list)
     status: str = "unfinished"
     """Or `waiting`, `finished`, `failed`, or `stopped` by the end of the run."""
@@ -42,6 +44,21 @@ class Entry:
     number: int | None
     step: str | None
     seconds: float | None
+    record: Record
+    call: "Call | None" = None
+    """The recorded call that it begins or ends."""
+
+    def to_json(self) -> dict[str, Any]:
+        shown = ("time", "kind", "text", "number", "step", "seconds")
+        return {name: getattr(self, name) for name in shown}
+
+
+@dataclass(frozen=True)
+class Call:
+    kind: str
+    target: str
+    place: tuple[int, ...]
+    """Its job, its scope and its number."""
 
 
 class Timeline:
@@ -56,8 +73,9 @@ class Timeline:
         """The types of the events that were sent to its steps from outside."""
         self.state = State(plain.read)
         self._open: dict[int, Visit] = {}
-        self._calls: dict[tuple[int, Scope, int], float] = {}
+        self._calls: dict[tuple[int, ...], float] = {}
         self._time, self._position = 0.0, 0
+        self._record: Record = ()
         self.catch_up()
 
     def catch_up(self) -> None:
@@ -80,138 +98,118 @@ class Timeline:
                 visit.status = "unfinished"
 
     def _take(self, record: Record) -> None:
-        kind, *arguments = record
-        state, counted = self.state, self.state.counter
-        if kind in _EFFECTS and (visit := self._open.get(arguments[0])) and visit.before is None:
+        state, counted, self._record = self.state, self.state.counter, record
+        visit = self._open.get(getattr(record, "job", 0))
+        if visit and visit.before is None:
             visit.before = self._position
-        if kind in _NOTES:
-            _NOTES[kind](self, *arguments)
-        replay_record(state, record)
+        self._note(record)
+        snapshot.apply_stored(state, record)
         for number in range(counted + 1, state.counter + 1):
             if job := state.jobs.get(number):
                 took = [plain.read(event).name for event in job.events]
-                self._open[number] = Visit(len(self.visits) + 1, job.step, self._time, took)
-                self.visits.append(self._open[number])
+                visit = Visit(len(self.visits) + 1, job.step, self._time, job.events, took)
+                self._open[number] = visit
+                self.visits.append(visit)
 
-    def _add(self, kind: str, job: int, text: str, seconds: float | None = None) -> None:
-        visit = self._open.get(job)
+    def _add(
+        self, kind: str, text: str, seconds: float | None = None, call: Call | None = None
+    ) -> None:
+        visit = self._open.get(getattr(self._record, "job", 0))
         number, step = (visit.number, visit.step) if visit else (None, None)
-        self.entries.append(Entry(self._time, kind, text, number, step, seconds))
+        self.entries.append(
+            Entry(self._time, kind, text, number, step, seconds, self._record, call)
+        )
 
     def _close(self, job: int, status: str, text: str, sent: list[str]) -> None:
         visit = self._open[job]
         visit.status, visit.after = status, self._position + 1
         visit.seconds = round(self._time - visit.due, 3)
         visit.sent += sent
-        self._add(status, job, text, visit.seconds)
+        self._add(status, text, visit.seconds)
         del self._open[job]
 
-    # Each method below notes one kind of record, before the state has applied it.
+    def _note(self, record: Record) -> None:
+        """Make the entries for a record that the state has yet to apply."""
+        match record:
+            case records.RunLoaded():
+                self._add("began", "began from a saved state")
+            case records.CallerNamed():
+                self._add("caller", f"{record.name} sent {record.event_type}")
+            case records.RunReopened():
+                self._add("reopened", "reopened")
+            case records.RunEnded():
+                self._note_end(record)
+            case records.EventSent(job=job):
+                event = plain.read(record.output.event)
+                (self._open[job].sent if job else self.received).append(event.name)
+                verb = "sent" if job else "received"
+                self._add(verb, f"{verb} {plain.brief(event)}")
+            case records.StepFinished(job=job):
+                events = [plain.read(output.event) for output in record.outputs]
+                what = (plain.brief(events[0]) if events else "nothing") + and_more(events, 1)
+                self._close(job, "finished", f"returned {what}", [event.name for event in events])
+            case records.StepRetried(job=job):
+                self._open[job].retries += 1
+                why, delay = plain.read(record.error), record.retry_at - record.failed_at
+                again = f"retry {self._open[job].retries} in {delay:.3g} s"
+                self._add("retry", f"raised {plain.error_text(why)}; {again}")
+            case records.StepCaught(job=job, handler=handler):
+                event = plain.read(record.failure)
+                why = plain.error_text(event["exception"])
+                self._close(job, "failed", f"raised {why}; handed to '{handler}'", [event.name])
+            case records.StoreWritten():
+                paths = (".".join(map(str, path)) for _, path, _ in plain.read(record.changes))
+                if keys := [path for path in dict.fromkeys(paths) if not path.startswith(OWN)]:
+                    self._add("wrote", f"wrote {', '.join(keys[:5])}{and_more(keys, 5)}")
+            case records.EventStreamed(question_id=asked):
+                verb, about = ("asked", f"{asked}: ") if asked else ("streamed", "")
+                self._add(verb, f"{verb} {about}{plain.brief(plain.read(record.event))}")
+            case records.WaitOpened():
+                self._add("wait", f"waits for {plain.short_name(record.event_type)} ({record.id})")
+            case records.CallBegan(job=job, scope=scope, kind=kind, target=target):
+                call = Call(kind, target, (job, *scope, len(self.state.log(job, scope).calls)))
+                self._calls[call.place] = self._time
+                if kind != "wait":
+                    self._add("call", f"began {kind} {target}", call=call)
+            case records.CallEnded() | records.CallAbandoned():
+                self._note_outcome(record)
 
-    def _state(self, _: object) -> None:
-        self._add("began", 0, "began from a saved state")
-
-    def _caller(self, name: str, event_type: str) -> None:
-        self._add("caller", 0, f"{name} sent {event_type}")
-
-    def _reopen(self, *_: object) -> None:
-        self._add("reopened", 0, "reopened")
-
-    def _send(self, job: int, _: Scope, __: object, output: Output, ___: object) -> None:
-        event = plain.read(output[1])
-        (self._open[job].sent if job else self.received).append(event.name)
-        verb = "sent" if job else "received"
-        self._add(verb, job, f"{verb} {plain.brief(event)}")
-
-    def _done(self, job: int, outputs: list[Output], _: bool) -> None:
-        events = [plain.read(output[1]) for output in outputs]
-        what = plain.brief(events[0]) if events else "nothing"
-        more = f" and {len(events) - 1:,} more" if len(events) > 1 else ""
-        self._close(job, "finished", f"returned {what}{more}", [event.name for event in events])
-
-    def _retry(self, job: int, error: Payload, _: float, failed: float, at: float) -> None:
-        self._open[job].retries += 1
-        why = plain.error_text(plain.read(error))
-        self._add(
-            "retry", job, f"raised {why}; retry {self._open[job].retries} in {at - failed:.3g} s"
-        )
-
-    def _caught(self, job: int, handler: str, failure: Payload) -> None:
-        event = plain.read(failure)
-        why = plain.error_text(event["exception"])
-        self._close(job, "failed", f"raised {why}; handed to '{handler}'", [event.name])
-
-    def _end(self, status: str, ending: Payload, job: int) -> None:
-        event = plain.read(ending)
+    def _note_end(self, record: records.RunEnded) -> None:
+        event = plain.read(record.ending)
         for visit in self._open.values():
             visit.before = self._position if visit.before is None else visit.before
-        if status == "failed":
-            return self._add(status, job, f"failed: {failure_text(event)}")
-        if job:
-            self._close(job, "finished", f"returned {plain.brief(event)}", [event.name])
+        if record.status == "failed":
+            return self._add("failed", f"failed: {failure_text(event)}")
+        if record.job:
+            self._close(record.job, "finished", f"returned {plain.brief(event)}", [event.name])
         for visit in self._open.values():
             visit.status = "stopped"
         self._open.clear()
-        self._add(status, 0, status)
+        self._add(record.status, record.status)
 
-    def _write(self, job: int, _: Scope, __: object, ___: object, changes: Payload) -> None:
-        paths = (".".join(map(str, change[1])) for change in plain.read(changes))
-        if keys := [path for path in dict.fromkeys(paths) if not path.startswith(OWN)]:
-            more = f" and {len(keys) - 5:,} more" if len(keys) > 5 else ""
-            self._add("wrote", job, f"wrote {', '.join(keys[:5])}{more}")
-
-    def _stream(
-        self, job: int, _: Scope, event: Payload, question: str | None, *__: object
-    ) -> None:
-        verb = "asked" if question else "streamed"
-        about = f"{question}: " if question else ""
-        self._add(verb, job, f"{verb} {about}{plain.brief(plain.read(event))}")
-
-    def _call(self, job: int, scope: Scope, kind: str, target: str, *_: object) -> None:
-        number = len(self.state.log(job, scope).calls)
-        self._calls[job, tuple(scope), number] = self._time
-        if kind != "wait":
-            self._add("call", job, f"began {kind} {target}")
-
-    def _wait(self, job: int, _: Scope, __: int, ask: str, event_type: str, *___: object) -> None:
-        self._add("wait", job, f"waits for {plain.short_name(event_type)} ({ask})")
-
-    def _abandon(self, job: int, scope: Scope, number: int, _: float) -> None:
-        call = self.state.log(job, scope).calls[number]
-        self._add("result", job, f"gave up on {call.kind} {call.target}")
-
-    def _result(
-        self, job: int, scope: Scope, number: int, outcome: str, result: Payload | None
-    ) -> None:
-        call, value = self.state.log(job, scope).calls[number], plain.read(result)
+    def _note_outcome(self, record: records.CallEnded | records.CallAbandoned) -> None:
+        logged = self.state.call_at(record.job, record.scope, record.number)
+        call = Call(logged.kind, logged.target, (record.job, *record.scope, record.number))
+        if isinstance(record, records.CallAbandoned):
+            return self._add("result", f"gave up on {call.kind} {call.target}", call=call)
+        value, has_raised = plain.read(record.result), record.outcome == RAISED
         if call.kind == "child":  # however it ended, its result is its id
-            text = f"{'did not complete' if outcome == RAISED else 'completed'}, as run {value}"
-        elif outcome == RAISED:
+            text = f"{'did not complete' if has_raised else 'completed'}, as run {value}"
+        elif has_raised:
             text = "timed out" if value is None else f"raised {plain.error_text(value)}"
         else:
             text = f"gave {plain.brief(value)}"
-        began = self._calls.get((job, tuple(scope), number))
+        began = self._calls.get(call.place)
         seconds = None if began is None else round(self._time - began, 3)
-        self._add("result", job, f"{call.kind} {call.target} {text}", seconds)
+        self._add("result", f"{call.kind} {call.target} {text}", seconds, call)
 
     def to_json(self) -> dict[str, Any]:
         shown = ("number", "step", "status", "due", "seconds", "retries", "took", "sent")
         return {
             "steps": [{name: getattr(visit, name) for name in shown} for visit in self.visits],
-            "timeline": [vars(entry) for entry in self.entries],
+            "timeline": [entry.to_json() for entry in self.entries],
         }
 
 
-_EFFECTS = frozenset(
-    {"send", "done", "retry", "caught", "read", "write", "lock", "stream", "collect", "concurrent"}
-    | {"call", "reuse", "fence", "refused", "abandon", "result", "wait"}
-)
-"""The records whose first argument is a job."""
-
-_NOTES: dict[str, Callable[..., None]] = {
-    kind: getattr(Timeline, f"_{kind}")
-    for kind in (
-        *("state", "reopen", "send", "done", "retry", "caught", "end"),
-        *("write", "stream", "call", "wait", "abandon", "result", "caller"),
-    )
-}
+def and_more(items: list[Any], shown: int) -> str:
+    return f" and {len(items) - shown:,} more" if len(items) > shown else ""

@@ -8,8 +8,9 @@ from typing import Any
 from treadle.journal.memory import MemoryJournal
 from treadle.journal.protocol import Claim, RunInfo
 from treadle.support.errors import InputError, JournalError
-from treadle.workflow.core.ledger import read_commits
-from treadle.workflow.core.state import Record
+from treadle.workflow.core import records
+from treadle.workflow.core.commits import records_in
+from treadle.workflow.core.records import Record
 from treadle.workflow.core.work import RETURNED
 from treadle.workflow.definition.events import Event
 from treadle.workflow.handler import WorkflowHandler
@@ -18,14 +19,16 @@ from treadle.workflow.workflow import Workflow
 Answer = Callable[[Any], Event | None]
 
 _RUN_ID = "crash-test"
-_BARRIERS = {
-    "begin": "a run starts",
-    "end": "a run ends",
-    "done": "a step ends",
-    "retry": "a step fails",
-    "caught": "a step fails",
-    "wait": "a wait opens",
-    "send": "an event is sent",
+_BARRIERS: dict[type, str] = {
+    records.RunBegan: "a run starts",
+    records.RunEnded: "a run ends",
+    records.StepFinished: "a step ends",
+    records.StepRetried: "a step fails",
+    records.StepCaught: "a step fails",
+    records.WaitOpened: "a wait opens",
+    records.EventSent: "an event is sent",
+    records.CallEnded: "`{}` ends",
+    records.CallBegan: "`{}` begins",
 }
 
 
@@ -95,7 +98,8 @@ class MortalJournal(MemoryJournal):
             name
             for run in self.list()
             for record, name in _named(self.read(run.run_id, whole=True).commits)
-            if record[0] == "result" and record[4] == RETURNED and not name.startswith("wait ")
+            if type(record) is records.CallEnded and record.outcome == RETURNED
+            if not name.startswith("wait ")
         )
 
     def cause_of_death(self) -> str:
@@ -104,25 +108,23 @@ class MortalJournal(MemoryJournal):
         run_id, position, commit = self.fatal
         earlier = self.read(run_id, whole=True).commits[:position] if position else []
         named = list(_named([*earlier, commit]))[sum(1 for _ in _named(earlier)) :]
-        kinds = {record[0]: name for record, name in named}
-        what = next((words for kind, words in _BARRIERS.items() if kind in kinds), None)
-        for kind, verb in (("result", "ends"), ("call", "begins")):
-            what = what or (f"`{kinds[kind]}` {verb}" if kind in kinds else None)
-        return (what or "progress is saved") + ("" if run_id == _RUN_ID else ", in a child run")
+        names = {type(record): name for record, name in named}
+        said = (words.format(names[kind]) for kind, words in _BARRIERS.items() if kind in names)
+        what = next(said, "progress is saved")
+        return what + ("" if run_id == _RUN_ID else ", in a child run")
 
 
 def _named(commits: list[bytes]) -> Iterator[tuple[Record, str]]:
     """Each record, with the name of the call that it begins or ends, if it does."""
     calls: dict[tuple[int, ...], list[str]] = {}
-    for commit in read_commits(commits):
-        for record in commit.records:
-            name = ""
-            if record[0] == "call":
-                name = f"{record[3]} {record[4]}"
-                calls.setdefault((record[1], *record[2]), []).append(name)
-            elif record[0] == "result":
-                name = calls[(record[1], *record[2])][record[3]]
-            yield record, name
+    for record in records_in(commits):
+        name = ""
+        if type(record) is records.CallBegan:
+            name = f"{record.kind} {record.target}"
+            calls.setdefault((record.job, *record.scope), []).append(name)
+        elif type(record) is records.CallEnded:
+            name = calls[record.job, *record.scope][record.number]
+        yield record, name
 
 
 async def drive(

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 from treadle.support.errors import ContextStateError, InputError, WorkflowRuntimeError
 from treadle.workflow.core import export
 from treadle.workflow.core.export import SavedRun
+from treadle.workflow.core.identity import Identity
 from treadle.workflow.core.ledger import Ledger
 from treadle.workflow.core.store_values import OWN
 from treadle.workflow.definition.events import Event
@@ -20,7 +21,6 @@ from treadle.workflow.definition.step import UnlessDurable
 from treadle.workflow.effects import sending, waits
 from treadle.workflow.effects.calls import record_call
 from treadle.workflow.effects.frame import Attempt, Frame, current, frame_in, refuse_if_cut_off
-from treadle.workflow.effects.identity import Identity
 from treadle.workflow.effects.threads import call_in_thread
 from treadle.workflow.runtime import inbox
 from treadle.workflow.store.store import OwnStore, Store

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from treadle.support.concurrency import in_thread, wake
 from treadle.support.errors import WorkflowCancelledByUser, WorkflowRuntimeError
 from treadle.workflow.context import Context
-from treadle.workflow.core.ledger import read_commits
+from treadle.workflow.core.commits import StoredStream
 from treadle.workflow.definition.events import Event, StopEvent
 from treadle.workflow.effects import mail, sending
 from treadle.workflow.effects.stream import Entry
@@ -122,17 +122,12 @@ class WorkflowHandler(Generic[R]):
             raise run.error
 
     def _stored(self, after: int) -> Iterator[Entry]:
-        run, number = self._run, 0
+        run = self._run
         assert run.journal is not None
-        for commit in read_commits(run.journal.read(run.run_id, whole=True).commits):
-            for kind, *args in commit.records:
-                if kind == "state":
-                    number = args[0]["streamed"]
-                elif kind in ("stream", "end"):
-                    number += 1
-                    # A failure that the run was resumed from does not end its stream.
-                    if kind == "stream" and number > after:
-                        yield number, True, sending.stamped(run.unpack.strict(args[2]), args[3])
+        for number, record in StoredStream().read(run.journal.read(run.run_id, whole=True).commits):
+            if number > after:
+                event = run.unpack.strict(record.event)
+                yield number, True, sending.stamped(event, record.question_id)
 
     async def send_event(self, event: Event, step: str | None = None) -> None:
         """Send the run an event, such as an answer; with `step`, to that step alone.

@@ -95,7 +95,7 @@ class Details:
                 "step": _step(visit),
                 "state": _shown(store),
                 "wrote": list({key: None for row in rows for key in row.facts.get("keys", ())}),
-                "took": _values(story.inputs[number]),
+                "took": _values(visit.events),
                 "sent": _values(sent),
             }
 
@@ -163,7 +163,7 @@ def _step(visit: Visit) -> dict[str, Any]:
 
 
 def _row(story: Story, number: int, row: Row) -> dict[str, Any]:
-    shown = {"id": number, **vars(row.entry), "kind": row.kind, "values": _values(row.payloads)}
+    shown = {"id": number, **row.entry.to_json(), "kind": row.kind, "values": _values(row.payloads)}
     shown |= _shown(row.facts)
     if shown.get("is_open") and row.entry.number:
         status = story.visits[row.entry.number - 1].status

@@ -1,17 +1,16 @@
 """A run's state together with its journal: records are applied at once, and committed at barriers.
 
-A commit is the JSON list `[time, spent, records]`: the time of day, and how much of its timeout the
-run has used, in milliseconds. A snapshot is `[spent, state]`, compressed with zlib.
+A stored snapshot is the JSON list `[spent, state]`, compressed with zlib.
 """
 
 import json
 import threading
 import time
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from math import inf
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
@@ -19,8 +18,10 @@ from treadle.journal import codec
 from treadle.journal.protocol import FINAL, Claim, History, Journal, Status
 from treadle.support.errors import ContextSerdeError, JournalError
 from treadle.workflow.core import snapshot
-from treadle.workflow.core.state import TRANSITIONS, Record, State
-from treadle.workflow.core.work import LiveValue, Payload
+from treadle.workflow.core.commits import commit_of, read_commits, to_bytes
+from treadle.workflow.core.records import KeyRead, Record, RunEnded, RunParked, RunReopened
+from treadle.workflow.core.state import State
+from treadle.workflow.core.work import LiveValue, Payload, text_of
 from treadle.workflow.definition.events import WorkflowCancelledEvent
 from treadle.workflow.effects.reads import Written
 from treadle.workflow.store.edit_lock import EditLock
@@ -31,16 +32,6 @@ if TYPE_CHECKING:
 _MIN_COMMITS_BETWEEN_SNAPSHOTS = 256
 _SNAPSHOT_BYTES_FOR_A_COMMIT = 500
 """Loading this many bytes of a snapshot takes about as long as replaying one commit."""
-
-
-class Commit(NamedTuple):
-    time: int
-    spent: int
-    records: list[Record]
-
-
-def read_commits(commits: Iterable[bytes]) -> Iterator[Commit]:
-    return (Commit(*json.loads(commit)) for commit in commits)
 
 
 class Unpacker:
@@ -64,19 +55,6 @@ class Unpacker:
         if isinstance(payload, str):
             return codec.loads(payload, self.classes)
         return None if payload is None else payload.value
-
-
-def text_of(payload: Payload, what: str = "value") -> str:
-    if isinstance(payload, str):
-        return payload
-    return payload.text or codec.dumps(payload.value, f"The {what}", limit=inf)
-
-
-_to_json = codec.json_writer(default=text_of)
-
-
-def _to_bytes(data: Any) -> bytes:
-    return _to_json(data).encode(errors="surrogatepass")
 
 
 class Ledger:
@@ -114,8 +92,8 @@ class Ledger:
             return LiveValue(value)
         return LiveValue(value, codec.dumps(value, what, whole=whole))
 
-    def record(self, *record: Any) -> None:
-        TRANSITIONS[record[0]](self.state, *record[1:])
+    def record(self, record: Record) -> None:
+        self.state.apply(record)
         if self.buffer is not None:
             self.buffer.append(record)
 
@@ -131,9 +109,9 @@ class Ledger:
         """Empty the buffer. A step that has since finished needs no record of what it read."""
         assert self.buffer is not None
         jobs = self.state.jobs
-        records = [record for record in self.buffer if record[0] != "read" or record[1] in jobs]
+        records = [each for each in self.buffer if type(each) is not KeyRead or each.job in jobs]
         self.buffer.clear()
-        return _to_bytes([int(time.time() * 1000), int(spent * 1000), records])
+        return commit_of(records, spent)
 
     def commit(self, spent: float, status: Status | None, read_mail: int | None = None) -> None:
         assert self.journal and self.claim
@@ -143,7 +121,7 @@ class Ledger:
         if self._is_snapshot_due():
             self._tail = self._tail_bytes = 0
             with suppress(ContextSerdeError):  # nested too deep as a whole; the commits hold it all
-                data = _to_bytes([int(spent * 1000), snapshot.dump(self.state, text_of)])
+                data = to_bytes([int(spent * 1000), snapshot.dump(self.state, text_of)])
                 image, self._snapshot_bytes = zlib.compress(data, 1), len(data)
         self.journal.append(self.claim, commit, status, image, read_mail)
 
@@ -168,28 +146,15 @@ class Ledger:
             for commit in read_commits(history.commits):
                 spent = commit.spent
                 for record in commit.records:
-                    replay_record(self.state, record)
-            if history.commits and commit.records and (last := commit.records[-1])[0] == "park":
-                spent += max(0, int(min(last[1], woken, time.time()) * 1000) - commit.time)
+                    snapshot.apply_stored(self.state, record)
+            if history.commits and commit.records and type(last := commit.records[-1]) is RunParked:
+                spent += max(0, int(min(last.until, woken, time.time()) * 1000) - commit.time)
         except (LookupError, TypeError, AttributeError, json.JSONDecodeError, zlib.error) as error:
             raise JournalError(
                 f"The records of run {self.run_id!r} in {self.journal} don't fit together "
                 f"({error!r}). If a stored class changed shape, bring the old one back."
             ) from error
         return spent / 1000
-
-
-def replay_record(state: State, record: Record) -> None:
-    """Apply a stored record. A fork, or a run from `from_dict`, begins with a whole state."""
-    if record[0] == "state":
-        snapshot.load(state, record[1], str)
-    else:
-        state.apply(record)
-
-
-def commit_of(record: Record) -> bytes:
-    """A commit of one record, for a run that no one is driving."""
-    return _to_bytes([int(time.time() * 1000), 0, [record]])
 
 
 def _sync(journal: Journal, claim: Claim) -> None:
@@ -205,7 +170,7 @@ def reopen_undriven(journal: Journal, run_id: str) -> bool:
     claim, _ = journal.claim(run_id)
     try:
         if has_failed := journal.info(run_id).status == "failed":
-            journal.append(claim, commit_of(("reopen", True)), "running")
+            journal.append(claim, commit_of([RunReopened(True)]), "running")
             if claim.is_behind:
                 _sync(journal, claim)
         return has_failed
@@ -219,7 +184,7 @@ def end_undriven(journal: Journal, run_id: str, *, sync: bool = True) -> None:
     try:
         if journal.info(run_id).status not in FINAL:
             ending = codec.dumps(WorkflowCancelledEvent())
-            journal.append(claim, commit_of(("end", "cancelled", ending, 0)), "cancelled")
+            journal.append(claim, commit_of([RunEnded("cancelled", ending, 0)]), "cancelled")
             if sync or claim.is_behind:
                 _sync(journal, claim)
     finally:

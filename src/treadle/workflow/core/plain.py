@@ -6,16 +6,17 @@ from math import inf
 from typing import Any
 
 from treadle.journal import codec
-from treadle.workflow.core.ledger import Unpacker, text_of
-from treadle.workflow.core.work import Payload
+from treadle.journal.classes import name_of
+from treadle.workflow.core.ledger import Unpacker
+from treadle.workflow.core.work import Payload, text_of
 
 _BRIEF = 120
 
 
 class Fields(dict[str, Any]):
-    """The fields of a stored object. `name` is its class's."""
+    """The fields of a stored object. `name` is its class's, and `stored_as` has the module too."""
 
-    name = ""
+    name = stored_as = ""
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(self.name)  # a frozen object can be a dict's key
@@ -56,11 +57,16 @@ def _revive(data: dict[str, Any]) -> Any:
     if ":" in tag and isinstance(value, dict):
         fields = Fields(value)
         fields.update(data.get("x", ()))
-        fields.name = short_name(tag)
+        fields.name, fields.stored_as = short_name(tag), tag
         return fields
     if tag in _SHAPES:
         return _SHAPES[tag](value)
     return tuple(value) if isinstance(value, list) and tag != "set" else value
+
+
+def is_a(value: object, kind: type) -> bool:
+    """Whether `read` gave this for an object of exactly that class."""
+    return isinstance(value, Fields) and value.stored_as == name_of(kind)
 
 
 def short_name(stored: str) -> str:

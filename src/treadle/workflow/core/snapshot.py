@@ -7,7 +7,9 @@ from typing import Any
 from treadle.journal.protocol import FORMAT, too_new
 from treadle.support.errors import ContextSerdeError
 from treadle.workflow.core.diff import diff, patch
+from treadle.workflow.core.records import Record, RunLoaded
 from treadle.workflow.core.state import State
+from treadle.workflow.core.store_values import Writer
 from treadle.workflow.core.work import Ask, Call, Fan, Job, LiveValue, Log, Payload, Reads
 
 _PLAIN = (
@@ -69,9 +71,9 @@ def dump(state: State, write: Callable[[Payload, str], str | None]) -> dict[str,
         return [*row, effects.edited, effects.has_failed]
 
     open_writers = [
-        [path, writer]
+        [path, tuple(writer)]
         for writers in store.writers.values()
-        if any(writer[0] in state.jobs for writer in writers.values())
+        if any(writer.job in state.jobs for writer in writers.values())
         for path, writer in writers.items()
     ]
     return {
@@ -89,6 +91,14 @@ def dump(state: State, write: Callable[[Payload, str], str | None]) -> dict[str,
         "early": texts([state.early, state.passing]),
         "ending": texts(state.ending, "ending"),
     }
+
+
+def apply_stored(state: State, record: Record) -> None:
+    """Apply a record that was read from a journal, where it may hold a whole state."""
+    if type(record) is RunLoaded:
+        load(state, record.snapshot, str)
+    else:
+        state.apply(record)
 
 
 def load(state: State, data: dict[str, Any], read: Callable[[str], Payload]) -> None:
@@ -126,14 +136,13 @@ def load(state: State, data: dict[str, Any], read: Callable[[str], Payload]) -> 
         setattr(state, name, data[name])
     store.values = {key: value(text) for key, text in data["store"].items()}
     for path, writer in value(data["writers"]):
-        store.writers.setdefault(path[0], {})[path] = writer
+        store.writers.setdefault(path[0], {})[path] = Writer(*writer)
     state.jobs = {row[0]: record(Job, row) for row in data["jobs"]}
     state.fans = {number: record(Fan, row) for number, row in data["fans"]}
     state.joins = {fan: _each(read, steps) for fan, steps in data["joins"]}
     state.buffers = _each(read, data["buffers"])
     for row in data["asks"]:
         ask = state.asks[row[0]] = record(Ask, row)
-        ask.scope = tuple(ask.scope)
         if ask.job:
             state.waits.setdefault(ask.event_type, {})[ask.id] = ask
     state.early, state.passing = _each(read, data["early"])

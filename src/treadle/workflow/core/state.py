@@ -1,7 +1,7 @@
 """The state of a run, and every transition of it. There is no I/O, clock or asyncio here.
 
 A run is a list of *records*. `State.apply` takes one, changes the state in place, and leaves the
-jobs that should now start in `due`. The driver applies each record as it happens and commits the
+jobs that should now start in `due`. A run applies each record as it happens and commits the
 same records to the journal. Recovery applies them again, so it can't disagree with the live run.
 
 A *job* is one call of a step. An event makes a job for each step that takes it, as the *plan* says;
@@ -17,15 +17,18 @@ last has ended, the fan closes and its collectors run, one level out.
 
 Worker slots and queues are not recorded. After recovery, `start` queues every unfinished job.
 
-A record is a list: its kind, then the arguments of the method of that name below.
+Each kind of record has the method below that bears its stored name.
 """
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
+from treadle.workflow.core import records
 from treadle.workflow.core.diff import diff
-from treadle.workflow.core.store_values import StoreValues
+from treadle.workflow.core.identity import with_changing
+from treadle.workflow.core.records import Output, Plan, Record
+from treadle.workflow.core.store_values import StoreValues, Writer
 from treadle.workflow.core.work import (
     OPEN,
     RAISED,
@@ -40,18 +43,9 @@ from treadle.workflow.core.work import (
     Reads,
     Scope,
 )
-from treadle.workflow.effects.identity import with_changing
 
 UID_LENGTH = 32
 _NO_CHANGES = LiveValue([], "[]").digest()
-
-Record = Sequence[Any]
-Plan = dict[str, dict[str, Any]]
-"""`steps` maps a name to its `workers`, `join`, `take` and `collectors`, where it has them.
-`routes` maps an event's name to the steps that take it, each with the parameters that it fits.
-`outside` maps the name of each event that steps take from outside to its required fields."""
-Output = Sequence[Any]
-"""An event's name, its payload, and the steps to pass over because it answered their wait."""
 
 
 class _Pool:
@@ -111,7 +105,7 @@ class State:
         self._pools: dict[str, _Pool] = {}
 
     def apply(self, record: Record) -> None:
-        TRANSITIONS[record[0]](self, *record[1:])
+        TRANSITIONS[type(record)](self, record)
 
     @property
     def pending(self) -> int:
@@ -127,93 +121,84 @@ class State:
 
     # The run
 
-    def _begin(self, uid: str) -> None:
-        self.uid, self.status = uid, "running"
+    def _begin(self, record: records.RunBegan) -> None:
+        self.uid, self.status = record.uid, "running"
 
-    def _plan(self, plan: Plan) -> None:
-        self.plan = plan
+    def _plan(self, record: records.Planned) -> None:
+        self.plan = record.plan
 
-    def _end(self, status: str, ending: Payload, job: int) -> None:
-        """`job` is the one that completed or failed the run, or 0."""
-        self.status, self.ending, self.failed_job = status, ending, job
+    def _end(self, record: records.RunEnded) -> None:
+        self.status, self.ending, self.failed_job = record.status, record.ending, record.job
         self.streamed += 1
         self.due.clear()
-        if status == "completed":
+        if record.status == "completed":
             for work in (self.jobs, self.fans, self.joins, self.buffers, self.asks, self.waits):
                 work.clear()
             self.early, self.passing = [], []
             self.held = self.editor = 0
 
-    def _reopen(self, keeps_effects: bool = False) -> None:
-        """The step that failed may take another path; the others replay.
-
-        Journal 1 has this record with no argument: that step then made its effects afresh.
-        """
-        if keeps_effects and self.failed_job in self.jobs:
-            self._failed(self.failed_job)
+    def _reopen(self, record: records.RunReopened) -> None:
+        """The step that failed may take another path; the others replay."""
+        if record.keeps_effects and self.failed_job in self.jobs:
+            self._failed(records.StepFailed(self.failed_job))
         elif failed := self.jobs.get(self.failed_job):
             self._forget(failed, keep_model_calls=True)
         for job in self.jobs.values():
             job.retries, job.retry_at, job.started, job.failure, job.failed_at = 0, *[None] * 4
         self.status, self.ending, self.failed_job = "running", None, 0
 
-    def _park(self, until: float) -> None:
-        """The run left memory while its timeout was running. Only recovery reads this."""
+    def _note(self, record: Record) -> None:
+        """Some records are only for those who read the journal."""
 
-    def _caller(self, name: str, event_type: str) -> None:
-        """Who sent the event from outside that the next records take."""
-
-    def _answer(self, question: str, sent: float, caller: str | None, text: str) -> None:
-        """The letter that the records before this one took as a question's answer."""
+    _park = _caller = _answer = _note
 
     # Events and jobs
 
-    def _send(
-        self, job: int, scope: Scope, digest: int | None, output: Output, step: str | None
-    ) -> None:
-        """An event sent by a job or, if that is 0, from outside. It belongs to no fan."""
-        if job:
-            self.log(job, scope).marks.setdefault(f"send {output[0]}", []).append(digest)
-        self._route(output, 0, self.jobs[job].recoveries if job else None, step)
+    def _send(self, sent: records.EventSent) -> None:
+        """A sent event belongs to no fan."""
+        if sent.job:
+            self._mark(sent.job, sent.scope, f"send {sent.output.name}", sent.digest)
+        self._route(sent.output, 0, self.jobs[sent.job].recoveries if sent.job else None, sent.step)
 
-    def _done(self, job: int, outputs: list[Output], fans_out: bool) -> None:
-        ended = self._remove(job)
+    def _done(self, record: records.StepFinished) -> None:
+        ended = self._remove(record.job)
         fan = ended.fan
-        if fans_out:
+        if record.fans_out:
             collectors = self.plan["steps"][ended.step]["collectors"]
             # A loop that nothing collects or joins would otherwise nest without end.
             if collectors or any("join" in step for step in self.plan["steps"].values()):
                 self.counter += 1
                 fan = self.counter  # the new fan takes the job's place in the outer one
                 self.fans[fan] = Fan(ended.fan, ended.recoveries, {name: [] for name in collectors})
-        for output in outputs:
+        for output in record.outputs:
             self._route(output, fan, ended.recoveries, None)
         if fan:
             self._leave(fan)
 
-    def _retry(self, job: int, error: Payload, started: float, failed: float, at: float) -> None:
-        again = self.jobs[job]
-        self._forget(again, keep_model_calls=False)
-        again.retries += 1
-        again.failure, again.started, again.failed_at, again.retry_at = error, started, failed, at
-        self.release(again)
+    def _retry(self, record: records.StepRetried) -> None:
+        job = self.jobs[record.job]
+        self._forget(job, keep_model_calls=False)
+        job.retries += 1
+        job.failure, job.started = record.error, record.started
+        job.failed_at, job.retry_at = record.failed_at, record.retry_at
+        self.release(job)
         if self.is_started:
-            self._delay(again)
+            self._delay(job)
 
-    def _caught(self, job: int, handler: str, failure: Payload) -> None:
-        failed = self._remove(job)
+    def _caught(self, record: records.StepCaught) -> None:
+        failed = self._remove(record.job)
         recoveries = dict(failed.recoveries or {})
-        recoveries[handler] = recoveries.get(handler, 0) + 1
-        self._add(handler, [failure], failed.fan, recoveries)
+        recoveries[record.handler] = recoveries.get(record.handler, 0) + 1
+        self._add(record.handler, [record.failure], failed.fan, recoveries)
         if failed.fan:
             self._leave(failed.fan)
 
     def _route(
         self, output: Output, fan: int, recoveries: dict[str, int] | None, only: str | None
     ) -> None:
-        name, event, passed_over = output
-        for step, ports in self.plan["routes"].get(name, ()):
-            if step in passed_over or (only and step != only):
+        event = output.event
+        for step, ports in self.plan["routes"].get(output.name, ()):
+            if step in output.passed_over or (only and step != only):
                 continue
             spec = self.plan["steps"][step]
             if "take" in spec:
@@ -285,17 +270,18 @@ class State:
 
         self._rewind(job, forget, keep_model_calls=keep_model_calls)
 
-    def _failed(self, job: int) -> None:
+    def _failed(self, record: records.StepFailed) -> None:
         """Ready a job to be resumed. What it read of the keys that it wrote is given to it again,
         so that it decides as it did, unless that led to a conflict."""
-        failed, writers = self.jobs[job], self.store.writers
+        job, writers = self.jobs[record.job], self.store.writers
 
         def loosen(log: Log) -> None:
             was_refused = any(isinstance(each, str) for made in log.marks.values() for each in made)
             log.reads = {
                 key: reads
                 for key, reads in log.reads.items()
-                if not was_refused and any(each[0] == job for each in writers.get(key, {}).values())
+                if not was_refused
+                and any(each.job == job.id for each in writers.get(key, {}).values())
             }
             log.marks = {
                 mark: [each for each in made if not isinstance(each, str)]
@@ -306,7 +292,7 @@ class State:
                 closed.pop()
             log.streamed, log.has_failed = {}, True
 
-        self._rewind(failed, loosen, keep_model_calls=True)
+        self._rewind(job, loosen, keep_model_calls=True)
 
     def _rewind(self, job: Job, reset: Callable[[Log], None], *, keep_model_calls: bool) -> None:
         """`reset` each of a job's logs, and leave its calls for the next attempt to reuse."""
@@ -314,7 +300,7 @@ class State:
         def rewind(log: Log) -> None:
             reset(log)
             for call in log.calls:
-                call.kept, call.abandoned, call.fence = True, None, None
+                call.kept, call.abandoned, call.stream_end = True, None, None
                 if call.outcome == RAISED or (call.kind == "model" and not keep_model_calls):
                     call.outcome, call.result = OPEN, None
                 if call.log:
@@ -336,149 +322,138 @@ class State:
             log = holder.log = holder.log or Log()
         return log
 
-    def _read(self, job: int, scope: Scope, key: str) -> None:
-        """The record needs no value: its place among the writes says which version was read."""
-        value, reads = self.store.share(key), self.log(job, scope).reads
-        if (earlier := reads.get(key)) is None:
-            reads[key] = Reads(value, value)
+    def _mark(self, job: int, scope: Scope, mark: str, digest: int | str | None) -> None:
+        self.log(job, scope).marks.setdefault(mark, []).append(digest)
+
+    def _read(self, record: records.KeyRead) -> None:
+        value, reads = self.store.share(record.key), self.log(record.job, record.scope).reads
+        if (earlier := reads.get(record.key)) is None:
+            reads[record.key] = Reads(value, value)
         else:
             earlier.steps.append(diff(earlier.last, value) or ())
             earlier.last = value
 
-    def _write(
-        self, job: int, scope: Scope, mark: str | None, digest: int | None, changes: Payload
-    ) -> None:
-        """`mark` is None for changes made in place, which stand or fall with the next barrier."""
+    def _write(self, record: records.StoreWritten) -> None:
+        job, scope, mark = record.job, record.scope, record.mark
         if job and mark:
-            self.log(job, scope).marks.setdefault(mark, []).append(digest)
+            self._mark(job, scope, mark, record.digest)
         elif job:
             log = self.log(job, scope)
             log.edited = len(log.calls)
         step = self.jobs[job].step if job else ""
-        self.store.write(self.unpack(changes), (job, tuple(scope), step, mark))
+        self.store.write(self.unpack(record.changes), Writer(job, tuple(scope), step, mark))
 
-    def _refused(self, job: int, scope: Scope, mark: str, conflict: str) -> None:
-        self.log(job, scope).marks.setdefault(mark, []).append(conflict)
+    def _refused(self, record: records.EffectRefused) -> None:
+        self._mark(record.job, record.scope, record.mark, record.conflict)
 
-    def _lock(self, job: int, scope: Scope) -> None:
-        self.log(job, scope).marks.setdefault("open edit_state", []).append(None)
-        self.editor, self.editor_scope = job, list(scope)
+    def _lock(self, record: records.EditOpened) -> None:
+        self._mark(record.job, record.scope, "open edit_state", None)
+        self.editor, self.editor_scope = record.job, list(record.scope)
 
-    def _unlock(self) -> None:
+    def _unlock(self, record: records.EditClosed) -> None:
         self.editor = 0
 
-    def _stream(
-        self, job: int, scope: Scope, event: Payload, question: str | None, name: str
-    ) -> None:
-        """`job` is 0 unless the job wrote this event itself, as an effect."""
+    def _stream(self, record: records.EventStreamed) -> None:
         self.streamed += 1
-        if job:
-            streamed = self.log(job, scope).streamed
-            streamed[name] = streamed.get(name, 0) + 1
-        if question:
-            self.asks[question] = Ask(question, event)
-            if job:
-                self.jobs[job].question = question
+        if record.job:
+            streamed = self.log(record.job, record.scope).streamed
+            streamed[record.name] = streamed.get(record.name, 0) + 1
+        if record.question_id:
+            self.asks[record.question_id] = Ask(record.question_id, record.event)
+            if record.job:
+                self.jobs[record.job].question = record.question_id
 
-    def _collect(
-        self,
-        job: int,
-        scope: Scope,
-        buffer: str,
-        name: str | None,
-        event: Payload | None,
-        taken: list[str] | None,
-    ) -> None:
-        """Add `event` to a buffer as `name`, then take one event out for each name in `taken`."""
-        held = self.buffers.setdefault(self.jobs[job].step, {}).setdefault(buffer, {})
-        if name:
-            held.setdefault(name, []).append(event or self.jobs[job].events[0])
+    def _collect(self, record: records.EventCollected) -> None:
+        job, result = self.jobs[record.job], None
+        held = self.buffers.setdefault(job.step, {}).setdefault(record.buffer, {})
+        if record.name:
+            held.setdefault(record.name, []).append(record.event or job.events[0])
             self.held += 1
-        result = None
-        if taken is not None:
-            queues = {kind: deque(held[kind]) for kind in set(taken)}
-            result = [queues[kind].popleft() for kind in taken]
+        if record.taken is not None:
+            queues = {kind: deque(held[kind]) for kind in set(record.taken)}
+            result = [queues[kind].popleft() for kind in record.taken]
             held.update({kind: list(rest) for kind, rest in queues.items()})
             self.held -= len(result)
-        self.log(job, scope).collects.append(result)
+        self.log(job.id, record.scope).collects.append(result)
 
-    def _concurrent(self, job: int) -> None:
-        self.jobs[job].concurrent = True
+    def _concurrent(self, record: records.StepWentConcurrent) -> None:
+        self.jobs[record.job].concurrent = True
 
-    def _call(
-        self, job: int, scope: Scope, kind: str, target: str, digest: str | None, seconds: float
-    ) -> None:
-        self.log(job, scope).calls.append(Call(kind, target, digest))
-        self.jobs[job].span = max(self.jobs[job].span, seconds)
+    # Recorded calls
 
-    def _reuse(self, job: int, scope: Scope, number: int) -> None:
-        """This attempt has come to a call that an earlier one left."""
-        call, caller = self.log(job, scope).calls[number], self.jobs[job]
-        caller.results += 1
-        call.kept, call.order = False, caller.results
+    def call_at(self, job: int, scope: Scope, number: int) -> Call:
+        return self.log(job, scope).calls[number]
 
-    def _varies(self, job: int, scope: Scope, number: int, places: list[str]) -> None:
-        """The call changed these traits of its own, so they don't tell it from another."""
-        call = self.log(job, scope).calls[number]
-        call.digest = with_changing(call.digest or "", places)
+    def _call(self, record: records.CallBegan) -> None:
+        job = self.jobs[record.job]
+        self.log(job.id, record.scope).calls.append(Call(record.kind, record.target, record.digest))
+        job.span = max(job.span, record.seconds)
 
-    def _drop(self, job: int, scope: Scope, number: int) -> None:
-        """The step now asks something else, in the call that is recorded next."""
-        log = self.log(job, scope)
-        self._close(log.calls[number].ask)
-        log.calls[number].kept, log.streamed = True, {}
-        if log.edited == number:
-            log.edited = len(log.calls)
-
-    def _fence(self, job: int, scope: Scope, number: int) -> None:
-        log = self.log(job, scope)
-        log.calls[number].fence = log.counts()
-
-    def _abandon(self, job: int, scope: Scope, number: int, seconds: float) -> None:
-        call = self.log(job, scope).calls[number]
-        self._close(call.ask)
-        call.abandoned = seconds
-
-    def _result(
-        self, job: int, scope: Scope, number: int, outcome: str, result: Payload | None
-    ) -> None:
-        call, caller = self.log(job, scope).calls[number], self.jobs[job]
-        self._close(call.ask)
-        caller.results += 1
-        call.outcome, call.result, call.order = outcome, result, caller.results
+    def _result(self, record: records.CallEnded) -> None:
+        call, job = self.call_at(record.job, record.scope, record.number), self.jobs[record.job]
+        self._close_ask(call.ask)
+        job.results += 1
+        call.outcome, call.result, call.order = record.outcome, record.result, job.results
         if call.log:
             self._close_waits(call.log)
-        if outcome == RETURNED:
+        if record.outcome == RETURNED:
             call.log = None
+
+    def _abandon(self, record: records.CallAbandoned) -> None:
+        call = self.call_at(record.job, record.scope, record.number)
+        self._close_ask(call.ask)
+        call.abandoned = record.seconds
+
+    def _reuse(self, record: records.CallReused) -> None:
+        call, job = self.call_at(record.job, record.scope, record.number), self.jobs[record.job]
+        job.results += 1
+        call.kept, call.order = False, job.results
+
+    def _varies(self, record: records.CallVaried) -> None:
+        call = self.call_at(record.job, record.scope, record.number)
+        call.digest = with_changing(call.digest or "", record.places)
+
+    def _drop(self, record: records.CallDropped) -> None:
+        log = self.log(record.job, record.scope)
+        self._close_ask(log.calls[record.number].ask)
+        log.calls[record.number].kept, log.streamed = True, {}
+        if log.edited == record.number:
+            log.edited = len(log.calls)
+
+    def _fence(self, record: records.CallStreamEnded) -> None:
+        log = self.log(record.job, record.scope)
+        log.calls[record.number].stream_end = log.counts()
 
     # Questions and waits
 
-    def _wait(self, job: int, scope: Scope, number: int, ask: str, *wanted: Any) -> None:
-        """`wanted` is the rest of an `Ask`, from its event type on."""
-        question = self.asks[ask].question if ask in self.asks else None
-        wait = Ask(ask, question, job, tuple(scope), number, *wanted)
-        self.asks[ask] = self.waits.setdefault(wait.event_type, {})[ask] = wait
-        self.log(job, scope).calls[number].ask = ask
-        self.jobs[job].question = None
+    def _wait(self, record: records.WaitOpened) -> None:
+        question = self.asks[record.id].question if record.id in self.asks else None
+        wait = Ask(question=question, **record._asdict())
+        self.asks[wait.id] = self.waits.setdefault(wait.event_type, {})[wait.id] = wait
+        self.call_at(wait.job, wait.scope, wait.number).ask = wait.id
+        self.jobs[wait.job].question = None
         self.has_waited = True
 
-    def _close(self, ask: str | None) -> None:
-        if ask and (closed := self.asks.pop(ask, None)) and closed.job:
-            del self.waits[closed.event_type][ask]
+    def _close(self, record: records.AskClosed) -> None:
+        self._close_ask(record.id)
+
+    def _close_ask(self, ask_id: str | None) -> None:
+        if ask_id and (closed := self.asks.pop(ask_id, None)) and closed.job:
+            del self.waits[closed.event_type][ask_id]
             if not self.waits[closed.event_type]:
                 del self.waits[closed.event_type]
 
     def _close_waits(self, log: Log) -> None:
         for call in log.calls:
-            self._close(call.ask)
+            self._close_ask(call.ask)
             if call.log:
                 self._close_waits(call.log)
 
-    def _hold(self, event: Payload, is_passing: bool) -> None:
-        (self.passing if is_passing else self.early).append(event)
+    def _hold(self, record: records.EventHeld) -> None:
+        (self.passing if record.is_passing else self.early).append(record.event)
 
-    def _unhold(self, position: int, is_passing: bool) -> None:
-        del (self.passing if is_passing else self.early)[position]
+    def _unhold(self, record: records.EventReleased) -> None:
+        del (self.passing if record.is_passing else self.early)[record.position]
 
     # Worker slots
 
@@ -531,12 +506,8 @@ class State:
         job.slot = None
 
 
-TRANSITIONS: dict[str, Callable[..., None]] = {
-    kind: getattr(State, f"_{kind}")
-    for kind in (
-        *("begin", "plan", "end", "reopen", "send", "done", "retry", "caught"),
-        *("read", "write", "lock", "unlock", "stream", "collect", "concurrent", "call", "reuse"),
-        *("fence", "refused", "abandon", "result", "wait", "close", "hold", "unhold"),
-        *("park", "caller", "failed", "varies", "drop", "answer"),
-    )
+TRANSITIONS: dict[type, Callable[[State, Any], None]] = {
+    kind: getattr(State, f"_{name}")
+    for name, kind in records.KINDS.items()
+    if kind is not records.RunLoaded  # which `snapshot.apply_stored` takes
 }

@@ -1,6 +1,6 @@
 """The store's values, and who last wrote each part of them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from treadle.workflow.core.diff import PUT, Change, Path, patch
 from treadle.workflow.core.values import MISSING
@@ -10,8 +10,12 @@ KEYS = ""
 OWN = "."
 """The prefix of the framework's keys. A path can't name one, because dots split it."""
 
-Writer = tuple[int, tuple[int, ...], str, str | None]
-"""A write's job, scope, step and mark."""
+
+class Writer(NamedTuple):
+    job: int
+    scope: tuple[int, ...]
+    step: str
+    mark: str | None
 
 
 class StoreValues:

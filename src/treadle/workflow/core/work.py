@@ -1,10 +1,17 @@
-"""The data that the scheduler keeps about unfinished work. Only the scheduler changes it."""
+"""The data that a `State` keeps about unfinished work. Only its transitions change it.
 
+The order of each class's fields is that of a stored snapshot: a new one goes last, with a default.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any
 from zlib import crc32
 
-Scope = tuple[int, ...]
+from treadle.journal import codec
+
+Scope = Sequence[int]
 """The numbers of the recorded calls that enclose an effect, outermost first."""
 
 OPEN, RETURNED, RAISED = "open", "returned", "raised"
@@ -24,6 +31,12 @@ class LiveValue:
 
 Payload = LiveValue | str
 """Read back from a journal, a live value is its text, which is decoded only if it is needed."""
+
+
+def text_of(payload: Payload, what: str = "value") -> str:
+    if isinstance(payload, str):
+        return payload
+    return payload.text or codec.dumps(payload.value, f"The {what}", limit=inf)
 
 
 @dataclass(slots=True)
@@ -74,7 +87,7 @@ class Call:
     """Left by a failed attempt, and not yet made by this one, which need not make it."""
     abandoned: float | None = None
     """If the step gave up on it, as after a timeout: how many seconds into its attempt."""
-    fence: list[dict[str, int]] | None = None
+    stream_end: list[dict[str, int]] | None = None
     """For a model's stream whose reader made effects for its deltas: the counts at its end."""
     ask: str | None = None
     log: Log | None = None

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from treadle.support.errors import WorkflowConfigurationError, WorkflowValidationError
-from treadle.workflow.core.state import Plan
+from treadle.workflow.core.records import Plan
 from treadle.workflow.core.work import form_of
 from treadle.workflow.definition.events import (
     Event,

@@ -14,11 +14,20 @@ from uuid import UUID, uuid4
 
 from treadle.journal.codec import fingerprint
 from treadle.support.errors import JournalError, ReplayError
+from treadle.workflow.core.identity import Identity
+from treadle.workflow.core.records import (
+    CallAbandoned,
+    CallBegan,
+    CallDropped,
+    CallEnded,
+    CallReused,
+    CallStreamEnded,
+    CallVaried,
+)
 from treadle.workflow.core.state import UID_LENGTH
 from treadle.workflow.core.values import copy
 from treadle.workflow.core.work import OPEN, RAISED, RETURNED, Call, LiveValue
 from treadle.workflow.effects.frame import Frame, current
-from treadle.workflow.effects.identity import Identity
 from treadle.workflow.effects.replay import Replay, warn_changed
 
 T = TypeVar("T")
@@ -58,7 +67,7 @@ class RecordedCall:
             if number is None:
                 frame.barrier(replayed=is_flushed)
                 seconds = self.attempt.seconds()
-                self.run.record("call", frame.job, frame.scope, kind, target, digest, seconds)
+                self.run.record(CallBegan(frame.job, frame.scope, kind, target, digest, seconds))
             calls = state.log(frame.job, frame.scope).calls
             self.number = len(calls) - 1 if number is None else number
             self.call: Call = calls[self.number]
@@ -66,7 +75,7 @@ class RecordedCall:
             if number is not None:
                 frame.barrier(replayed=not self.is_reused or bool(replay and replay.has_failed))
                 if self.is_reused:
-                    self.run.record("reuse", frame.job, frame.scope, self.number)
+                    self.run.record(CallReused(frame.job, frame.scope, self.number))
 
     def _fall_back(
         self, replay: Replay, kind: str, target: str, digest: str | None
@@ -87,7 +96,7 @@ class RecordedCall:
             replay.streamed = {}
             if self.attempt.order:
                 self.attempt.order.skip(call)
-            self.run.record("drop", frame.job, frame.scope, old)
+            self.run.record(CallDropped(frame.job, frame.scope, old))
             return None, replay.edited == old
         owed = replay.binding()
         if owed and job.concurrent:
@@ -156,7 +165,7 @@ class RecordedCall:
                 return
             packed = run.pack(result, f"The result of {self.call.target}")
             stored = packed.text or LiveValue(result if outcome == RAISED else copy(result))
-            run.record("result", frame.job, frame.scope, self.number, outcome, stored)
+            run.record(CallEnded(frame.job, frame.scope, self.number, outcome, stored))
             run.advance()
 
     def abandon(self) -> None:
@@ -164,7 +173,7 @@ class RecordedCall:
         with self.run.lock:
             if self.frame.is_live():
                 place = (self.frame.job, self.frame.scope, self.number)
-                self.run.record("abandon", *place, self.attempt.seconds())
+                self.run.record(CallAbandoned(*place, self.attempt.seconds()))
                 self.run.try_advance()
 
     async def settle(self, outcome: str, result: Any) -> None:
@@ -220,7 +229,7 @@ async def record_call(
         if isinstance(request, Identity) and (places := request.changed(pending.call.digest)):
             with frame.ledger.lock:
                 if frame.is_live():
-                    frame.ledger.record("varies", frame.job, frame.scope, pending.number, places)
+                    frame.ledger.record(CallVaried(frame.job, frame.scope, pending.number, places))
 
     pending.attempt.calling += 1
     try:
@@ -284,7 +293,11 @@ async def recorded_stream(
     place += "".join(f" {number}" for number in frame.scope) if frame.scope else ""
     if call.outcome != OPEN:
         await pending.wait_for_order()
-        with _in_other_pieces(replay, call.fence) if replay and call.fence else nullcontext():
+        with (
+            _in_other_pieces(replay, call.stream_end)
+            if replay and call.stream_end
+            else nullcontext()
+        ):
             if (last := pending.outcome()) is not None:
                 if meter:
                     meter.count(place, last, is_replayed=True)
@@ -298,7 +311,7 @@ async def recorded_stream(
     async def end(outcome: str, result: Any) -> None:
         with frame.ledger.lock:
             if effects and frame.is_live():
-                frame.ledger.record("fence", frame.job, frame.scope, pending.number)
+                frame.ledger.record(CallStreamEnded(frame.job, frame.scope, pending.number))
         await pending.settle(outcome, result)
         if meter and last is not None:
             meter.count(place, last, is_replayed=False)
@@ -328,15 +341,15 @@ def _closing(items: Any) -> AbstractAsyncContextManager[Any]:
 
 
 @contextmanager
-def _in_other_pieces(replay: Replay, fence: list[dict[str, int]] | None) -> Iterator[None]:
+def _in_other_pieces(replay: Replay, stream_end: list[dict[str, int]] | None) -> Iterator[None]:
     """The reader makes effects for each delta, and now gets other deltas: the first ones stand."""
     replay.is_quiet = True
     try:
         yield
     except Exception:
-        replay.skip_to(fence)
+        replay.skip_to(stream_end)
         raise
     else:
-        replay.skip_to(fence)
+        replay.skip_to(stream_end)
     finally:
         replay.is_quiet = False

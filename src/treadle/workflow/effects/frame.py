@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from treadle.support.errors import ContextStateError, ReplayError, StateConflict, WorkflowError
 from treadle.workflow.core.ledger import Ledger
+from treadle.workflow.core.records import EditOpened, EffectRefused, KeyRead, StepWentConcurrent
 from treadle.workflow.core.work import Job, Log, Scope
 from treadle.workflow.effects.reads import ReadHistory
 from treadle.workflow.effects.replay import Replay, ResultOrder, warn_changed
@@ -82,7 +83,7 @@ class Frame:
         if self.replay and self.replay.unread.get(key):
             return self.replay.read(key)
         if self.job:
-            self.ledger.record("read", self.job, self.scope, key)
+            self.ledger.record(KeyRead(self.job, self.scope, key))
         return self.ledger.state.store.share(key)
 
     def will_replay(self, mark: str) -> bool:
@@ -132,12 +133,12 @@ class Frame:
             perform()
         except (StateConflict, ValueError) as error:
             conflict = str(error) if isinstance(error, StateConflict) else ""
-            self.ledger.record("refused", self.job, self.scope, mark, conflict)
+            self.ledger.record(EffectRefused(self.job, self.scope, mark, conflict))
             raise
 
     def limit_buffer(self) -> None:
         buffer = self.ledger.buffer
-        if buffer and len(buffer) > _MAX_UNCOMMITTED and buffer[-1][0] != "lock":
+        if buffer and len(buffer) > _MAX_UNCOMMITTED and type(buffer[-1]) is not EditOpened:
             self.ledger.advance()
 
     def check_path(self, actual: str) -> None:
@@ -233,7 +234,7 @@ class Attempt(Frame):
             ):  # a sync step's own is the thread that makes its first effect
                 self.first_task = task if isinstance(task, int) else self.task
             if task != self.first_task:
-                self.run.record("concurrent", self.job)
+                self.run.record(StepWentConcurrent(self.job))
 
     def diverge(self, recorded: str, actual: str) -> ReplayError:
         """Stop the run, even if the step catches the error."""

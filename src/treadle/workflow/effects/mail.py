@@ -2,24 +2,17 @@
 
 import json
 import time
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from treadle.journal import codec
 from treadle.workflow.core import plain
+from treadle.workflow.core.records import QuestionAnswered
 from treadle.workflow.definition.events import Event
 from treadle.workflow.effects.questions import is_question_id
 
 NUDGE = b'{"child": null}'
 """A letter that says nothing, and so only makes a served run due."""
-
-
-class Answer(NamedTuple):
-    """What a letter says of the question that it answers. `text` is the start of its fields."""
-
-    question_id: str
-    sent: float
-    caller: str | None
-    text: str
 
 
 def letter(
@@ -53,12 +46,12 @@ def child_letter(run_id: str) -> bytes:
     return json.dumps({"child": run_id}).encode()
 
 
-def result_letter(job: int, scope: tuple[int, ...], number: int, result: Any) -> bytes:
+def result_letter(job: int, scope: Sequence[int], number: int, result: Any) -> bytes:
     """What a call returned after its run had stopped."""
     return json.dumps({"call": [job, scope, number], "result": codec.dumps(result)}).encode()
 
 
-def answer_in(data: bytes) -> Answer | None:
+def answer_in(data: bytes) -> QuestionAnswered | None:
     """None unless the letter answers a question. It is read without the event's class."""
     message = json.loads(data)
     fields = dict(message.get("fields") or plain.read(message.get("event")) or {})
@@ -66,4 +59,4 @@ def answer_in(data: bytes) -> Answer | None:
     if not is_question_id(named):
         return None
     text = plain.brief(fields["response"] if fields.keys() == {"response"} else fields)
-    return Answer(str(named), message["sent"], message.get("caller"), text)
+    return QuestionAnswered(str(named), message["sent"], message.get("caller"), text)

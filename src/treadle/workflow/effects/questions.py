@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from treadle.journal.classes import find_class, name_of
+from treadle.workflow.core.records import AskClosed
 from treadle.workflow.core.work import RETURNED, Ask, LiveValue
 from treadle.workflow.definition.events import Event
 
@@ -88,7 +89,7 @@ def close_oldest(run: "Run", answered: Sequence[Ask]) -> None:
     if not any(wait.question for wait in answered):
         oldest = next((ask for ask in run.state.asks.values() if not ask.job), None)
         if oldest:
-            run.record("close", oldest.id)
+            run.record(AskClosed(oldest.id))
 
 
 def qualname(class_name: str) -> str:

@@ -12,8 +12,7 @@ from typing import Any
 
 from treadle.support.concurrency import wake
 from treadle.workflow.core.diff import patch
-from treadle.workflow.core.work import OPEN, Call, Job, Log, Payload, Reads
-from treadle.workflow.effects.identity import (
+from treadle.workflow.core.identity import (
     NAME,
     PILE,
     base_of,
@@ -21,6 +20,7 @@ from treadle.workflow.effects.identity import (
     differences,
     is_keyed,
 )
+from treadle.workflow.core.work import OPEN, Call, Job, Log, Payload, Reads
 
 _MAX_PATIENCE = 60.0
 
@@ -72,11 +72,11 @@ class Replay:
         self.unread[key] -= 1
         return next(self._reads[key])
 
-    def skip_to(self, fence: list[dict[str, int]] | None) -> None:
-        """Pass over the reads, marks and streamed events before `fence`, or else all of them."""
+    def skip_to(self, stream_end: list[dict[str, int]] | None) -> None:
+        """Pass over the reads, marks and streamed events before `stream_end`, or else all."""
         reads, marks, streamed = (
             {name: total - min(total, passed.get(name, 0)) for name, total in totals.items()}
-            for totals, passed in zip(self._counts, fence or self._counts, strict=True)
+            for totals, passed in zip(self._counts, stream_end or self._counts, strict=True)
         )
         for key, left in reads.items():
             while self.unread[key] > left:

@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING
 
 from treadle.support.concurrency import on_loop
 from treadle.support.errors import WorkflowRuntimeError, did_you_mean
-from treadle.workflow.core.state import Output
+from treadle.workflow.core.records import (
+    EventHeld,
+    EventReleased,
+    EventSent,
+    EventStreamed,
+    Output,
+    Planned,
+)
 from treadle.workflow.core.work import LiveValue, Payload
 from treadle.workflow.definition.events import (
     Event,
@@ -73,11 +80,11 @@ def emit(run: "Run", packed: LiveValue, step: str | None = None) -> Output:
         questions.close_oldest(run, answered)
     name = name_of(run, event)
     if answered:
-        return name, packed, [state.job_of(wait).step for wait in answered]
+        return Output(name, packed, [state.job_of(wait).step for wait in answered])
     if name not in state.plan["routes"] and not isinstance(event, InputRequiredEvent):
-        run.record("hold", packed, True)
+        run.record(EventHeld(packed, True))
         let_go_soon(run, packed)
-    return name, packed, ()
+    return Output(name, packed, ())
 
 
 def let_go_soon(run: "Run", *passing: Payload) -> None:
@@ -87,7 +94,7 @@ def let_go_soon(run: "Run", *passing: Payload) -> None:
         with run.lock:
             for payload in passing:
                 if run.is_open and payload in run.state.passing:
-                    run.record("unhold", run.state.passing.index(payload), True)
+                    run.record(EventReleased(run.state.passing.index(payload), True))
 
     on_loop(run.loop, run.loop.call_soon, run.loop.call_soon, let_go)
 
@@ -96,7 +103,7 @@ def name_of(run: "Run", event: Event) -> str:
     graph = run.graph
     name = graph.names.get(type(event)) or graph.name(type(event))
     if graph.plan is not run.state.plan:
-        run.record("plan", graph.plan)
+        run.record(Planned(graph.plan))
     return name
 
 
@@ -117,7 +124,7 @@ def send(run: "Run", frame: Frame, event: Event, step: str | None) -> None:
         frame.barrier(replayed=False)
         if isinstance(event, StopEvent):
             return run.end("completed", packed, frame.job)
-        run.record("send", frame.job, frame.scope, digest, emit(run, packed, step), step)
+        run.record(EventSent(frame.job, frame.scope, digest, emit(run, packed, step), step))
         run.advance()
 
     if is_replayed:
@@ -142,7 +149,7 @@ def stream(run: "Run", frame: Frame, event: Event) -> None:
         ask(run, packed_event(run, event), frame)
         run.advance()
     else:
-        run.record("stream", frame.job, frame.scope, packed_event(run, event), None, name)
+        run.record(EventStreamed(frame.job, frame.scope, packed_event(run, event), None, name))
         run.stream.add(run.state.streamed, True, event)
         frame.limit_buffer() if frame.job else run.advance()
 
@@ -152,7 +159,7 @@ def ask(run: "Run", question: LiveValue, frame: Frame | None = None) -> str:
     state = run.state
     ask_id = f"q-{state.uid[:8]}-{state.streamed + 1}"
     place = (frame.job, frame.scope) if frame else (0, ())
-    run.record("stream", *place, question, ask_id, type(question.value).__name__)
+    run.record(EventStreamed(*place, question, ask_id, type(question.value).__name__))
     announce(run, stamped(question.value, ask_id), state.streamed)
     return ask_id
 

@@ -9,6 +9,7 @@ from typing import Any
 from treadle.journal.classes import name_of
 from treadle.journal.codec import fingerprint
 from treadle.support.errors import ContextStateError
+from treadle.workflow.core.records import AskClosed, EventCollected, EventReleased, WaitOpened
 from treadle.workflow.core.values import copy
 from treadle.workflow.core.work import OPEN, RAISED, RETURNED, Ask, LiveValue, form_of
 from treadle.workflow.definition.events import Event, HumanResponseEvent
@@ -42,7 +43,7 @@ async def wait_for_event(
                 signal = run.park(pending.attempt, wait)
             run.advance()
         elif pending.attempt.state.question in run.state.asks:  # a retry asked again, needlessly
-            run.record("close", pending.attempt.state.question)
+            run.record(AskClosed(pending.attempt.state.question))
     if signal is not None:
         await _sleep(pending, wait, signal)
     await pending.wait_for_order()
@@ -79,13 +80,13 @@ def _open(
             ask_id = f"q-{run.state.uid[:8]}-{place}"
         is_human = issubclass(event_type, HumanResponseEvent)
         wanted = (name_of(event_type), required, deadline, alias, form_of(event_type))
-        run.record("wait", frame.job, frame.scope, pending.number, ask_id, *wanted, is_human)
+        run.record(WaitOpened(frame.job, frame.scope, pending.number, ask_id, *wanted, is_human))
         wait = run.state.asks[ask_id]
     for is_passing, held in ((False, run.state.early), (True, run.state.passing)):
         for position, payload in enumerate(held):
             event = run.unpack.strict(payload)
             if questions.named_id(event) in (None, wait.id) and questions.matches(run, wait, event):
-                run.record("unhold", position, is_passing)
+                run.record(EventReleased(position, is_passing))
                 run.end_wait(wait, RETURNED, payload)
                 return wait
     return wait
@@ -140,6 +141,8 @@ def collect_events(
     run.expected[job.step, buffer] = expected
     packed = sending.packed_event(run, event) if name else None
     is_input = packed and packed.text and packed.text == getattr(job.events[0], "text", None)
-    run.record("collect", job.id, frame.scope, buffer, name, None if is_input else packed, taken)
+    run.record(
+        EventCollected(job.id, frame.scope, buffer, name, None if is_input else packed, taken)
+    )
     result = run.state.log(job.id, frame.scope).collects[-1]
     return None if result is None else [run.unpack.strict(payload) for payload in result]

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from treadle.support.errors import ContextSerdeError, WorkflowRuntimeError
+from treadle.workflow.core.records import RunEnded, StepCaught, StepRetried
 from treadle.workflow.definition.events import Event, StepFailedEvent, WorkflowFailedEvent
 from treadle.workflow.effects.frame import Attempt
 
@@ -14,8 +15,8 @@ if TYPE_CHECKING:
     from treadle.workflow.runtime.run import Run
 
 
-def what_follows(attempt: Attempt, error: Exception) -> tuple[Any, ...]:
-    """The record of a retry or of a call of the step's error handler, or else "end" and why."""
+def what_follows(attempt: Attempt, error: Exception) -> StepRetried | StepCaught | RunEnded:
+    """The record of a retry or of a call of the step's error handler, or else the run's failure."""
     run, job, now = attempt.run, attempt.state, time.time()
     started = job.started or attempt.started
     facts: dict[str, Any] = {
@@ -29,7 +30,7 @@ def what_follows(attempt: Attempt, error: Exception) -> tuple[Any, ...]:
     try:
         delay = policy.next(now - started, job.retries + 1, error) if policy else None
         if delay is not None:
-            return "retry", job.id, run.pack(error, "The error"), started, now, now + delay
+            return StepRetried(job.id, run.pack(error, "The error"), started, now, now + delay)
         if (
             handler
             and (job.recoveries or {}).get(handler, 0) < run.graph.steps[handler].max_recoveries
@@ -39,10 +40,11 @@ def what_follows(attempt: Attempt, error: Exception) -> tuple[Any, ...]:
             failure = StepFailedEvent(
                 input_event=cause, exception=error, failed_at=failed_at, **facts
             )
-            return "caught", job.id, handler, run.pack(failure, "The failed step's input")
+            return StepCaught(job.id, handler, run.pack(failure, "The failed step's input"))
     except Exception as other:  # noqa: BLE001 - a broken policy fails the run, with both errors
         other.__context__, error = error, other
-    return "end", run.pack(WorkflowFailedEvent(exception=error, **facts), "The error"), job.id
+    ending = run.pack(WorkflowFailedEvent(exception=error, **facts), "The error")
+    return RunEnded("failed", ending, job.id)
 
 
 def stuck(run: "Run") -> WorkflowFailedEvent:

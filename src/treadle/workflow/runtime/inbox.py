@@ -11,6 +11,14 @@ from typing import TYPE_CHECKING, Any
 from treadle.journal.classes import find_class
 from treadle.journal.protocol import RunEndedError
 from treadle.support.errors import ContextSerdeError, JournalError
+from treadle.workflow.core.records import (
+    AskClosed,
+    CallEnded,
+    CallerNamed,
+    EventHeld,
+    EventSent,
+    Output,
+)
 from treadle.workflow.core.work import OPEN, RETURNED, Ask
 from treadle.workflow.definition.events import Event, HumanResponseEvent, StopEvent
 from treadle.workflow.effects import questions
@@ -67,11 +75,11 @@ def read_letter(run: "Run", data: bytes) -> None:
             if message.get("fill"):
                 event = event.model_copy(update=_required(run, event.question_id))
         if caller := message.get("caller"):
-            run.record("caller", caller, type(event).__name__)
+            run.record(CallerNamed(caller, type(event).__name__))
         is_passed, is_sole = message.get("passed", False), message.get("sole", False)
         if deliver(run, event, message.get("step"), message["sent"], is_passed, is_sole):
             if answer and is_open:
-                run.record("answer", *answer)
+                run.record(answer)
         elif not is_passed:
             _warn_dropped(run, event)
     except JournalError:
@@ -90,7 +98,7 @@ def _take_result(run: "Run", job: int, scope: list[int], number: int, result: st
     if job in run.state.jobs and job not in run.attempts:
         with suppress(IndexError):
             if run.state.log(job, tuple(scope)).calls[number].outcome == OPEN:
-                run.record("result", job, scope, number, RETURNED, result)
+                run.record(CallEnded(job, scope, number, RETURNED, result))
 
 
 def deliver(
@@ -121,9 +129,9 @@ def deliver(
     answered = questions.answer(run, packed, step, waits)
     if goes_to_steps:
         passed_over = [state.job_of(wait).step for wait in answered]
-        run.record("send", 0, (), None, (name_of(run, event), packed, passed_over), step)
+        run.record(EventSent(0, (), None, Output(name_of(run, event), packed, passed_over), step))
     if named and goes_to_steps:
-        run.record("close", named.id)
+        run.record(AskClosed(named.id))
     elif answered or (goes_to_steps and _is_answer(run, event)):
         questions.close_oldest(run, answered)
     is_taken = bool(answered or goes_to_steps)
@@ -133,7 +141,7 @@ def deliver(
         is_taken |= _pass_down(run, event, is_sole)
     if not (is_taken or is_for_another) and _is_early(run, named, passed):
         make_room(run, 1)
-        run.record("hold", packed, False)
+        run.record(EventHeld(packed, False))
         return True
     return is_taken
 

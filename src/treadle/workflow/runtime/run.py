@@ -27,6 +27,14 @@ from treadle.support.errors import (
 from treadle.workflow.context import Context
 from treadle.workflow.core.export import SavedRun
 from treadle.workflow.core.ledger import Ledger, end_undriven
+from treadle.workflow.core.records import (
+    CallEnded,
+    Output,
+    RunEnded,
+    RunParked,
+    StepFailed,
+    StepFinished,
+)
 from treadle.workflow.core.work import Ask, Job, LiveValue, Payload
 from treadle.workflow.definition.events import (
     Event,
@@ -348,7 +356,9 @@ class Run(Ledger):
         if type(result) in self.graph.plain and self._is_quiet(attempt):
             packed = self.pack(result, type(result).__name__)
             self._retire(attempt)
-            self.record("done", job.id, [(self.graph.plain[type(result)], packed, ())], False)
+            self.record(
+                StepFinished(job.id, [Output(self.graph.plain[type(result)], packed, ())], False)
+            )
             return self.advance()
         fans_out = isinstance(result, list) and bool(self.graph.steps[job.step].fans_out)
         packed_events = []
@@ -374,7 +384,7 @@ class Run(Ledger):
             if isinstance(packed.value, StopEvent):
                 return self.end("completed", packed, job.id)
             outputs.append(sending.emit(self, packed))
-        self.record("done", job.id, outputs, fans_out)
+        self.record(StepFinished(job.id, outputs, fans_out))
         self.advance()
 
     def _is_quiet(self, attempt: Attempt) -> bool:
@@ -393,16 +403,19 @@ class Run(Ledger):
             if isinstance(error, ReplayError | JournalError):
                 return self.suspend(error)
             record = failures.what_follows(attempt, error)
-            if record[0] != "end" or not self.journal:  # else a resumed step makes those changes
+            if (
+                type(record) is not RunEnded or not self.journal
+            ):  # else a resumed step makes those changes
                 attempt.abandon()
             self._retire(attempt)
             for child in list(attempt.children or ()):
                 child.suspend()
             with suppress(JournalError):
-                if record[0] == "end":
-                    self.fail(*record[1:])
+                if type(record) is RunEnded:
+                    assert isinstance(record.ending, LiveValue)
+                    self.fail(record.ending, job=record.job)
                 else:
-                    self.record(*record)
+                    self.record(record)
                 self.advance()
 
     def _retire(self, attempt: Attempt) -> None:
@@ -438,7 +451,7 @@ class Run(Ledger):
         return signal
 
     def end_wait(self, wait: Ask, outcome: str, event: Payload | None) -> None:
-        self.record("result", wait.job, wait.scope, wait.number, outcome, event)
+        self.record(CallEnded(wait.job, wait.scope, wait.number, outcome, event))
         if wait.id in self.sleepers:
             self.unpark(wait.id)
 
@@ -471,7 +484,7 @@ class Run(Ledger):
         """Let the timeout run on while the run is out of memory, as it would have in it."""
         if self.time_left() is not None:
             assert self.journal and self.claim
-            self.record("park", until)  # with no snapshot, which would hide this commit
+            self.record(RunParked(until))  # with no snapshot, which would hide this commit
             self.journal.append(self.claim, self.take_commit(self._spent()))
 
     def _waits_for_a_person(self) -> bool:
@@ -538,7 +551,7 @@ class Run(Ledger):
             self.failure = ending, job
             on_loop(self.loop, self.loop.call_soon, self._drain, time.monotonic() + _GRACE_SECONDS)
         elif job:
-            self.record("failed", job)
+            self.record(StepFailed(job))
 
     def _drain(self, until: float) -> None:
         with self.lock, suppress(JournalError):
@@ -563,7 +576,7 @@ class Run(Ledger):
     def end(self, status: Status, ending: LiveValue, job: int = 0) -> None:
         if not self.is_open or (self.failure and status == "completed"):
             return
-        self.record("end", status, ending, job)
+        self.record(RunEnded(status, ending, job))
         if self.buffer is not None:
             self._commit(status)
         if self.is_open:

@@ -25,15 +25,23 @@ from treadle.workflow.context import Context
 from treadle.workflow.core import snapshot
 from treadle.workflow.core.diff import PUT
 from treadle.workflow.core.export import SavedRun
-from treadle.workflow.core.ledger import text_of
+from treadle.workflow.core.identity import Identity
+from treadle.workflow.core.records import (
+    EventSent,
+    Output,
+    Planned,
+    RunBegan,
+    RunLoaded,
+    RunReopened,
+    StoreWritten,
+)
 from treadle.workflow.core.state import UID_LENGTH
-from treadle.workflow.core.work import OPEN, RAISED, RETURNED
+from treadle.workflow.core.work import OPEN, RAISED, RETURNED, text_of
 from treadle.workflow.definition.events import StartEvent, StopEvent
 from treadle.workflow.definition.graph import Graph
 from treadle.workflow.effects import sending
 from treadle.workflow.effects.calls import RecordedCall, recording_frame
 from treadle.workflow.effects.frame import current
-from treadle.workflow.effects.identity import Identity
 from treadle.workflow.effects.stream import REPEATED, Stream
 from treadle.workflow.handler import WorkflowHandler
 from treadle.workflow.runtime import idle, inbox
@@ -230,14 +238,14 @@ def _seed(run: Run, ctx: Context[Any] | None) -> None:
     for key, value in values.items():
         if key not in run.state.store.values:
             changes = run.pack([[PUT, [key], value]], f'The value for "{key}"')
-            run.record("write", 0, (), None, None, changes)
+            run.record(StoreWritten(0, (), None, None, changes))
 
 
 def _record_start(run: Run, ctx: Context[Any] | None, event: StartEvent) -> None:
-    run.record("begin", new_uid())
+    run.record(RunBegan(new_uid()))
     _seed(run, ctx)
-    output = sending.name_of(run, event), sending.packed_event(run, event), ()
-    run.record("send", 0, (), None, output, None)
+    output = Output(sending.name_of(run, event), sending.packed_event(run, event), ())
+    run.record(EventSent(0, (), None, output, None))
 
 
 def _begin(
@@ -255,7 +263,7 @@ def _begin(
         run.state.uid = f"{run.state.uid[:UID_LENGTH]}-{os.urandom(4).hex()}"
         run.stream.begin_after(run.state.streamed)
         if run.buffer is not None:
-            run.buffer.append(("state", snapshot.dump(run.state, text_of)))
+            run.buffer.append(RunLoaded(snapshot.dump(run.state, text_of)))
         _fit_to_code(run)
     else:
         assert event is not None
@@ -342,7 +350,7 @@ def _take_up(workflow: "Workflow", run: Run, again: RunInfo | None = None) -> No
         run.buffer, run.status = [], journal.info(run.run_id).status
         run.stream.begin_after(state.streamed)
         if state.status == "failed":
-            run.record("reopen", True)
+            run.record(RunReopened(True))
             run.spent = 0.0
         _fit_to_code(run)
         children = journal.list(parent=run.run_id)
@@ -360,7 +368,7 @@ def _fit_to_code(run: Run) -> None:
     if state.plan == graph.plan:
         state.plan = graph.plan
     else:
-        run.record("plan", graph.plan)
+        run.record(Planned(graph.plan))
     _seed(run, None)
     if state.editor:
         run.edits = EditLock()

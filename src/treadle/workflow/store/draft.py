@@ -17,6 +17,7 @@ from treadle.workflow.core.diff import (
     patch_in_place,
     put,
 )
+from treadle.workflow.core.records import StoreWritten
 from treadle.workflow.core.store_values import Writer
 from treadle.workflow.core.values import (
     ATOMS,
@@ -143,7 +144,7 @@ class Drafts:
         if reads and frame.replay:  # the writes between replayed reads are in no chain
             for _, changed, _ in diff(draft.base, value, (key,)):
                 writer = frame.ledger.state.store.last_writer(tuple(changed))
-                if not (writer and writer[0] == frame.job):
+                if not (writer and writer.job == frame.job):
                     reads.add(Written(tuple(changed)))
         if (draft.is_private or draft.part) and draft.seen:
             inner = _shared_part(draft.base, value, locate(value, path)[1:] if path else ())
@@ -263,7 +264,7 @@ class Drafts:
         frame.attempt.note_task()
         frame.effects += 1
         self._note(changes)
-        ledger.record("write", frame.job, frame.scope, mark, packed.digest(), packed)
+        ledger.record(StoreWritten(frame.job, frame.scope, mark, packed.digest(), packed))
         frame.limit_buffer()
         if reads:
             reads.replaced((key,), task)
@@ -320,7 +321,9 @@ class Drafts:
         writer = self.frame.ledger.state.store.last_writer(path)
         if writer is None or not self._is_own(writer):
             return False
-        return writer[1] != self.frame.scope or (writer[3] or "").startswith(("append", "close"))
+        return writer.scope != self.frame.scope or (writer.mark or "").startswith(
+            ("append", "close")
+        )
 
     def _adopt(self, path: Path, value: Any, changes: list[Change]) -> None:
         """The caller's object becomes the private copy, so later changes to it count too."""
@@ -392,9 +395,9 @@ class Drafts:
             if ledger.edits and ledger.edits.holder is not None and not ledger.edits.is_mine():
                 ledger.edits.holder.refuse_overlap(changes, self._step())
             is_as_asked = asked and len(changes) == len(intent) and all(map(same, changes, intent))
-            packed = asked if is_as_asked else ledger.pack(changes, _describe(changes))
+            packed = asked if asked and is_as_asked else ledger.pack(changes, _describe(changes))
             self._note(changes)
-            ledger.record("write", frame.job, frame.scope, mark, digest, packed)
+            ledger.record(StoreWritten(frame.job, frame.scope, mark, digest, packed))
             for _, path, _ in changes if mark and mark.startswith(("update", "close")) else ():
                 if reads := self._reads(path[0]):  # this step is now the last writer
                     reads.renew(tuple(path))
@@ -438,7 +441,7 @@ class Drafts:
 
     def _is_own(self, writer: Writer) -> bool:
         """Made by this step, and not by a call that runs beside this one."""
-        job, scope = writer[:2]
+        job, scope = writer.job, writer.scope
         mine = self.frame.scope
         return job == self.frame.job and scope[: len(mine)] == mine[: len(scope)]
 
@@ -451,7 +454,7 @@ class Drafts:
             return "another step"
         if self._is_own(writer):
             return None
-        return f"step '{writer[2]}'" if writer[2] else "code outside the steps"
+        return f"step '{writer.step}'" if writer.step else "code outside the steps"
 
     def _conflict(self, path: Path) -> None:
         if other := self._other_writer(path):

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from treadle.support.errors import ContextStateError, InputError, StateConflict, did_you_mean
 from treadle.workflow.core.diff import GROW, PUT, Change
 from treadle.workflow.core.ledger import Ledger
+from treadle.workflow.core.records import EditClosed, EditOpened, StoreWritten
 from treadle.workflow.core.store_values import KEYS, OWN
 from treadle.workflow.core.values import ATOMS, MISSING, copy, entries
 from treadle.workflow.effects.frame import Attempt, Frame, frame_in, refuse_if_cut_off
@@ -222,8 +223,8 @@ class OwnStore(Store[Any]):
         with ledger.lock:
             frame = frame_in(ledger, self._attempt)
             packed = ledger.pack([change], f'The value for "{dotted(change[1])}"')
-            record = "write", frame.job, frame.scope, mark, packed.digest(), packed
-            frame.effect(mark, record[4], lambda: ledger.record(*record))
+            record = StoreWritten(frame.job, frame.scope, mark, packed.digest(), packed)
+            frame.effect(mark, record.digest, lambda: ledger.record(record))
 
 
 def _checked(key: str) -> str:
@@ -255,7 +256,7 @@ class Edit(MutableMapping[str, Any]):
         ledger, mark = self._ledger, "open edit_state"
         if frame.job:
             frame.barrier(replayed=frame.will_replay(mark))
-            frame.effect(mark, None, lambda: ledger.record("lock", frame.job, frame.scope))
+            frame.effect(mark, None, lambda: ledger.record(EditOpened(frame.job, frame.scope)))
         self._drafts, self._lock = Drafts(frame), lock
         lock.holder, self._token = self, editing.set(self)
         if ledger.model:
@@ -275,7 +276,7 @@ class Edit(MutableMapping[str, Any]):
             frame = drafts.frame
             is_replayed = frame.will_replay(mark)
             if frame.is_live() and not is_replayed:
-                ledger.record("unlock")  # first, since the write may be committed at once
+                ledger.record(EditClosed())  # first, since the write may be committed at once
             try:
                 if error is None:
                     self.update(entries(self._state) or {})
