@@ -9,7 +9,7 @@ from pathlib import Path
 
 from treadle import MockEmbedding, VectorStoreIndex
 from treadle.journal import protocol
-from treadle.retrieval.stores import postgres
+from treadle.retrieval.stores.postgres import store
 
 from .services import Postgres, sql
 
@@ -44,7 +44,7 @@ if __name__ == "__main__":
     with Postgres() as server:
         for path, make in [
             (TESTS / f"workflow/samples/journal-{protocol.FORMAT}.sql", make_journal),
-            (TESTS / f"retrieval/samples/format-{postgres.FORMAT}.sql", make_index),
+            (TESTS / f"retrieval/samples/format-{store.FORMAT}.sql", make_index),
         ]:
             if not path.exists():
                 path.write_text(make(server.new_database()), "utf-8")

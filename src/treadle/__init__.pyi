@@ -81,16 +81,16 @@ from treadle.packs.download import download_integration as download_integration
 from treadle.packs.download import download_llama_pack as download_llama_pack
 from treadle.retrieval.answers.answerer import Answerer as Answerer
 from treadle.retrieval.answers.arithmetic import calculate as calculate
-from treadle.retrieval.answers.checking import Finding as Finding
+from treadle.retrieval.answers.checker import Finding as Finding
 from treadle.retrieval.answers.engine import ResearchEngine as ResearchEngine
 from treadle.retrieval.answers.evidence import EvidenceRetriever as EvidenceRetriever
-from treadle.retrieval.answers.tables import Tables as Tables
 from treadle.retrieval.citations.cite import cite as cite
 from treadle.retrieval.citations.passages import Citation as Citation
 from treadle.retrieval.citations.passages import Passage as Passage
 from treadle.retrieval.citations.wording import Wording as Wording
 from treadle.retrieval.engines.chat import BaseChatEngine as BaseChatEngine
 from treadle.retrieval.engines.chat import ChatMode as ChatMode
+from treadle.retrieval.engines.llm_rerank import LLMRerank as LLMRerank
 from treadle.retrieval.engines.query import BaseQueryEngine as BaseQueryEngine
 from treadle.retrieval.engines.query import CustomQueryEngine as CustomQueryEngine
 from treadle.retrieval.engines.query import RetrieverQueryEngine as RetrieverQueryEngine
@@ -116,7 +116,9 @@ from treadle.retrieval.indexes.qa_summary import (
 )
 from treadle.retrieval.indexes.storage import StorageContext as StorageContext
 from treadle.retrieval.indexes.summary import SummaryIndex as SummaryIndex
+from treadle.retrieval.indexes.vector import VectorIndexRetriever as VectorIndexRetriever
 from treadle.retrieval.indexes.vector import VectorStoreIndex as VectorStoreIndex
+from treadle.retrieval.indexes.vector import VectorStoreQueryMode as VectorStoreQueryMode
 from treadle.retrieval.indexes.vector import load_index_from_storage as load_index_from_storage
 from treadle.retrieval.ingest.node_parser import NodeParser as NodeParser
 from treadle.retrieval.ingest.node_parser import TransformComponent as TransformComponent
@@ -134,15 +136,13 @@ from treadle.retrieval.search.postprocessors import BaseNodePostprocessor as Bas
 from treadle.retrieval.search.postprocessors import (
     SimilarityPostprocessor as SimilarityPostprocessor,
 )
-from treadle.retrieval.search.rerank import LLMRerank as LLMRerank
 from treadle.retrieval.search.rerank import SentenceTransformerRerank as SentenceTransformerRerank
 from treadle.retrieval.search.retrievers import BaseRetriever as BaseRetriever
-from treadle.retrieval.search.retrievers import VectorIndexRetriever as VectorIndexRetriever
-from treadle.retrieval.search.retrievers import VectorStoreQueryMode as VectorStoreQueryMode
 from treadle.retrieval.stores.docstore import SimpleDocumentStore as SimpleDocumentStore
 from treadle.retrieval.stores.vector_store import VectorStore as VectorStore
 from treadle.retrieval.stores.vector_store import VectorStoreQuery as VectorStoreQuery
 from treadle.retrieval.stores.vector_store import VectorStoreQueryResult as VectorStoreQueryResult
+from treadle.retrieval.tables.tables import Tables as Tables
 from treadle.server.client import RemoteHandler as RemoteHandler
 from treadle.server.client import WorkflowClient as WorkflowClient
 from treadle.server.server import WorkflowServer as WorkflowServer

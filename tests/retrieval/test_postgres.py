@@ -21,8 +21,8 @@ from treadle import (
     load_index_from_storage,
 )
 from treadle.retrieval.ranking import unit
-from treadle.retrieval.stores import postgres as postgres_store
 from treadle.retrieval.stores.base import Chunk, Search
+from treadle.retrieval.stores.postgres import store as postgres_store
 from treadle.retrieval.stores.sqlite import SQLiteStore
 
 from ..services import free_port, sql

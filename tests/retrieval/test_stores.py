@@ -11,7 +11,7 @@ import pytest
 from treadle import InputError, MetadataFilter, MetadataFilters, TextNode
 from treadle.retrieval.ranking import unit
 from treadle.retrieval.stores.base import Chunk, FileState, Search
-from treadle.retrieval.stores.postgres import PostgresStore
+from treadle.retrieval.stores.postgres.store import PostgresStore
 from treadle.retrieval.stores.sqlite import SQLiteStore
 
 MODES = ["hybrid", "vector", "keyword"]

@@ -9,7 +9,7 @@ from treadle import (
     SentenceSplitter,
     VectorStoreIndex,
 )
-from treadle.retrieval.ingest import ingestion
+from treadle.retrieval.ingest import ingester
 
 from .test_readers import drawn, load, pdf
 
@@ -128,7 +128,7 @@ def test_a_file_is_read_again_once_treadle_reads_differently(tmp_path, monkeypat
     (tmp_path / "a.md").write_text(PROSE)
     index = VectorStoreIndex([], embed_model=MockEmbedding(8))
     with monkeypatch.context() as earlier:
-        earlier.setattr(ingestion, "reading_hash", lambda: "")
+        earlier.setattr(ingester, "reading_hash", lambda: "")
         index.sync(tmp_path)
     assert index.sync(tmp_path).updated == 1
     assert index.sync(tmp_path).unchanged == 1

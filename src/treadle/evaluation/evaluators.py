@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol, Self
 from pydantic import BaseModel
 
 from treadle.evaluation.answers import is_right
-from treadle.evaluation.ranking import METRICS, measured
+from treadle.evaluation.rank_metrics import METRICS, measured
 from treadle.models.llm import LLM
 from treadle.models.prompts.templates import PromptTemplate
 from treadle.models.registry import resolve_llm

@@ -8,7 +8,7 @@ from typing import Any
 
 from treadle.packs import catalogue, installer, template
 from treadle.packs.entry import Entry, described_in, packs_of
-from treadle.packs.loading import attribute, load
+from treadle.packs.loader import attribute, load
 from treadle.packs.sources import Source, parse_source
 from treadle.support.errors import InputError
 

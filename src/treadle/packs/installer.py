@@ -23,7 +23,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from treadle.packs import record
+from treadle.packs import download_log
 from treadle.packs.sources import Source, is_treadle, without_secrets
 from treadle.support.errors import InputError, InstallError
 
@@ -49,7 +49,7 @@ def installed_from(source: Source) -> metadata.Distribution | None:
     if wanted and not (wanted.url or wanted.extras):
         names = [wanted.name]
     else:
-        latest = {d.name: d.source for d in record.downloads() if not d.folder}
+        latest = {d.name: d.source for d in download_log.downloads() if not d.folder}
         names = [name for name, origin in latest.items() if origin == str(source)]
     for name in names:
         for package in metadata.distributions(name=name):
@@ -101,7 +101,7 @@ def install(
     package = metadata.distribution(name)
     if any(file.suffix == ".pth" for file in package.files or ()):
         site.addsitedir(str(package.locate_file("")))
-    record.note(name, package.version, str(source))
+    download_log.note(name, package.version, str(source))
     return package
 
 

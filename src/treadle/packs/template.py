@@ -14,9 +14,9 @@ from tempfile import TemporaryDirectory
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from treadle.packs import record
+from treadle.packs import download_log
 from treadle.packs.entry import NAME, Entry
-from treadle.packs.loading import files_of, load, prefixes
+from treadle.packs.loader import files_of, load, prefixes
 from treadle.packs.sources import is_treadle, without_secrets
 from treadle.support.errors import InputError
 
@@ -74,7 +74,7 @@ def write_copy(entry: Entry, folder: Path) -> None:
     texts["pyproject.toml"] = _pyproject(copy, path, list(texts) if is_package else None)
     _write(folder, files | {Path(name): text.encode() for name, text in texts.items()})
     source = str(entry.source or entry.status)
-    record.note(entry.package, entry.version, source, folder.resolve())
+    download_log.note(entry.package, entry.version, source, folder.resolve())
 
 
 def write_new(folder: Path) -> Entry:

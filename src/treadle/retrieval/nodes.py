@@ -97,13 +97,6 @@ class TextNode(BaseModel):
         source = self.source_node
         return MappingProxyType({NodeRelationship.SOURCE: source} if source else {})
 
-    @property
-    def _lead(self) -> str:
-        """The lines that are embedded ahead of the text, and say where it stands."""
-        keys = (key for key in _LEAD_KEYS if key not in self.excluded_embed_metadata_keys)
-        lines = (f"{self.metadata[key]}\n" for key in keys if self.metadata.get(key))
-        return "".join(line for line in lines if not self.text.startswith(f"# {line}"))
-
     def get_text(self) -> str:
         """The text alone."""
         return self.text
@@ -113,7 +106,7 @@ class TextNode(BaseModel):
         if metadata_mode == MetadataMode.NONE:
             return self.text
         if metadata_mode == MetadataMode.EMBED:
-            return self._lead + self.text
+            return lead_of(self) + self.text
         lines = self.get_metadata_str(metadata_mode)
         return f"{lines}\n\n{self.text}" if lines else self.text
 
@@ -130,7 +123,7 @@ class TextNode(BaseModel):
     def get_metadata_str(self, mode: MetadataMode = MetadataMode.ALL) -> str:
         """The lines that `get_content` puts before the text."""
         if mode in (MetadataMode.NONE, MetadataMode.EMBED):
-            return self._lead.rstrip("\n") if mode == MetadataMode.EMBED else ""
+            return lead_of(self).rstrip("\n") if mode == MetadataMode.EMBED else ""
         hidden = self._hidden_from_llm() if mode == MetadataMode.LLM else ()
         shown = (pair for pair in self.metadata.items() if pair[0] not in hidden)
         return "\n".join(f"{key}: {value}" for key, value in shown if value is not None)
@@ -248,6 +241,13 @@ class QueryBundle(BaseModel):
 
     def __init__(self, query_str: str, *, embedding: list[float] | None = None) -> None:
         super().__init__(query_str=query_str, embedding=embedding)
+
+
+def lead_of(node: TextNode) -> str:
+    """The lines that are embedded ahead of a chunk's text, and say where it stands."""
+    keys = (key for key in _LEAD_KEYS if key not in node.excluded_embed_metadata_keys)
+    lines = (f"{node.metadata[key]}\n" for key in keys if node.metadata.get(key))
+    return "".join(line for line in lines if not node.text.startswith(f"# {line}"))
 
 
 def checked_nodes(given: Iterable[TextNode], name: str) -> Iterator[TextNode]:

@@ -16,8 +16,8 @@ from treadle.cli.terminal import JsonFlag, leave, show, show_json, table, tell
 from treadle.support.errors import InputError
 
 if TYPE_CHECKING:
+    from treadle.packs.download_log import Download
     from treadle.packs.entry import Entry
-    from treadle.packs.record import Download
     from treadle.packs.sources import Source
 
 app = typer.Typer(help="List, install, copy, write and run packs.", no_args_is_help=True)
@@ -41,9 +41,9 @@ YesFlag = Annotated[bool, typer.Option("--yes", "-y", help="Install without aski
 @app.command("list")
 def list_packs(catalogues: CatalogueOption = None, as_json: JsonFlag = False) -> None:
     """List the packs that are built in, installed or in a catalogue, and the downloads."""
-    from treadle.packs import catalogue, record
+    from treadle.packs import catalogue, download_log
 
-    entries, downloads = catalogue.everything(catalogues or ()), record.downloads()
+    entries, downloads = catalogue.everything(catalogues or ()), download_log.downloads()
     if as_json:
         made = [download.model_dump(mode="json", exclude={"format"}) for download in downloads]
         show_json({"packs": [_facts(entry) for entry in entries], "downloads": made})
@@ -129,7 +129,7 @@ def copy(
 ) -> None:
     """Copy a pack as a package of your own, to edit and run."""
     from treadle.cli.tracebacks import users_code
-    from treadle.packs import download, loading, template
+    from treadle.packs import download, loader, template
 
     template.check_empty(folder)
     found = _find(pack, catalogues)
@@ -137,7 +137,7 @@ def copy(
         _confirm(found, yes)
     entry = download.obtain(found)
     with users_code(f"Importing {entry.name}"):
-        loading.load(entry)
+        loader.load(entry)
     template.write_copy(entry, folder)
     _written(folder, f"Copied {entry.name} to", as_json)
 
@@ -183,7 +183,7 @@ def run(
     """Run a pack that is built in, installed or in a folder."""
     from treadle.cli.report import result_text
     from treadle.cli.tracebacks import users_code, users_traceback
-    from treadle.packs import download, loading
+    from treadle.packs import download, loader
     from treadle.support.concurrency import asyncio_run
     from treadle.workflow.core import plain
 
@@ -195,7 +195,7 @@ def run(
     if entry.status != "folder" and Path(pack, "pyproject.toml").is_file():
         tell(f"Running the {entry.status} pack. For the one in the folder, give ./{pack}")
     with users_code(f"Importing {entry.name}"):
-        kind = loading.load(entry)
+        kind = loader.load(entry)
     check_fit(kind, entry.class_name, [], options, "--set KEY=VALUE")
     check_fit(kind.run, "run", arguments or (), keywords, "ARG or --input JSON")
     try:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import libcst as cst
 
-from treadle.interop.migrate import names, statements, wrapping
+from treadle.interop.migrate import integrations, names, statements
 from treadle.interop.migrate.names import Place
 from treadle.interop.migrate.program import Binding, ImportNode, Program, Use, module_of
 
@@ -197,24 +197,28 @@ class _Rewriter:
         if not names.is_adaptable(module, name):
             return self._remark(at, path, "missing")
         references = [node for each in uses if (node := each.use[each.length - 1].node)]
-        built = [node for each in references for node in wrapping.constructions(self.program, each)]
+        built = [
+            node for each in references for node in integrations.constructions(self.program, each)
+        ]
         self.built |= dict.fromkeys(built, statement)
         self._remark(at, path, "wrapped" if built else "unwrapped")
         for reference in references:
-            if wrapping.is_type_check(self.program, reference):
+            if integrations.is_type_check(self.program, reference):
                 self._remark(reference, path, "isinstance")
 
     def _wrap(self) -> None:
         built = [
-            node for node in self.built if wrapping.needs_wrapper(self.program, node, self.staying)
+            node
+            for node in self.built
+            if integrations.needs_wrapper(self.program, node, self.staying)
         ]
-        if built and not self.program.defines(wrapping.WRAPPER):
+        if built and not self.program.defines(integrations.WRAPPER):
             first = min((self.built[node] for node in built), key=self.program.span)
-            offset, text = wrapping.wrapper_import(self.program, first)
+            offset, text = integrations.wrapper_import(self.program, first)
             self._edit(offset, offset, text)
         for node in built:
             start, end = self.program.span(node)
-            self._edit(start, start, f"{wrapping.WRAPPER}(")
+            self._edit(start, start, f"{integrations.WRAPPER}(")
             self._edit(end, end, ")")
 
     def _replace(self, statement: ImportNode, texts: list[str]) -> None:

@@ -14,17 +14,17 @@ from treadle.models.registry import llm_or_default
 from treadle.models.window import Window
 from treadle.retrieval.answers import prompts
 from treadle.retrieval.answers.arithmetic import calculate
-from treadle.retrieval.answers.checking import NOTHING, Checker, Finding
+from treadle.retrieval.answers.checker import NOTHING, Checker, Finding
 from treadle.retrieval.answers.evidence import asking_part
-from treadle.retrieval.answers.querying import described, queried
-from treadle.retrieval.answers.tables import Tables
+from treadle.retrieval.answers.from_tables import described, queried
 from treadle.retrieval.answers.tasks import Tasks
+from treadle.retrieval.citations.claim_check import support_for
 from treadle.retrieval.citations.passages import Passage
 from treadle.retrieval.citations.sources import Sources
-from treadle.retrieval.citations.support import support_for
 from treadle.retrieval.citations.wording import NOT_STATED, Wording
 from treadle.retrieval.indexes.base import BaseIndex
 from treadle.retrieval.search.retrievers import MAX_QUERY
+from treadle.retrieval.tables.tables import Tables
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage
 from treadle.retrieval.answers.answerer import Answerer
-from treadle.retrieval.answers.checking import NOTHING
+from treadle.retrieval.answers.checker import NOTHING
 from treadle.retrieval.answers.evidence import EvidenceRetriever
 from treadle.retrieval.citations.passages import Passage
 from treadle.retrieval.engines.chat import BaseChatEngine, Conversation

@@ -3,18 +3,15 @@
 import math
 import re
 from pathlib import PurePath
-from typing import TYPE_CHECKING
 
 from treadle.retrieval.citations.passages import origin
 from treadle.retrieval.citations.wording import Wording
+from treadle.retrieval.indexes.vector import VectorIndexRetriever, VectorStoreIndex, embed_model_of
 from treadle.retrieval.keywords import searchable
 from treadle.retrieval.nodes import MetadataMode, NodeWithScore, QueryBundle, TextNode
 from treadle.retrieval.search.rerank import SentenceTransformerRerank
-from treadle.retrieval.search.retrievers import MAX_QUERY, BaseRetriever, VectorIndexRetriever
+from treadle.retrieval.search.retrievers import MAX_QUERY, BaseRetriever
 from treadle.support.errors import InputError
-
-if TYPE_CHECKING:
-    from treadle.retrieval.indexes.vector import VectorStoreIndex
 
 _HITS, _FURTHER_HITS = 15, 8
 _TOKENS_A_HIT = 150  # about; a budget for more than `_HITS` of them makes the search wider
@@ -32,7 +29,7 @@ class EvidenceRetriever(BaseRetriever):
     and size. No language model is called.
     """
 
-    def __init__(self, index: "VectorStoreIndex", *, tokens: int = 700) -> None:
+    def __init__(self, index: VectorStoreIndex, *, tokens: int = 700) -> None:
         if not isinstance(tokens, int) or tokens < 1:
             raise InputError(f"tokens must be a whole number, at least 1, not {tokens!r}.")
         count = max(_HITS, tokens // _TOKENS_A_HIT)
@@ -89,7 +86,7 @@ class EvidenceRetriever(BaseRetriever):
         for hit in hits:
             text = hit.get_content(MetadataMode.EMBED)
             if text not in kept:
-                left -= len(self._index._embed_model.tokenize(text))
+                left -= len(embed_model_of(self._index).tokenize(text))
                 if kept and left < 0:
                     break
                 kept[text] = hit

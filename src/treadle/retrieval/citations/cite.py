@@ -54,7 +54,7 @@ def cite(
     The result's `text` has `[n]` after each supported sentence, `citations` has each one's file,
     page and quote, and `unsupported` lists the others, which `drop_unsupported` takes out.
     """
-    from treadle.retrieval.citations.support import support_for
+    from treadle.retrieval.citations.claim_check import support_for
 
     known = Sources(
         passage
@@ -73,7 +73,7 @@ class Claims:
     """The `sentences` of an answer that need a source, and the lines in which they stand."""
 
     def __init__(self, answer: str) -> None:
-        from treadle.retrieval.citations.support import YES_OR_NO
+        from treadle.retrieval.citations.claim_check import YES_OR_NO
 
         self.text = Wording(answer).unmarked.strip()
         self._lines: list[tuple[str, list[str]]] = []

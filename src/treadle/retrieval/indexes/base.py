@@ -11,14 +11,14 @@ from treadle.retrieval.filters import MetadataFilters
 from treadle.retrieval.indexes.chunks import Chunks
 from treadle.retrieval.indexes.storage import Kind, Place, StorageContext
 from treadle.retrieval.ingest.fingerprints import Recipe, document_hash, model_name
-from treadle.retrieval.ingest.ingestion import Change, Ingester
+from treadle.retrieval.ingest.ingester import Change, Ingester
 from treadle.retrieval.ingest.splitter import SentenceSplitter
 from treadle.retrieval.ingest.sync import SyncReport, sync_folder
 from treadle.retrieval.ingest.transformations import Transformation, as_chunk, checked_stages
 from treadle.retrieval.nodes import Document, TextNode, checked_nodes
 from treadle.retrieval.readers.base import BaseReader
 from treadle.retrieval.readers.files import existing
-from treadle.retrieval.readers.reading import Reading
+from treadle.retrieval.readers.source_file import ReadOptions
 from treadle.retrieval.search.retrievers import BaseRetriever
 from treadle.retrieval.stores.base import IndexStore
 from treadle.support.concurrency import in_thread
@@ -196,7 +196,7 @@ class BaseIndex(ABC):
         `skipped`, each with its `file` and `reason`. The folder is only read. The keywords are
         as for `SimpleDirectoryReader`; a file is read again when its own have changed.
         """
-        reading = Reading(encoding, errors, file_extractor)
+        reading = ReadOptions(encoding, errors, file_extractor)
         return sync_folder(self._ingester, existing(path), reading, show_progress)
 
     def delete_nodes(self, node_ids: Sequence[str]) -> None:
@@ -257,6 +257,11 @@ class BaseIndex(ABC):
         from treadle.retrieval.engines.chat import chat_engine_for
 
         return chat_engine_for(self, chat_mode, llm, **options)
+
+
+def store_of(index: BaseIndex) -> IndexStore:
+    """The store that knows the index's files and documents."""
+    return index._ingester.store
 
 
 def _checked_id(id_: str) -> str:

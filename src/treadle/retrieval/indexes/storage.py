@@ -12,7 +12,7 @@ from treadle.retrieval.nodes import TextNode
 from treadle.retrieval.stores.atomic import replacing
 from treadle.retrieval.stores.base import IndexStore
 from treadle.retrieval.stores.docstore import NotPersisted
-from treadle.retrieval.stores.postgres import PostgresStore
+from treadle.retrieval.stores.postgres.store import PostgresStore
 from treadle.retrieval.stores.sqlite import SQLiteStore
 from treadle.retrieval.stores.vector_store import VectorStore, checked_store
 from treadle.support.errors import InputError

@@ -1,26 +1,53 @@
-"""The indexes that users hold, and the loading of a persisted one."""
+"""A vector index is searched by meaning and keyword. Its retriever and loader are here too."""
 
 import os
 import re
 from collections.abc import Sequence
+from enum import StrEnum
 from hashlib import sha256
 from pathlib import Path
-from typing import Self, cast
+from typing import Literal, Self, cast
+
+import numpy as np
 
 from treadle.models.embedding_registry import default_embed_model, resolve_embed_model
 from treadle.models.embeddings import BaseEmbedding
-from treadle.retrieval.filters import MetadataFilters
+from treadle.retrieval.filters import MetadataFilters, checked_filters
 from treadle.retrieval.indexes.base import BaseIndex
 from treadle.retrieval.indexes.storage import Place, StorageContext
 from treadle.retrieval.indexes.summary import SummaryIndex
 from treadle.retrieval.ingest.fingerprints import model_name
 from treadle.retrieval.ingest.transformations import Transformation, embedding_model_in
+from treadle.retrieval.keywords import query_terms
+from treadle.retrieval.nodes import NodeWithScore, QueryBundle
+from treadle.retrieval.ranking import default_alpha, unit
 from treadle.retrieval.readers.files import existing
-from treadle.retrieval.search.retrievers import VectorIndexRetriever, VectorStoreQueryMode
-from treadle.retrieval.stores.base import Searchable
+from treadle.retrieval.search.retrievers import BaseRetriever, reported
+from treadle.retrieval.stores.base import Search, Searchable
 from treadle.retrieval.stores.vector_store import OutsideSearch, VectorStore
 from treadle.support.errors import InputError
 from treadle.support.paths import home
+
+
+class VectorStoreQueryMode(StrEnum):
+    """How to search. `DEFAULT` is LlamaIndex's name for `VECTOR`; the last two mean `KEYWORD`."""
+
+    HYBRID = "hybrid"
+    VECTOR = "vector"
+    KEYWORD = "keyword"
+    DEFAULT = "default"
+    SPARSE = "sparse"
+    TEXT_SEARCH = "text_search"
+
+
+_MODES: dict[str, Literal["hybrid", "vector", "keyword"]] = {
+    VectorStoreQueryMode.HYBRID: "hybrid",
+    VectorStoreQueryMode.VECTOR: "vector",
+    VectorStoreQueryMode.KEYWORD: "keyword",
+    VectorStoreQueryMode.DEFAULT: "vector",
+    VectorStoreQueryMode.SPARSE: "keyword",
+    VectorStoreQueryMode.TEXT_SEARCH: "keyword",
+}
 
 
 class VectorStoreIndex(BaseIndex):
@@ -89,7 +116,7 @@ class VectorStoreIndex(BaseIndex):
         vector_store_query_mode: VectorStoreQueryMode | str = "hybrid",
         alpha: float | None = None,
         verbose: bool = False,
-    ) -> VectorIndexRetriever:
+    ) -> "VectorIndexRetriever":
         """A `VectorIndexRetriever`. An index in a `VectorStore` is searched by vector only."""
         return VectorIndexRetriever(
             self,
@@ -99,15 +126,6 @@ class VectorStoreIndex(BaseIndex):
             alpha=alpha,
             verbose=verbose,
         )
-
-    @property
-    def _store(self) -> Searchable:
-        outside = self._ingester.outside
-        return self._ingester.store if outside is None else OutsideSearch(outside)
-
-    @property
-    def _embed_model(self) -> BaseEmbedding:
-        return cast(BaseEmbedding, self._ingester.model)
 
     def _model_for(
         self, given: BaseEmbedding | str | None, stages: list[Transformation]
@@ -122,6 +140,68 @@ class VectorStoreIndex(BaseIndex):
                 f"{model_name(staged)!r}. An index has one embedding model: give only that."
             )
         return model
+
+
+class VectorIndexRetriever(BaseRetriever):
+    """Finds the `similarity_top_k` best chunks of a `VectorStoreIndex` that pass `filters`.
+
+    `vector_store_query_mode` is "hybrid", "vector" or "keyword". In hybrid mode `alpha` is the
+    weight of meaning against keywords, from 0 to 1; by default it rises from 0.5 to 0.7 with the
+    query's length. The retriever sees later changes to the index. `verbose` prints each query and
+    its hits.
+    """
+
+    def __init__(
+        self,
+        index: VectorStoreIndex,
+        similarity_top_k: int = 2,
+        filters: MetadataFilters | None = None,
+        vector_store_query_mode: VectorStoreQueryMode | str = "hybrid",
+        alpha: float | None = None,
+        embed_model: BaseEmbedding | str | None = None,
+        *,
+        verbose: bool = False,
+    ) -> None:
+        if not isinstance(index, VectorStoreIndex):
+            raise InputError(f"This retriever needs a VectorStoreIndex, not {index!r:.80}.")
+        if not isinstance(similarity_top_k, int | np.integer) or similarity_top_k < 1:
+            raise InputError(
+                f"similarity_top_k must be a whole number, at least 1, not {similarity_top_k!r}."
+            )
+        if vector_store_query_mode not in _MODES:
+            raise InputError(
+                f"There is no search mode {vector_store_query_mode!r}. "
+                "Use 'hybrid', 'vector' or 'keyword'."
+            )
+        if alpha is not None and not 0 <= alpha <= 1:
+            raise InputError(f"alpha must be from 0 (keywords) to 1 (meaning), not {alpha}.")
+        self.similarity_top_k = similarity_top_k
+        self._index, self._filters, self._verbose = index, checked_filters(filters), verbose
+        self._model = None if embed_model is None else resolve_embed_model(embed_model)
+        store, outside = index._ingester.store, index._ingester.outside
+        self._store: Searchable = store if outside is None else OutsideSearch(outside)
+        self._alpha = alpha
+        self._mode = _MODES[vector_store_query_mode]
+        if self._mode == "hybrid" and alpha in (0, 1):
+            self._mode = "vector" if alpha else "keyword"
+
+    def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        query, vector, embedding = query_bundle.query_str, None, None
+        if self._mode != "keyword":
+            model = self._model or embed_model_of(self._index)
+            embedding = query_bundle.embedding or model.get_query_embedding(query)
+            vector = unit(np.array(embedding, np.float32))
+        count = int(self.similarity_top_k)
+        alpha = default_alpha(query_terms(query)) if self._alpha is None else self._alpha
+        hits = self._store.search(
+            Search(query, vector, count, self._mode, alpha, self._filters, embedding)
+        )
+        return reported(query, hits) if self._verbose else hits
+
+
+def embed_model_of(index: VectorStoreIndex) -> BaseEmbedding:
+    """The model that embeds the index's chunks."""
+    return cast(BaseEmbedding, index._ingester.model)
 
 
 def load_index_from_storage(

@@ -11,7 +11,7 @@ from treadle.models.cutting import LONGEST_TOKEN, Cutter, Span
 from treadle.models.embedding_registry import default_embed_model
 from treadle.retrieval.constructors import FromDefaults
 from treadle.retrieval.ingest.node_parser import NodeParser
-from treadle.retrieval.nodes import TextNode
+from treadle.retrieval.nodes import TextNode, lead_of
 from treadle.retrieval.readers import kinds
 from treadle.retrieval.structure import Structure
 from treadle.support.errors import InputError
@@ -94,7 +94,7 @@ class SentenceSplitter(NodeParser, FromDefaults):
 
     def _spans(self, source: TextNode, reader: str, structure: Structure) -> Iterator[Span]:
         text = source.text
-        lead = source.model_copy(update={"metadata": source.metadata | {"headings": None}})._lead
+        lead = lead_of(source.model_copy(update={"metadata": source.metadata | {"headings": None}}))
 
         @cache
         def cutter(notes: str) -> _Cutter:

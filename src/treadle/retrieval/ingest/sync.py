@@ -10,11 +10,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 from treadle.retrieval.ingest.fingerprints import Recipe
-from treadle.retrieval.ingest.ingestion import Change, Ingester
+from treadle.retrieval.ingest.ingester import Change, Ingester
 from treadle.retrieval.nodes import Document
 from treadle.retrieval.readers.files import find_files
 from treadle.retrieval.readers.parts import Skipped, UnreadableFile
-from treadle.retrieval.readers.reading import File, Reading, unopened
+from treadle.retrieval.readers.source_file import File, ReadOptions, unopened
 from treadle.retrieval.stores.base import FileState
 from treadle.support.parallel import in_order
 
@@ -33,7 +33,7 @@ class SyncReport:
 
 
 def sync_folder(
-    ingester: Ingester, root: Path, reading: Reading, show_progress: bool
+    ingester: Ingester, root: Path, reading: ReadOptions, show_progress: bool
 ) -> SyncReport:
     """Add, replace and remove files in the ingester's store, one transaction a file."""
     with ingester.store.sole_writer():
@@ -46,7 +46,7 @@ class _Sync:
     Those of a skipped file end in the version of treadle that refused it, so another tries again.
     """
 
-    def __init__(self, ingester: Ingester, reading: Reading) -> None:
+    def __init__(self, ingester: Ingester, reading: ReadOptions) -> None:
         self._reading, self._readers = reading, Recipe()
         self._ingester, self._recipe = ingester, ingester.recipe()
         self._known = ingester.store.files()

@@ -11,7 +11,7 @@ from treadle.retrieval.nodes import Document
 from treadle.retrieval.readers.base import BaseReader, dotted
 from treadle.retrieval.readers.files import existing, find_files
 from treadle.retrieval.readers.parts import Skipped, UnreadableFile
-from treadle.retrieval.readers.reading import File, Reading
+from treadle.retrieval.readers.source_file import File, ReadOptions
 from treadle.support.errors import InputError
 from treadle.support.parallel import in_order
 
@@ -55,7 +55,7 @@ class SimpleDirectoryReader(BaseReader):
             raise InputError("SimpleDirectoryReader needs input_dir, or one or more input_files.")
         if num_files_limit is not None and num_files_limit < 1:
             raise InputError(f"num_files_limit is {num_files_limit}. Give 1 or more, or None.")
-        reading = Reading(encoding, errors, file_extractor)
+        reading = ReadOptions(encoding, errors, file_extractor)
         patterns = [PurePath(pattern) for pattern in exclude or ()]
         self._files: list[File] = []
         self._unlisted: list[Skipped] = []

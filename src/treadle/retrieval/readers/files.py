@@ -7,7 +7,7 @@ from pathlib import Path
 
 from treadle.retrieval.readers import kinds
 from treadle.retrieval.readers.parts import Skipped
-from treadle.retrieval.readers.reading import File, spelled, unopened
+from treadle.retrieval.readers.source_file import File, spelled, unopened
 from treadle.support.errors import InputError
 from treadle.support.paths import home
 

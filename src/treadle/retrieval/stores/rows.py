@@ -9,7 +9,7 @@ import numpy as np
 
 from treadle.retrieval.filters import as_json
 from treadle.retrieval.keywords import searchable
-from treadle.retrieval.nodes import TextNode
+from treadle.retrieval.nodes import TextNode, lead_of
 from treadle.retrieval.ranking import Floats
 from treadle.support.errors import InputError
 
@@ -38,7 +38,7 @@ def node_of(row: Sequence[Any]) -> TextNode:
 
 def keywords_of(node: TextNode) -> tuple[str, str]:
     """What keyword search reads: the chunk's lead with its file's name, and its body."""
-    return searchable(f"{node._lead}{node.metadata.get('file', '')}"), searchable(node.text)
+    return searchable(f"{lead_of(node)}{node.metadata.get('file', '')}"), searchable(node.text)
 
 
 def check_format(index: str, found: int, known: int) -> None:

@@ -11,9 +11,9 @@ from treadle.retrieval.answers.arithmetic import Calculation, calculate
 from treadle.retrieval.answers.evidence import asking_part
 from treadle.retrieval.answers.tasks import Tasks
 from treadle.retrieval.citations.cite import CitedAnswer, Claims
+from treadle.retrieval.citations.claim_check import is_name, nearest_support, support_for
 from treadle.retrieval.citations.passages import Passage
 from treadle.retrieval.citations.sources import Sources
-from treadle.retrieval.citations.support import is_name, nearest_support, support_for
 from treadle.retrieval.citations.wording import Wording, folded
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError

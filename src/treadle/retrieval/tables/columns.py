@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Literal
 
-from treadle.retrieval.answers.exact_sql import LONG, Cell
+from treadle.retrieval.tables.exact_sql import LONG, Cell
 
 _SAMPLE = 200  # distinct cells, which are enough to see that a column is text
 _MISSING = re.compile(r"[-–—.?*\s]*|#?n[/.]?a\.?|nan|null|none|\\n", re.IGNORECASE)

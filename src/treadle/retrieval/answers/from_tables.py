@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from treadle.retrieval.answers import prompts
-from treadle.retrieval.answers.checking import NOTHING, Finding
-from treadle.retrieval.answers.tables import QueryResult, Table, Tables
+from treadle.retrieval.answers.checker import NOTHING, Finding
 from treadle.retrieval.answers.tasks import Tasks
 from treadle.retrieval.citations.passages import Passage
 from treadle.retrieval.citations.wording import Wording
+from treadle.retrieval.tables.tables import QueryResult, Table, Tables
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
 from treadle.workflow.effects.calls import recorded

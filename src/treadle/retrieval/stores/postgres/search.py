@@ -13,7 +13,7 @@ from treadle.retrieval.keywords import query_phrases, query_terms
 from treadle.retrieval.nodes import NodeWithScore
 from treadle.retrieval.ranking import Floats, moved
 from treadle.retrieval.stores.base import Search
-from treadle.retrieval.stores.postgres_values import as_terms, as_vector, condition
+from treadle.retrieval.stores.postgres.values import as_terms, as_vector, condition
 from treadle.retrieval.stores.rows import NODES, node_of
 from treadle.retrieval.stores.scoring import Places, as_hits, depth, ranked
 

@@ -17,18 +17,18 @@ from itertools import chain, islice
 from pathlib import Path, PurePath
 from typing import Any
 
-from treadle.retrieval.answers import exact_sql
-from treadle.retrieval.answers.schema import schema
-from treadle.retrieval.answers.sql_text import Query, sql_name
-from treadle.retrieval.answers.table_data import TableData, load
 from treadle.retrieval.citations.cite import checked_sources
 from treadle.retrieval.citations.passages import Passage
-from treadle.retrieval.indexes.base import BaseIndex
+from treadle.retrieval.indexes.base import BaseIndex, store_of
 from treadle.retrieval.nodes import NodeWithScore
 from treadle.retrieval.readers import kinds, sheets
 from treadle.retrieval.readers.parts import UnreadableFile
-from treadle.retrieval.readers.reading import File
+from treadle.retrieval.readers.source_file import File
 from treadle.retrieval.stores.base import FileState
+from treadle.retrieval.tables import exact_sql
+from treadle.retrieval.tables.schema import schema
+from treadle.retrieval.tables.sql_text import Query, sql_name
+from treadle.retrieval.tables.table_data import TableData, load
 from treadle.support.errors import InputError
 
 MAX_TABLES = 8  # in one query, and kept loaded
@@ -106,7 +106,7 @@ class Tables:
             raise InputError(f"Tables takes an index, not a {type(index).__name__}.")
         if not (isinstance(timeout, int | float) and 0 < timeout <= 86_400):
             raise InputError(f"timeout is a number of seconds up to a day, not {timeout!r:.40}.")
-        self._store, self._timeout = index._ingester.store, timeout
+        self._store, self._timeout = store_of(index), timeout
         self._listed: tuple[dict[str, FileState], list[Table]] = {}, []
 
     def among(self, hits: Iterable[NodeWithScore | Passage]) -> list[Table]:

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 from math import fsum
 
-from treadle.retrieval.answers.columns import Kind, Spellings, has_digit, is_missing, spellings
-from treadle.retrieval.answers.exact_sql import Cell, connect
-from treadle.retrieval.answers.sql_text import sql_name, tidy
 from treadle.retrieval.readers.parts import UnreadableFile
 from treadle.retrieval.readers.tables import HEADER_WITHIN, find_header
+from treadle.retrieval.tables.columns import Kind, Spellings, has_digit, is_missing, spellings
+from treadle.retrieval.tables.exact_sql import Cell, connect
+from treadle.retrieval.tables.sql_text import sql_name, tidy
 
 MAX_COLUMNS, MAX_CELLS = 2000, 20_000_000
 _TOTAL = re.compile(r"(grand |sub[- ]?)?totals?:?", re.IGNORECASE)

@@ -23,8 +23,8 @@ from treadle.retrieval.nodes import NodeWithScore, TextNode
 from treadle.retrieval.ranking import Floats
 from treadle.retrieval.stores.base import Chunk, FileState, Search
 from treadle.retrieval.stores.docstore import NotPersisted
-from treadle.retrieval.stores.postgres_search import Query, searched
-from treadle.retrieval.stores.postgres_values import (
+from treadle.retrieval.stores.postgres.search import Query, searched
+from treadle.retrieval.stores.postgres.values import (
     as_jsonb,
     as_terms,
     as_vector,

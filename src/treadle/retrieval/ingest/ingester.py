@@ -16,7 +16,7 @@ from treadle.models.embeddings import BaseEmbedding, MockEmbedding
 from treadle.retrieval.ingest.fingerprints import Recipe, document_hash, reading_hash, text_hash
 from treadle.retrieval.ingest.splitter import SentenceSplitter
 from treadle.retrieval.ingest.transformations import Transformation, transformed
-from treadle.retrieval.nodes import MetadataMode, TextNode
+from treadle.retrieval.nodes import MetadataMode, TextNode, lead_of
 from treadle.retrieval.ranking import Floats, unit
 from treadle.retrieval.stores.base import Chunk, FileState, IndexStore
 from treadle.retrieval.stores.rows import check_finite
@@ -186,7 +186,7 @@ def _windows(node: TextNode, model: BaseEmbedding) -> list[str]:
     if len(model.tokenize(whole)) <= model.max_tokens:
         return [whole]
     with default_embed_model.override(model):
-        return [node._lead + part.text for part in SentenceSplitter()([node])] or [""]
+        return [lead_of(node) + part.text for part in SentenceSplitter()([node])] or [""]
 
 
 def _with_one_vector(node: TextNode, vectors: Floats | None) -> TextNode:

@@ -10,7 +10,7 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from treadle.retrieval.answers.exact_sql import OPERATORS
+from treadle.retrieval.tables.exact_sql import OPERATORS
 from treadle.support.errors import InputError
 
 MAX_LENGTH, MAX_DEPTH = 10_000, 20

@@ -3,8 +3,8 @@
 import re
 from itertools import islice
 
-from treadle.retrieval.answers.sql_text import quoted, tidy
-from treadle.retrieval.answers.table_data import Column, TableData
+from treadle.retrieval.tables.sql_text import quoted, tidy
+from treadle.retrieval.tables.table_data import Column, TableData
 
 MAX_COLUMNS = 30
 _FEW_VALUES, _MOST_MENTIONED, _LONGEST_VALUE, _LONGEST_LIST = 8, 5, 60, 160

@@ -140,7 +140,7 @@ class File:
         return documents
 
 
-class Reading:
+class ReadOptions:
     """The user's choice of how to decode text, and of readers by suffix."""
 
     def __init__(
