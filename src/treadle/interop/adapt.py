@@ -1,12 +1,11 @@
-"""`from_llama_index`, which chooses the adapter for an object by the classes that it descends from.
+"""`from_llama_index` is the way in for a LlamaIndex object, and gives its adapter.
 
-The adapters import LlamaIndex, so one is loaded only when such an object is given.
+The adapters import LlamaIndex, so they are loaded only when such an object is given.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from treadle.support.errors import InputError
@@ -24,27 +23,6 @@ if TYPE_CHECKING:
     from treadle.retrieval.readers.base import BaseReader
 
 Own = TypeVar("Own", bound="LLM | BaseEmbedding | BaseReader | BaseTool | TextNode")
-
-_ADAPTERS = {
-    "BaseLLM": "llm:WrappedLLM",
-    "BaseEmbedding": "parts:WrappedEmbedding",
-    "BasePydanticVectorStore": "vector_store:WrappedVectorStore",
-    "VectorStore": "vector_store:WrappedVectorStore",
-    "BaseReader": "parts:WrappedReader",
-    "BaseTool": "tools:WrappedTool",
-    "BaseToolSpec": "tools:WrappedToolSpec",
-    "TransformComponent": "parts:WrappedTransformation",
-    "BaseNodePostprocessor": "parts:WrappedPostprocessor",
-    "BaseRetriever": "parts:WrappedRetriever",
-    "BaseQueryEngine": "parts:WrappedQueryEngine",
-    "BaseNode": "values:our_node",
-    "NodeWithScore": "values:our_hit",
-    "MetadataFilters": "values:our_filters",
-    "Response": "values:our_response",
-    "StreamingResponse": "values:our_response",
-    "PydanticResponse": "values:our_response",
-    "ChatMessage": "messages:our_message",
-}
 
 
 # Each is known by a method that only its kind has, so that type checkers need no LlamaIndex.
@@ -106,8 +84,8 @@ def from_llama_index(obj: object) -> Any:
     passes attributes that it lacks on to the original, which is its `wrapped`.
     """
     if isinstance(obj, list | tuple):  # a list of tools may hold plain functions
-        return [adapted(each) if callable(each) else from_llama_index(each) for each in obj]
-    if (part := adapted(obj)) is not obj or _is_ours(obj):
+        return [_adapted(each) if callable(each) else from_llama_index(each) for each in obj]
+    if (part := _adapted(obj)) is not obj or _is_ours(obj):
         return part
     if isinstance(obj, type):
         raise InputError(
@@ -121,16 +99,13 @@ def from_llama_index(obj: object) -> Any:
     )
 
 
-def adapted(value: Any) -> Any:
-    """`value` as treadle's, if it has an adapter; otherwise itself."""
-    if type(value) in (list, tuple):
-        items = [adapted(each) for each in value]
-        is_same = all(new is old for new, old in zip(items, value, strict=True))
-        return value if is_same else type(value)(items)
-    for base in llama_index_bases(value):
-        if base in _ADAPTERS:
-            return resolve_name(f"treadle.interop.{_ADAPTERS[base]}")(value)
-    return value
+def _adapted(value: object) -> Any:
+    if not llama_index_bases(value):
+        return value
+    # Each of these modules registers its adapters as it is imported.
+    from treadle.interop import llm, parts, tools, vector_store, wrapper  # noqa: F401
+
+    return wrapper.adapted(value)
 
 
 def _is_ours(value: object) -> bool:

@@ -17,7 +17,7 @@ from llama_index.core.llms import CustomLLM
 
 from treadle.interop.errors import model_errors
 from treadle.interop.messages import ending, text_of, their_message, their_tool
-from treadle.interop.wrapper import Wrapper, definer
+from treadle.interop.wrapper import Wrapper, adapts, definer
 from treadle.models.llm import LLM, ReplyCheck
 from treadle.models.messages import ChatRequest, ChatResponse, LLMMetadata, MessageRole, ReplyChunk
 from treadle.support.concurrency import asyncio_run, in_thread, iterate, on_loop
@@ -29,13 +29,14 @@ class _Whole(ChatRequest):
     """A request whose caller reads no stream. Many models report usage only then."""
 
 
+@adapts("BaseLLM")
 class WrappedLLM(Wrapper, LLM):
     """A LlamaIndex model."""
 
     def __init__(self, wrapped: Any) -> None:
         # LlamaIndex never overlaps such a model's calls, and one in this process may crash if so.
         is_serial = all(definer(wrapped, name) is CustomLLM for name in ("achat", "acomplete"))
-        self._turn = threading.Lock() if is_serial else nullcontext()
+        self._lock = threading.Lock() if is_serial else nullcontext()
         super().__init__(wrapped)
 
     @property
@@ -63,7 +64,7 @@ class WrappedLLM(Wrapper, LLM):
         self, request: ChatRequest, is_over: threading.Event
     ) -> Generator[ReplyChunk, None, None]:
         written, last = "", deque[Any](maxlen=2)  # usage may come after the reason for stopping
-        with self._turn, model_errors(self.wrapped):
+        with self._lock, model_errors(self.wrapped):
             if is_over.is_set():
                 return
             for response in self._responses(request):
@@ -83,7 +84,7 @@ class WrappedLLM(Wrapper, LLM):
         if not isinstance(request, _Whole):
             ways = ["stream_", "", "astream_", "a"]
         for way in ways:
-            method, args, keywords = self._question(request)
+            method, args, keywords = self._invocation(request)
             has_begun = False
             try:
                 reply = getattr(self.wrapped, way + method)(*args, **keywords)
@@ -99,7 +100,7 @@ class WrappedLLM(Wrapper, LLM):
             if has_begun:
                 return
 
-    def _question(self, request: ChatRequest) -> tuple[str, list[Any], dict[str, Any]]:
+    def _invocation(self, request: ChatRequest) -> tuple[str, list[Any], dict[str, Any]]:
         """The method to call, and its arguments. The model's own `system_prompt` leads them."""
         llm, about = self.wrapped, self.metadata
         limits = {"max_tokens": request.max_tokens, "temperature": request.temperature}

@@ -8,9 +8,8 @@ from typing import Any, Self
 
 from llama_index.core.readers.base import BaseReader as TheirReader
 
-from treadle.interop.adapt import adapted
 from treadle.interop.errors import model_errors
-from treadle.interop.wrapper import Wrapper, definer
+from treadle.interop.wrapper import Wrapper, adapted, adapts, definer
 from treadle.models.embeddings import BaseEmbedding
 from treadle.retrieval.engines.query import BaseQueryEngine
 from treadle.retrieval.engines.responses import Response
@@ -25,6 +24,7 @@ from treadle.workflow.effects.calls import recorded
 _USUAL_WINDOW = 512  # tokens, for an embedding model that doesn't tell its own
 
 
+@adapts("BaseEmbedding")
 class WrappedEmbedding(Wrapper, BaseEmbedding):
     """A LlamaIndex embedding model."""
 
@@ -48,6 +48,7 @@ class WrappedEmbedding(Wrapper, BaseEmbedding):
             return [list(map(float, each)) for each in self.wrapped.get_text_embedding_batch(texts)]
 
 
+@adapts("BaseReader")
 class WrappedReader(Wrapper, BaseReader):
     """A LlamaIndex reader. Its methods take their own arguments, and give treadle's documents."""
 
@@ -67,6 +68,7 @@ class WrappedReader(Wrapper, BaseReader):
         return definer(self.wrapped, method) is not TheirReader
 
 
+@adapts("TransformComponent")
 class WrappedTransformation(Wrapper, TransformComponent):
     """A LlamaIndex node parser, metadata extractor or other stage of ingestion."""
 
@@ -77,6 +79,7 @@ class WrappedTransformation(Wrapper, TransformComponent):
         return type(self)(copy(self.wrapped))
 
 
+@adapts("BaseNodePostprocessor")
 class WrappedPostprocessor(Wrapper, BaseNodePostprocessor):
     """A LlamaIndex reranker or other node postprocessor."""
 
@@ -88,6 +91,7 @@ class WrappedPostprocessor(Wrapper, BaseNodePostprocessor):
         return [hit.model_copy(update={"similarity": cosines.get(hit.node_id)}) for hit in hits]
 
 
+@adapts("BaseRetriever")
 class WrappedRetriever(Wrapper, BaseRetriever):
     """A LlamaIndex retriever."""
 
@@ -95,6 +99,7 @@ class WrappedRetriever(Wrapper, BaseRetriever):
         return list(self._call("retrieve", query_bundle))
 
 
+@adapts("BaseQueryEngine")
 class WrappedQueryEngine(Wrapper, BaseQueryEngine):
     """A LlamaIndex query engine. Its model's calls are out of sight, so the answer is recorded."""
 

@@ -11,15 +11,15 @@ from pydantic import BaseModel
 
 from treadle.agents.events import ToolOutput
 from treadle.agents.tools.base import BaseTool, InvalidArguments, TextInput, ToolMetadata
-from treadle.interop.adapt import adapted
 from treadle.interop.keys import hiding_keys, without_keys
-from treadle.interop.wrapper import Wrapper
+from treadle.interop.wrapper import Wrapper, adapted, adapts
 from treadle.support.concurrency import in_thread
 from treadle.workflow.context import Context
 
 _OVER_STORES = (QueryEngineTool, RetrieverTool)
 
 
+@adapts("BaseTool")
 class WrappedTool(Wrapper, BaseTool):
     """A LlamaIndex tool. It gets its arguments as JSON values, as in a LlamaIndex agent."""
 
@@ -52,6 +52,7 @@ class WrappedTool(Wrapper, BaseTool):
         return ToolOutput(content=output.content, tool_name=name, raw_input=given, raw_output=raw)
 
 
+@adapts("BaseToolSpec")
 class WrappedToolSpec(Wrapper):
     """A LlamaIndex tool spec. It can stand for the list of its tools."""
 

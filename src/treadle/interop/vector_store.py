@@ -11,7 +11,7 @@ from typing import Any
 from treadle.interop.keys import hiding_keys
 from treadle.interop.records import as_records, from_record
 from treadle.interop.values import theirs
-from treadle.interop.wrapper import Wrapper
+from treadle.interop.wrapper import Wrapper, adapts
 from treadle.retrieval.filters import FilterCondition, MetadataFilter, MetadataFilters
 from treadle.retrieval.nodes import TextNode
 from treadle.retrieval.stores.vector_store import VectorStoreQuery, VectorStoreQueryResult
@@ -30,6 +30,7 @@ _OTHER_SIZE = re.compile(r"dimension|shapes .* not aligned|could not broadcast",
 _Hit = tuple[TextNode, float | None]
 
 
+@adapts("BasePydanticVectorStore", "VectorStore")
 class WrappedVectorStore(Wrapper):
     """A LlamaIndex vector store. If it keeps only vectors, their chunks are kept here."""
 
@@ -42,7 +43,7 @@ class WrappedVectorStore(Wrapper):
         self._is_async_only = client is None and async_client is not None
         # A store in this process is not made for threads.
         is_embedded = "QdrantLocal" in type(getattr(client, "_client", None)).__name__
-        self._turn = threading.RLock() if is_embedded or not wrapped.stores_text else nullcontext()
+        self._lock = threading.RLock() if is_embedded or not wrapped.stores_text else nullcontext()
         super().__init__(wrapped)
 
     def add(self, nodes: Sequence[TextNode], **kwargs: Any) -> list[str]:
@@ -50,11 +51,11 @@ class WrappedVectorStore(Wrapper):
         refuse_unwrapped(nodes)
         is_flat = getattr(self.wrapped, "flat_metadata", False)
         records = as_records(nodes, is_flat=is_flat, needs_uuids=self._is_qdrant)
-        with self._turn:
+        with self._lock:
             if records and self.wrapped.stores_text and not self._is_qdrant:
                 with suppress(NotImplementedError):  # Chroma, for one, would keep the old chunk
                     self._remove("delete_nodes", [record.id_ for record in records])
-            ids = self._ask("add", records, **kwargs)
+            ids = self._call_store("add", records, **kwargs)
             self._added.update(node.ref_doc_id for node in nodes)
             if not self.wrapped.stores_text:
                 self._chunks.update(zip(ids, map(from_record, records), strict=True))
@@ -76,7 +77,7 @@ class WrappedVectorStore(Wrapper):
                 logger.warning("%s can't delete: a document's earlier chunks stay in it.", name)
         else:
             if ref_doc_id in self._added:
-                with self._turn:
+                with self._lock:
                     held = self._chunks.items()
                     self._chunks = {
                         id_: each for id_, each in held if each.ref_doc_id != ref_doc_id
@@ -114,8 +115,8 @@ class WrappedVectorStore(Wrapper):
         )
 
     def _hits(self, query: VectorStoreQuery, kwargs: dict[str, Any]) -> list[_Hit]:
-        with self._turn:
-            found = self._ask("query", theirs(query), **kwargs)
+        with self._lock:
+            found = self._call_store("query", theirs(query), **kwargs)
             if found.nodes is not None:
                 nodes = [from_record(record) for record in found.nodes]
             elif all(id_ in self._chunks for id_ in found.ids or ()):
@@ -132,14 +133,14 @@ class WrappedVectorStore(Wrapper):
     def _remove(self, method: str, which: object, **kwargs: Any) -> None:
         """Many stores make their collection at the first `add`, and fail to delete before it."""
         try:
-            self._ask(method, which, **kwargs)
+            self._call_store(method, which, **kwargs)
         except Exception as error:
             if not _NOT_MADE.search(str(error)):
                 raise
 
-    def _ask(self, method: str, given: object, **kwargs: Any) -> Any:
+    def _call_store(self, method: str, given: object, **kwargs: Any) -> Any:
         try:
-            with self._turn, hiding_keys(self.wrapped):
+            with self._lock, hiding_keys(self.wrapped):
                 if self._is_async_only:
                     name = "async_add" if method == "add" else f"a{method}"
                     return asyncio_run(getattr(self.wrapped, name)(given, **kwargs))

@@ -1,13 +1,49 @@
-"""What every adapter shares: the original object shows through it."""
+"""An adapter wraps a LlamaIndex object, which shows through it. `adapted` chooses the adapter."""
 
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Any, TypeVar
 
-from treadle.interop.adapt import adapted
 from treadle.interop.keys import hiding_keys
-from treadle.interop.values import theirs
+from treadle.interop.messages import our_message
+from treadle.interop.values import our_filters, our_hit, our_node, our_response, theirs
+from treadle.support.unwrapped import llama_index_bases
+
+Adapter = TypeVar("Adapter", bound="type[Wrapper]")
+
+# By the name of a LlamaIndex class. These convert values; `adapts` adds the wrappers.
+_adapters: dict[str, Callable[[Any], Any]] = {
+    "BaseNode": our_node,
+    "NodeWithScore": our_hit,
+    "MetadataFilters": our_filters,
+    "Response": our_response,
+    "StreamingResponse": our_response,
+    "PydanticResponse": our_response,
+    "ChatMessage": our_message,
+}
+
+
+def adapts(*bases: str) -> Callable[[Adapter], Adapter]:
+    """A class decorator: this adapter wraps objects of LlamaIndex's classes with these names."""
+
+    def register(adapter: Adapter) -> Adapter:
+        _adapters.update(dict.fromkeys(bases, adapter))
+        return adapter
+
+    return register
+
+
+def adapted(value: Any) -> Any:
+    """`value` as treadle's, if it has an adapter; otherwise itself."""
+    if type(value) in (list, tuple):
+        items = [adapted(each) for each in value]
+        is_same = all(new is old for new, old in zip(items, value, strict=True))
+        return value if is_same else type(value)(items)
+    for base in llama_index_bases(value):
+        if base in _adapters:
+            return _adapters[base](value)
+    return value
 
 
 class Wrapper:
