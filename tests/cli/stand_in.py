@@ -12,6 +12,7 @@ from pathlib import Path
 
 from treadle import Context, ModelError, StartEvent, StopEvent, Usage, Workflow, cli, step
 from treadle.packs.builtin import research
+from treadle.packs.builtin.research.pack import checked_question
 
 
 class Replying(Workflow):
@@ -42,7 +43,7 @@ class StandIn(research.ResearchPack):
     def start(self, question, run_id=None, *, chat_history=None):
         return self.workflow.run(
             run_id=run_id,
-            question=self._check_question(question),
+            question=checked_question(question),
             folder=self.index.folder.name,
             history=[f"{message.role}: {message.content}" for message in chat_history or ()],
         )

@@ -47,3 +47,29 @@ def test_new_refuses_a_full_folder_and_a_name_that_cannot_be_imported(treadle):
     assert "not an empty folder" in treadle("packs", "new", "docs", code=1).stderr
     assert "can't name a package" in treadle("packs", "new", "3d", code=1).stderr
     assert "is taken" in treadle("packs", "new", "json", code=1).stderr
+
+
+def test_a_pack_says_how_its_runs_are_continued(treadle):
+    info = treadle.cwd / "lib/tides-1.dist-info"
+    info.mkdir(parents=True)
+    (info / "METADATA").write_text("Name: tides\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[treadle.packs]\nTidesPack = tides:TidesPack")
+    (info.parent / "tides").mkdir()
+    (info.parent / "tides/pack.toml").write_text(
+        '[tool.treadle.pack]\nclass = "TidesPack"\nto-continue = "run `tides --again {run_id}`"'
+    )
+    (treadle.cwd / "named.py").write_text(
+        "from treadle import StartEvent, StopEvent, Workflow, step\n"
+        "class TidesPack(Workflow):\n"
+        "    @step\n"
+        "    async def stop(self, ev: StartEvent) -> StopEvent:\n"
+        "        return StopEvent()\n"
+        "class ResearchPack(TidesPack): ...\n"
+    )
+    treadle.env |= {"PYTHONPATH": str(info.parent)}
+    treadle("run", "named.py:TidesPack", "--run-id", "t")
+    treadle("run", "named.py:ResearchPack", "--run-id", "r")
+
+    assert "run `tides --again t`." in treadle("runs", "resume", "t", code=1).stderr
+    advice = "repeat its `treadle research` command with --run-id r."
+    assert advice in treadle("runs", "resume", "r", code=1).stderr

@@ -14,7 +14,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from treadle.packs.builtin.research import ResearchPack
+from treadle.packs.builtin.research.pack import checked_question
 from treadle.retrieval.readers.parts import UnreadableFile
 from treadle.retrieval.readers.text import decode, encoding_of
 from treadle.support.errors import InputError, did_you_mean
@@ -179,7 +179,7 @@ def _question(row: Row, default_id: str) -> KnownQuestion:
         raise InputError("an `unanswerable` question has `answers`. Remove one or the other.")
     return KnownQuestion(
         id=_text(row.get("id"), "id") or default_id,
-        question=ResearchPack._check_question(asked),
+        question=checked_question(asked),
         collection=_text(row.get("collection"), "collection"),
         kind=_text(row.get("kind"), "kind"),
         answers=answers,

@@ -72,6 +72,14 @@ def find(name: str, files: Sequence[Place] = ()) -> Entry | Source:
     return source
 
 
+def how_to_continue(workflow_name: str, run_id: str) -> str | None:
+    """What the pack of this name tells a person to do to continue a run, if it says."""
+    for entry in [*built_in(), *installed()]:
+        if entry.class_name == workflow_name and entry.to_continue:
+            return entry.to_continue.replace("{run_id}", run_id)
+    return None
+
+
 def only(packs: list[Entry], source: Source) -> Entry:
     """The first pack of a source, which must have one."""
     if not packs:

@@ -34,6 +34,7 @@ class Table(BaseModel, extra="forbid"):
     requires_python: _Specifier = Field("", alias="requires-python")
     requires_treadle: _Specifier = Field("", alias="requires-treadle")
     copied_from: str = Field("", alias="copied-from")
+    to_continue: str = Field("", alias="to-continue")
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Entry:
     dependencies: tuple[str, ...] = ()
     folder: Path | None = None
     source: Source | None = None
+    to_continue: str = ""
 
     def is_called(self, name: str) -> bool:
         return name == self.class_name or canonicalize_name(name) == canonicalize_name(self.name)
@@ -141,6 +143,7 @@ def described_in(file: Path) -> list[Entry]:
             project.version,
             project.dependencies,
             file.parent,
+            to_continue=table.to_continue if class_name == main else "",
         )
         for class_name, module in modules.items()
     ]

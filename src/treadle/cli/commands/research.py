@@ -64,13 +64,14 @@ def research(
     from treadle.cli.foreground import run_in_foreground
     from treadle.models.registry import resolve_llm
     from treadle.packs.builtin.research import ResearchPack
+    from treadle.packs.builtin.research.pack import checked_question
     from treadle.packs.builtin.research.web import web_retriever
     from treadle.retrieval.readers.files import existing
     from treadle.retrieval.search.retrievers import checked_query
     from treadle.support.paths import default_journal
 
     existing(path)
-    question = ResearchPack._check_question(checked_query(question, "question"))
+    question = checked_question(checked_query(question, "question"))
     llm = resolve_llm(model)
     web = web or search is not None
     retriever = web_retriever(llm, search, guided=False) if web else None  # before any indexing

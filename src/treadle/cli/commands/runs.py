@@ -33,7 +33,6 @@ CodeArgument = Annotated[
 ]
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_RESEARCH = "ResearchPack"
 
 
 @app.command("list")
@@ -109,11 +108,12 @@ def _code_for(
     run_id: str, target: str | None, journal_path: str | None
 ) -> tuple[str, "Workflow", "Journal"]:
     from treadle.cli.target import load_workflow, pack_target
+    from treadle.packs.catalogue import how_to_continue
 
     if target is None:
         name = chosen_journal(journal_path).info(run_id).workflow
-        if name == _RESEARCH:
-            raise InputError(f"To go on with run {run_id!r}, {_repeat_research(run_id)}.")
+        if how := how_to_continue(name, run_id):
+            raise InputError(f"To go on with run {run_id!r}, {how}.")
         if (target := pack_target(name)) is None:
             raise InputError(
                 f"Run {run_id!r} is one of {name}. A journal names no code to import, so give "
@@ -122,10 +122,6 @@ def _code_for(
     workflow = load_workflow(target)
     workflow._journal = journal = chosen_journal(journal_path, workflow)
     return target, workflow, journal
-
-
-def _repeat_research(run_id: str) -> str:
-    return f"repeat its `treadle research` command with --run-id {run_id}"
 
 
 @app.command()
@@ -160,8 +156,10 @@ def respond(
     if root.served and not root.owner:
         tell(f"The run goes on wherever {root.served!r} is served.")
     elif not root.owner:
+        from treadle.packs.catalogue import how_to_continue
+
         how = command(journal, "resume", root.run_id, TARGET)
-        how = _repeat_research(root.run_id) if root.workflow == _RESEARCH else how
+        how = how_to_continue(root.workflow, root.run_id) or how
         tell(f"No process drives the run. To go on: {how}")
 
 

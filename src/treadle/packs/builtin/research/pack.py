@@ -88,16 +88,6 @@ class ResearchPack(BaseLlamaPack):
             "write_agent": self._writer,
         }
 
-    @staticmethod
-    def _check_question(question: str) -> str:
-        """The question without white space around it. An empty or very long one is refused."""
-        question = question.strip()
-        if not 0 < len(question) <= _LONGEST_QUESTION:
-            raise InputError(
-                f"The question has {len(question)} characters. Ask one of 1 to {_LONGEST_QUESTION}."
-            )
-        return question
-
     def start(
         self,
         question: str,
@@ -114,7 +104,7 @@ class ResearchPack(BaseLlamaPack):
         scope = {"research": {"folder": str(self.index.folder), "review": self._review}}
         if self._web:
             scope["research"]["web"] = True
-        message = ChatMessage(self._check_question(question), additional_kwargs=scope)
+        message = ChatMessage(checked_question(question), additional_kwargs=scope)
         return self.workflow.run(
             message, chat_history=list(chat_history or ()) or None, run_id=run_id
         )
@@ -140,6 +130,16 @@ class ResearchPack(BaseLlamaPack):
     ) -> ResearchReport:
         """`arun`, blocking."""
         return asyncio_run(self.arun(question, run_id, chat_history=chat_history))
+
+
+def checked_question(question: str) -> str:
+    """The question without white space around it. An empty or very long one is refused."""
+    question = question.strip()
+    if not 0 < len(question) <= _LONGEST_QUESTION:
+        raise InputError(
+            f"The question has {len(question)} characters. Ask one of 1 to {_LONGEST_QUESTION}."
+        )
+    return question
 
 
 def _indexed(path: str | os.PathLike[str]) -> VectorStoreIndex:
