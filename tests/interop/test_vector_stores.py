@@ -176,7 +176,7 @@ def test_a_filter_that_the_store_lacks_looks_far_but_not_for_ever(index, monkeyp
     tagged = MetadataFilters(filters=[where("tags", "contains", "a")])
     retriever = index.as_retriever(similarity_top_k=1, filters=tagged)
     assert [hit.text for hit in retriever.retrieve("the sea")] == ["Far off."]
-    monkeypatch.setattr("treadle.interop.vector_store.MOST_SIFTED", 20)
+    monkeypatch.setattr("treadle.interop.vector_store.MOST_FILTERED_HERE", 20)
     with pytest.raises(InputError, match="20 nearest chunks"):
         retriever.retrieve("the sea")
 

@@ -21,7 +21,7 @@ from treadle import (
     load_index_from_storage,
 )
 from treadle.retrieval.ranking import unit
-from treadle.retrieval.stores.base import Chunk, Search
+from treadle.retrieval.stores.base import Chunk, SearchRequest
 from treadle.retrieval.stores.postgres import store as postgres_store
 from treadle.retrieval.stores.sqlite import SQLiteStore
 
@@ -89,7 +89,7 @@ def test_hits_and_scores_are_those_of_sqlite(postgres_url):
         mode = ["hybrid", "keyword", "vector"][at % 3]
         vector = None if mode == "keyword" else unit(normal(8, np.float32))
         ours = MetadataFilters(filters=[MetadataFilter(key="team", value=1)] * (at % 2))
-        search = Search(text(1 + at % 5), vector, 10, mode, draw.uniform(0.2, 0.8), ours)
+        search = SearchRequest(text(1 + at % 5), vector, 10, mode, draw.uniform(0.2, 0.8), ours)
         expected, found = (store.search(search) for store in stores)
         assert [hit.node for hit in found] == [hit.node for hit in expected] != []
         scores = [[hit.score for hit in hits] for hits in (found, expected)]

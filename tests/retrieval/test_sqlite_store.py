@@ -17,7 +17,7 @@ from treadle import (
     TextNode,
     VectorStoreIndex,
 )
-from treadle.retrieval.stores.base import Chunk, Search
+from treadle.retrieval.stores.base import Chunk, SearchRequest
 from treadle.retrieval.stores.sqlite import SQLiteStore
 
 
@@ -65,7 +65,8 @@ def test_a_search_does_not_wait_for_a_write(tmp_path):
         waiting = pool.submit(store.write, [Chunk(TextNode(text="word"))], {})
         for _ in range(20):
             assert (
-                len(pool.submit(store.search, Search("word", None, 5, "keyword")).result(20)) == 1
+                len(pool.submit(store.search, SearchRequest("word", None, 5, "keyword")).result(20))
+                == 1
             )
         assert not waiting.done()
     waiting.result()
@@ -75,7 +76,7 @@ def test_a_small_write_does_not_make_a_search_load_the_vectors_again(tmp_path):
     writer, reader = (SQLiteStore(tmp_path / "index.db", "model") for _ in range(2))
     vectors = np.full((1, 1024), 1 / 32, np.float32)
     writer.write([Chunk(TextNode(id_=str(n)), "", vectors) for n in range(1000)], {})
-    search = Search("word", vectors[0], 1)
+    search = SearchRequest("word", vectors[0], 1)
     reader.search(search)
     writer.write([Chunk(TextNode(id_="7", text="word"), "", vectors)], {})
     read = []

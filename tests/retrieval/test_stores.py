@@ -10,7 +10,7 @@ import pytest
 
 from treadle import InputError, MetadataFilter, MetadataFilters, TextNode
 from treadle.retrieval.ranking import unit
-from treadle.retrieval.stores.base import Chunk, FileState, Search
+from treadle.retrieval.stores.base import Chunk, FileState, SearchRequest
 from treadle.retrieval.stores.postgres.store import PostgresStore
 from treadle.retrieval.stores.sqlite import SQLiteStore
 
@@ -51,7 +51,7 @@ def chunk(id_, text="word", vectors=((1, 0),), document=None, **metadata):
 
 def hits(store, text="word", mode="hybrid", count=100, vector=(1, 0), **options):
     vector = None if mode == "keyword" else np.array(vector, np.float32)
-    return store.search(Search(text, vector, count, mode, **options))
+    return store.search(SearchRequest(text, vector, count, mode, **options))
 
 
 def found(*args, **options):

@@ -1,1 +1,1 @@
-"""Scoring retrieval and answers on questions whose answers are known."""
+"""This package scores retrieval and answers on questions whose answers are known."""

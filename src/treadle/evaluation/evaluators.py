@@ -10,7 +10,7 @@ from treadle.evaluation.answers import is_right
 from treadle.evaluation.rank_metrics import METRICS, measured
 from treadle.models.llm import LLM
 from treadle.models.prompts.templates import PromptTemplate
-from treadle.models.registry import resolve_llm
+from treadle.models.registry import llm_or_none
 from treadle.retrieval.citations.cite import cite
 from treadle.retrieval.engines.query import Search
 from treadle.retrieval.engines.responses import Answer
@@ -243,7 +243,7 @@ class CorrectnessEvaluator(_AnswerEvaluator):
     """
 
     def __init__(self, llm: LLM | str | None = None, *, score_threshold: float = 4.0) -> None:
-        self._llm = None if llm is None else resolve_llm(llm)
+        self._llm = llm_or_none(llm)
         self._threshold = score_threshold
 
     async def _judge(

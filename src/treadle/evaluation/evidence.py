@@ -1,4 +1,4 @@
-"""Whether some chunks hold what a question names as its evidence."""
+"""`Excerpts` tells whether some chunks hold the evidence that a question names."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""What came of each question, and the totals of many."""
+"""These models hold the result of each question, and the totals of many."""
 
 from collections.abc import Iterable, Sequence
 from statistics import median

@@ -1,1 +1,1 @@
-"""Moving from LlamaIndex: adapters for its integrations, and the rewriting of programs."""
+"""This package adapts LlamaIndex's integrations to treadle, and rewrites its programs."""

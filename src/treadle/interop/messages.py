@@ -1,4 +1,4 @@
-"""Messages, tools and replies, between LlamaIndex's models and treadle."""
+"""Messages, tools and replies are converted here between LlamaIndex's models and treadle."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Documents, hits, filters and answers, from LlamaIndex's classes to treadle's and back."""
+"""Documents, hits, filters and answers are converted here between LlamaIndex and treadle."""
 
 from copy import deepcopy
 from typing import Any

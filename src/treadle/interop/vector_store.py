@@ -21,7 +21,7 @@ from treadle.support.unwrapped import llama_index_bases, refuse_unwrapped
 
 logger = logging.getLogger("treadle")
 
-MOST_SIFTED = 10_000
+MOST_FILTERED_HERE = 10_000
 _NOT_MADE = re.compile(
     r"(collection|table|namespace)\b.*(not found|does ?n[o']t exist|not initiali[sz]ed)", re.I
 )
@@ -90,7 +90,7 @@ class WrappedVectorStore(Wrapper):
         except Exception as error:  # each store has its own; any other failure recurs below
             if isinstance(error, InputError) or not isinstance(query.filters, MetadataFilters):
                 raise
-            hits = self._sifted(query, query.filters, kwargs)
+            hits = self._filtered_here(query, query.filters, kwargs)
         scores = [score for _, score in hits if score is not None]
         return VectorStoreQueryResult(
             [node for node, _ in hits],
@@ -98,12 +98,12 @@ class WrappedVectorStore(Wrapper):
             [node.id_ for node, _ in hits],
         )
 
-    def _sifted(
+    def _filtered_here(
         self, query: VectorStoreQuery, filters: MetadataFilters, kwargs: dict[str, Any]
     ) -> list[_Hit]:
         wanted, count = query.similarity_top_k, 0
-        while count < MOST_SIFTED:
-            count = min(max(count, wanted) * 10, MOST_SIFTED)
+        while count < MOST_FILTERED_HERE:
+            count = min(max(count, wanted) * 10, MOST_FILTERED_HERE)
             wider = replace(query, similarity_top_k=count, filters=_equalities(filters))
             hits = self._hits(wider, kwargs)
             kept = [hit for hit in hits if filters.matches(hit[0].metadata)]
@@ -111,7 +111,7 @@ class WrappedVectorStore(Wrapper):
                 return kept[:wanted]
         raise InputError(
             f"{type(self.wrapped).__name__} can't apply these filters, and fewer than {wanted} of "
-            f"its {MOST_SIFTED:,} nearest chunks pass them. Use operators that it supports."
+            f"its {MOST_FILTERED_HERE:,} nearest chunks pass them. Use operators that it supports."
         )
 
     def _hits(self, query: VectorStoreQuery, kwargs: dict[str, Any]) -> list[_Hit]:

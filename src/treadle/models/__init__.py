@@ -1,1 +1,1 @@
-"""Messages, language models and embedding models."""
+"""This layer holds messages, prompts, language models and embedding models."""

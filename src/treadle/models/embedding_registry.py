@@ -1,4 +1,4 @@
-"""Turning an embedding model's name into a model, without loading what language models need."""
+"""An embedding model's name becomes a model here, without loading the language models."""
 
 from treadle.models.embeddings import BaseEmbedding
 from treadle.models.providers import from_entry_point

@@ -1,4 +1,4 @@
-"""The base of every language model: one method for a provider to write, and all derived from it."""
+"""`LLM` is the base of every language model. A provider writes `generate`; the rest is here."""
 
 import secrets
 from abc import ABC, abstractmethod

@@ -1,4 +1,4 @@
-"""What is sent to a language model and what comes back, in terms that every provider shares."""
+"""These types hold what is sent to a language model and what comes back, for any provider."""
 
 import json
 from base64 import b64encode
@@ -17,17 +17,17 @@ from treadle.support.errors import InputError, did_you_mean
 from treadle.support.nesting import is_nested_over
 
 _MAX_NESTING = 50  # leaves room, below the journal's limit, for the events that hold a call
-_is_from_afar = ContextVar("treadle_from_afar", default=False)
+_is_untrusted = ContextVar("treadle_untrusted_messages", default=False)
 
 
 @contextmanager
-def from_afar() -> Iterator[None]:
-    """Messages made here come from another machine: they can have no file read or URL fetched."""
-    token = _is_from_afar.set(True)
+def untrusted_messages() -> Iterator[None]:
+    """Treat messages made in the block as another machine's: they read no file or URL."""
+    token = _is_untrusted.set(True)
     try:
         yield
     finally:
-        _is_from_afar.reset(token)
+        _is_untrusted.reset(token)
 
 
 class _Strict(BaseModel):
@@ -69,7 +69,7 @@ class ImageBlock(_Strict):
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(**fields | ({"url": str(fields["url"])} if fields.get("url") else {}))
-        if _is_from_afar.get():
+        if _is_untrusted.get():
             self.path = None
             if not (self.url or "").startswith("data:"):
                 self.url = None
@@ -159,7 +159,7 @@ class ChatMessage(_Strict):
             fields["blocks"] = [TextBlock(text=content), *fields.get("blocks", ())]
         fields["role"] = role
         super().__init__(**fields)
-        if _is_from_afar.get():  # a provider's own parts go to it as they are, and may hold URLs
+        if _is_untrusted.get():  # a provider's own parts go to it as they are, and may hold URLs
             given = self.additional_kwargs.items()
             self.additional_kwargs = {k: v for k, v in given if not isinstance(v, dict)}
         if self.tool_id is None and role == MessageRole.TOOL:

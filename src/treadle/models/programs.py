@@ -9,7 +9,7 @@ from treadle.models.llm import LLM, Options, partial_outputs, valid_output
 from treadle.models.messages import ChatRequest
 from treadle.models.prompts.parsers import BaseOutputParser, M, PydanticOutputParser, model_class
 from treadle.models.prompts.templates import BasePromptTemplate, as_template
-from treadle.models.registry import default_llm, resolve_llm
+from treadle.models.registry import default_llm, llm_or_none
 from treadle.models.structured.forms import Form, TextForm, request_for, text_form, tool_form
 from treadle.support.concurrency import asyncio_run, in_thread, iterate
 from treadle.support.errors import InputError
@@ -57,7 +57,7 @@ class _Program(BasePydanticProgram[M]):
         verbose: bool = False,
     ) -> None:
         self._output_cls = model_class(output_cls)
-        self._llm = None if llm is None else resolve_llm(llm)
+        self._llm = llm_or_none(llm)
         self.prompt, self._verbose = prompt, verbose
 
     @property

@@ -1,4 +1,4 @@
-"""Turning a model's name, such as `openai:gpt-4.1`, into a model."""
+"""A model's name, such as `openai:gpt-4.1`, becomes a model here, as does the default."""
 
 import os
 
@@ -36,3 +36,8 @@ default_llm = Setting("llm", resolve_llm)
 def llm_or_default(model: LLM | str | None) -> LLM:
     """The model that a caller gave or named; for None, `Settings.llm`."""
     return default_llm() if model is None else resolve_llm(model)
+
+
+def llm_or_none(model: LLM | str | None) -> LLM | None:
+    """The model that a caller gave or named. None stays, for the default at the time of use."""
+    return None if model is None else resolve_llm(model)

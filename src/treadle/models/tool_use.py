@@ -1,4 +1,4 @@
-"""Offering tools to a model for one reply, with no agent."""
+"""These helpers offer tools to a model for one reply, with no agent."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

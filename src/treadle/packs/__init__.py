@@ -1,1 +1,1 @@
-"""Packs: ready-made applications, built from public names."""
+"""A pack is a ready-made application. This package lists, installs, copies and loads them."""

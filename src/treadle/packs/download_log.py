@@ -1,4 +1,4 @@
-"""The record of downloads: a file of JSON lines in `TREADLE_HOME`, which is sent nowhere."""
+"""Downloads are logged in a file of JSON lines in `TREADLE_HOME`, which is sent nowhere."""
 
 import sys
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""What is known of a pack without importing it, and how a folder or a package says so."""
+"""An `Entry` is what is known of a pack without importing it, read from its metadata."""
 
 import json
 import tomllib

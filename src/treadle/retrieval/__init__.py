@@ -1,1 +1,1 @@
-"""Reading files, cutting them into chunks, and searching the index that holds those."""
+"""This layer reads files, indexes their chunks, searches them, and answers from the hits."""

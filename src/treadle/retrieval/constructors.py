@@ -1,4 +1,4 @@
-"""Two ways in which LlamaIndex programs make their parts."""
+"""These mixins give a class LlamaIndex's constructors: `from_defaults`, and declared fields."""
 
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar

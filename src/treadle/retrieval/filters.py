@@ -76,18 +76,7 @@ class MetadataFilter(BaseModel):
 
     def matches(self, metadata: Mapping[str, Any]) -> bool:
         """Whether a chunk with this metadata is kept."""
-        return self._accepts(as_json(metadata.get(self.key)))
-
-    def _accepts(self, found: Any) -> bool:
-        if compare := _ORDERINGS.get(self.operator):
-            return _kind(found) is _kind(self.value) and bool(compare(found, self.value))
-        match self.operator:
-            case FilterOperator.CONTAINS:
-                return isinstance(found, list) and _is_among(self.value, found)
-            case FilterOperator.EQ | FilterOperator.NE:
-                return _is_among(found, [self.value]) == (self.operator is FilterOperator.EQ)
-            case _:
-                return _is_among(found, self.value) == (self.operator is FilterOperator.IN)
+        return accepts(self, as_json(metadata.get(self.key)))
 
 
 class MetadataFilters(BaseModel):
@@ -111,6 +100,19 @@ class MetadataFilters(BaseModel):
         """Whether a chunk with this metadata is kept."""
         join = any if self.filters and self.condition is FilterCondition.OR else all
         return join(each.matches(metadata) for each in self.filters)
+
+
+def accepts(test: MetadataFilter, found: Any) -> bool:
+    """Whether a filter keeps a chunk whose value for its key, as JSON, is `found`."""
+    if compare := _ORDERINGS.get(test.operator):
+        return _kind(found) is _kind(test.value) and bool(compare(found, test.value))
+    match test.operator:
+        case FilterOperator.CONTAINS:
+            return isinstance(found, list) and _is_among(test.value, found)
+        case FilterOperator.EQ | FilterOperator.NE:
+            return _is_among(found, [test.value]) == (test.operator is FilterOperator.EQ)
+        case _:
+            return _is_among(found, test.value) == (test.operator is FilterOperator.IN)
 
 
 def checked_filters(filters: MetadataFilters | None) -> MetadataFilters | None:

@@ -1,4 +1,4 @@
-"""Says where a span of a document stands: under which headings, and in which table."""
+"""`Structure` tells under which headings, and in which table, a span of a document lies."""
 
 import re
 from bisect import bisect_left, bisect_right

@@ -24,7 +24,7 @@ from treadle.agents import events as agent_events
 from treadle.agents.tools.approval import ApprovalRequiredEvent
 from treadle.journal.codec import fingerprint
 from treadle.journal.protocol import ENDED
-from treadle.models.messages import from_afar
+from treadle.models.messages import untrusted_messages
 from treadle.models.providers.clients import LoopClients
 from treadle.support.errors import InputError, RemoteError, WorkflowCancelledByUser
 from treadle.workflow.core.work import OPEN, RAISED, RETURNED
@@ -151,7 +151,9 @@ class WorkflowClient:
             data = {**data, "exception": RemoteError(data["exception"]["message"])}
         if kind is agent_events.AgentOutput:
             data = {key: value for key, value in data.items() if key != "text"}
-        with from_afar():  # fields come by name, and an event's `__init__` would want aliases
+        with (
+            untrusted_messages()
+        ):  # fields come by name, and an event's `__init__` would want aliases
             validate = kind.__pydantic_validator__.validate_python
             return validate(data, by_name=True, self_instance=kind.__new__(kind))
 

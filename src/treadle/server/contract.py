@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from treadle.agents.step_events import AgentStart
-from treadle.models.messages import from_afar
+from treadle.models.messages import untrusted_messages
 from treadle.runs.history import Form
 from treadle.server.guard import invalid
 from treadle.server.screening import screen
@@ -80,7 +80,7 @@ def checking(kind: type[BaseModel], data: Any, *place: str) -> Iterator[None]:
     for name in data.keys() & {*kind.__private_attributes__, "_question_id"}:
         raise invalid("A private attribute can't be given.", *place, name)
     try:
-        with from_afar():
+        with untrusted_messages():
             yield
     except ValidationError as error:
         if (count := error.error_count()) > _MOST_ERRORS:  # listing them would take far more memory

@@ -1,4 +1,4 @@
-"""What to use in place of the names that programs most often miss."""
+"""This table says what to use in place of the LlamaIndex names that treadle lacks."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""What becomes of each of LlamaIndex's names. treadle's side is read from its `__all__` lists."""
+"""This module decides what each LlamaIndex name becomes. treadle's are read from `__all__`."""
 
 import re
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""Which files are the user's program, and which modules are the user's own."""
+"""This module tells which files are the user's program, and which modules are the user's own."""
 
 import os
 from collections.abc import Iterable, Iterator

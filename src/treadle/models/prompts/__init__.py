@@ -1,1 +1,1 @@
-"""Prompt templates, and parsers of what comes back."""
+"""Templates fill in a prompt, and parsers read the reply to it."""

@@ -1,4 +1,4 @@
-"""One module for each source of models."""
+"""A provider adapts one source of models. Each is found by name, through an entry point."""
 
 from typing import Any
 

@@ -119,7 +119,7 @@ class Anthropic(RemoteLLM):
             "max_tokens": limit,
             "messages": self._turns(request),
             "stream": True,
-            **_tools(request, self._connection.is_makers),
+            **_tools(request, self._connection.is_official),
         }
         if system := "\n\n".join(m.content for m in request.messages if m.role == "system").strip():
             body["system"] = system

@@ -1,4 +1,4 @@
-"""The base of chat models that a server runs, and the changes that fit a request to one."""
+"""`RemoteLLM` is the base of chat models on a server. The functions fit a request to one."""
 
 import json
 import re
@@ -80,7 +80,9 @@ class RemoteLLM(LLM):
                 return
             except ModelError as error:
                 # Only a request rejected outright, before any reply, raises the base class.
-                plainer = type(error) is ModelError and self._plainer(request, str(error))
+                plainer = type(error) is ModelError and self._without_rejected_part(
+                    request, str(error)
+                )
                 if not plainer:
                     raise
                 request = plainer
@@ -95,7 +97,7 @@ class RemoteLLM(LLM):
             temperature=temperature if self._takes_temperature else None,
         )
 
-    def _plainer(self, request: ChatRequest, complaint: str) -> ChatRequest | None:
+    def _without_rejected_part(self, request: ChatRequest, complaint: str) -> ChatRequest | None:
         """The request without the part complained of. What a model takes changes every release."""
         if request.temperature is not None and _NO_TEMPERATURE.match(complaint):
             self._takes_temperature = False

@@ -1,4 +1,4 @@
-"""Connecting with OpenAI's SDK or Anthropic's, which have the same options and errors."""
+"""`Connection` wraps OpenAI's SDK or Anthropic's, which have the same options and errors."""
 
 import os
 from collections.abc import AsyncIterator, Mapping
@@ -14,8 +14,12 @@ from treadle.support.errors import MissingExtraError, ModelAuthError
 
 
 @dataclass(frozen=True)
-class Maker:
-    """`name` in lower case is the SDK's module and treadle's extra; in upper, of its variables."""
+class Vendor:
+    """A company whose SDK is used.
+
+    `name` in lower case is the SDK's module and treadle's extra; in upper case it begins the names
+    of its environment variables.
+    """
 
     name: str
     address: str
@@ -27,16 +31,16 @@ class Maker:
         return os.environ.get(f"{prefix}_BASE_URL") or os.environ.get(f"{prefix}_API_BASE")
 
 
-OPENAI = Maker("OpenAI", "https://api.openai.com/v1", "api_base")
-ANTHROPIC = Maker("Anthropic", "https://api.anthropic.com", "base_url")
+OPENAI = Vendor("OpenAI", "https://api.openai.com/v1", "api_base")
+ANTHROPIC = Vendor("Anthropic", "https://api.anthropic.com", "base_url")
 
 
 class Connection:
-    """A model's server, key and clients. Only the maker's own service must have a key."""
+    """A model's server, key and clients. Only the vendor's own service must have a key."""
 
     def __init__(
         self,
-        maker: Maker,
+        vendor: Vendor,
         model: str,
         address: str | None,
         key: str | None,
@@ -44,27 +48,27 @@ class Connection:
         timeout: float | None,
         headers: Mapping[str, str] | None,
     ) -> None:
-        if find_spec(maker.name.lower()) is None:
-            raise MissingExtraError(maker.name.lower())
-        prefix = maker.name.upper()
-        ending = ", which usually ends in /v1" if maker.address.endswith("/v1") else ""
+        if find_spec(vendor.name.lower()) is None:
+            raise MissingExtraError(vendor.name.lower())
+        prefix = vendor.name.upper()
+        ending = ", which usually ends in /v1" if vendor.address.endswith("/v1") else ""
         self.service = Service(
             model,
-            address or maker.address_from_environment() or maker.address,
-            f"the address ({prefix}_BASE_URL or {maker.address_argument}){ending}",
+            address or vendor.address_from_environment() or vendor.address,
+            f"the address ({prefix}_BASE_URL or {vendor.address_argument}){ending}",
             f"{prefix}_API_KEY",
             key or os.environ.get(f"{prefix}_API_KEY"),
             max_retries,
             headers,
         )
-        self.is_makers = self.service.address == maker.address
-        self._maker, self._timeout = maker, timeout
+        self.is_official = self.service.address == vendor.address
+        self._vendor, self._timeout = vendor, timeout
         self._connect_seconds = connect_seconds(timeout)
         self._clients: LoopClients[Any] = LoopClients(self._connect)
 
     def _connect(self) -> Any:
-        name, service = self._maker.name, self.service
-        if self.is_makers and not service.key:
+        name, service = self._vendor.name, self.service
+        if self.is_official and not service.key:
             raise ModelAuthError(
                 f"{name} needs a key for {service.model!r}: set {service.key_setting}. "
                 f"For a compatible server, set {name.upper()}_BASE_URL."
@@ -81,7 +85,7 @@ class Connection:
     @asynccontextmanager
     async def client(self) -> AsyncIterator[Any]:
         """The running loop's client. An error of the SDK's in the block becomes the service's."""
-        client, sdk = await self._clients.get(), import_module(self._maker.name.lower())
+        client, sdk = await self._clients.get(), import_module(self._vendor.name.lower())
         try:
             yield client
         except sdk.APITimeoutError:

@@ -1,1 +1,1 @@
-"""Replies as instances of a pydantic model."""
+"""A structured reply is an instance of a pydantic model, asked for and read here."""

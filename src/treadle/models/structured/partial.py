@@ -1,4 +1,4 @@
-"""The object that a reply holds so far, while the model is still writing it."""
+"""A reply that is still being written is read here as a partial object."""
 
 from contextlib import suppress
 from functools import lru_cache

@@ -1,1 +1,1 @@
-"""Answering a question from documents: find, read, work out, check."""
+"""This package answers a question from documents, and checks the answer against them."""

@@ -1,4 +1,4 @@
-"""Reading passages for the answer to a question."""
+"""`Answerer` has a model read passages, and gives a checked answer to a question."""
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
@@ -30,7 +30,7 @@ from treadle.support.errors import InputError
 
 Kind = Literal["fact", "yes_or_no", "calculation", "overview"]
 OnDraft = Callable[[str], object] | None
-Search = Callable[[str], Awaitable[Sequence[Passage]]] | None
+SearchMore = Callable[[str], Awaitable[Sequence[Passage]]] | None
 
 _KINDS: dict[str, Kind] = {"yes": "yes_or_no", "calc": "calculation", "over": "overview"}
 _SMALL_EVIDENCE, _EVIDENCE = 700, 6000  # tokens of one search
@@ -121,7 +121,7 @@ class Answerer:
         *,
         guidance: str = "",
         on_draft: OnDraft = None,
-        search: Search = None,
+        search: SearchMore = None,
     ) -> Finding:
         """The checked answer, from passages that `has_answer` or the caller found to hold it.
 
@@ -189,7 +189,7 @@ class Answerer:
         passages: Sequence[Passage],
         guidance: str,
         on_draft: OnDraft,
-        search: Search,
+        search: SearchMore,
     ) -> Finding:
         """The model's answer. If a small model's fails, it reads less, and at last only quotes."""
         task = prompts.SENTENCE if self.guided else prompts.REPORT

@@ -1,4 +1,4 @@
-"""From what a model wrote to a finding: each sentence gets its sources, or is left out."""
+"""`Checker` gives each sentence that a model wrote its sources, or leaves it out."""
 
 import re
 from collections.abc import Sequence

@@ -1,7 +1,6 @@
 """A query engine and a chat engine that give checked answers, as `treadle research` does."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage
@@ -12,10 +11,8 @@ from treadle.retrieval.citations.passages import Passage
 from treadle.retrieval.engines.chat import BaseChatEngine, Conversation
 from treadle.retrieval.engines.query import BaseQueryEngine, Search
 from treadle.retrieval.engines.responses import Answer, Response, plain
+from treadle.retrieval.indexes.vector import VectorStoreIndex
 from treadle.retrieval.nodes import NodeWithScore, QueryBundle
-
-if TYPE_CHECKING:
-    from treadle.retrieval.indexes.vector import VectorStoreIndex
 
 
 class ResearchEngine(BaseQueryEngine):
@@ -27,7 +24,7 @@ class ResearchEngine(BaseQueryEngine):
     """
 
     def __init__(
-        self, index: "VectorStoreIndex", llm: LLM | str | None = None, *, guided: bool | None = None
+        self, index: VectorStoreIndex, llm: LLM | str | None = None, *, guided: bool | None = None
     ) -> None:
         self._answerer = Answerer(llm, index, guided=guided)
         self._search = Search(EvidenceRetriever(index, tokens=self._answerer.tokens), None)

@@ -1,4 +1,4 @@
-"""Answering from whole tables: a model writes a query, and code runs it."""
+"""A question about a whole table is answered by a query that a model writes and code runs."""
 
 from collections.abc import Sequence
 from dataclasses import replace

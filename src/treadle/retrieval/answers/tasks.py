@@ -1,4 +1,4 @@
-"""Putting small tasks to a model, and reading replies that may not keep to their form."""
+"""`Tasks` asks a model for a word, a sentence or a few fields, and tolerates a sloppy reply."""
 
 import re
 from collections.abc import Callable, Sequence

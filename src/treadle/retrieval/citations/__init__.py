@@ -1,1 +1,1 @@
-"""Matching sentences to the passages that support them."""
+"""This package matches each sentence of an answer to the passages that support it."""

@@ -1,4 +1,4 @@
-"""Whether passages support a sentence: its names and numbers in code, and then its meaning."""
+"""A sentence is checked against passages: its names and numbers in code, then its meaning."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""The passages that an answer is checked against, and the choice of those that bear on a claim."""
+"""`Sources` holds the passages behind an answer, and picks those that bear on a claim."""
 
 import math
 import re

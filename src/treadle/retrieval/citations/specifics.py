@@ -1,4 +1,4 @@
-"""Comparing the names and numbers of a sentence with a text's: whole, in any honest spelling."""
+"""A sentence's specifics are its names and numbers, which a source must have in some spelling."""
 
 import re
 from collections.abc import Iterator

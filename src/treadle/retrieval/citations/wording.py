@@ -1,4 +1,4 @@
-"""A text's sentences, words and names."""
+"""`Wording` splits a text into its sentences, words and names."""
 
 import re
 import unicodedata

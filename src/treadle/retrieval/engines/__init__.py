@@ -1,1 +1,1 @@
-"""Query and chat engines: a model's reply, written from what a search found."""
+"""Query and chat engines have a model write a reply from what a search found."""

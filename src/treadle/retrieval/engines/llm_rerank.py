@@ -6,10 +6,9 @@ from pydantic import Field, create_model
 
 from treadle.models.llm import LLM
 from treadle.models.prompts.templates import BasePromptTemplate
-from treadle.models.registry import default_llm
+from treadle.models.registry import default_llm, llm_or_none
 from treadle.models.window import Window
 from treadle.retrieval.engines import templates
-from treadle.retrieval.engines.synthesis import chosen
 from treadle.retrieval.engines.templates import Prompted, Template
 from treadle.retrieval.engines.writer import CONCURRENT_CALLS, form_about
 from treadle.retrieval.search.rerank import Rerank
@@ -38,7 +37,7 @@ class LLMRerank(Rerank, Prompted):
         super().__init__(top_n)
         if choice_batch_size < 1:
             raise InputError(f"choice_batch_size must be at least 1, not {choice_batch_size}.")
-        self._llm, self._batch_size = chosen(llm), choice_batch_size
+        self._llm, self._batch_size = llm_or_none(llm), choice_batch_size
         name = "choice_select_prompt"
         self._prompts = {name: templates.checked(name, choice_select_prompt, templates.RATE)}
 

@@ -1,4 +1,4 @@
-"""What a query gives: an answer with its sources, whole or as it is written."""
+"""A response is a query's answer with its sources, whole or as it is written."""
 
 from abc import ABC, abstractmethod
 from collections.abc import (

@@ -1,13 +1,14 @@
-"""Sending a question to the engine, or engines, that a model chooses by their descriptions."""
+"""A router sends a question to the engines that a model chooses by their descriptions."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol, Self
 
 from treadle.models.llm import LLM
+from treadle.models.registry import llm_or_none
 from treadle.retrieval.engines.query import BaseQueryEngine, as_response, ask, require
 from treadle.retrieval.engines.responses import NOTHING_FOUND, Answer, Response, StreamingResponse
 from treadle.retrieval.engines.selectors import Described, LLMMultiSelector, LLMSingleSelector
-from treadle.retrieval.engines.synthesis import BaseSynthesizer, chosen
+from treadle.retrieval.engines.synthesis import BaseSynthesizer
 from treadle.retrieval.engines.templates import Prompted
 from treadle.retrieval.engines.writer import CONCURRENT_CALLS
 from treadle.retrieval.nodes import QueryBundle
@@ -44,7 +45,11 @@ class RouterQueryEngine(BaseQueryEngine):
         verbose: bool = False,
     ) -> None:
         self._verbose = verbose
-        self._selector, self._tools, self._llm = selector, list(query_engine_tools), chosen(llm)
+        self._selector, self._tools, self._llm = (
+            selector,
+            list(query_engine_tools),
+            llm_or_none(llm),
+        )
         self._summarizer = summarizer or BaseSynthesizer(self._llm, response_mode="tree_summarize")
         if not isinstance(selector, LLMSingleSelector):
             raise InputError("selector is an LLMSingleSelector or an LLMMultiSelector.")

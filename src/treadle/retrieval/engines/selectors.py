@@ -1,4 +1,4 @@
-"""Having a model choose among described things, such as a router's engines."""
+"""A selector has a model choose among described things, such as a router's engines."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Protocol
@@ -7,11 +7,10 @@ from pydantic import BaseModel, Field, create_model
 
 from treadle.models.llm import LLM
 from treadle.models.prompts.templates import BasePromptTemplate
-from treadle.models.registry import default_llm
+from treadle.models.registry import default_llm, llm_or_none
 from treadle.models.window import Window
 from treadle.retrieval.constructors import FromDefaults
 from treadle.retrieval.engines import templates
-from treadle.retrieval.engines.synthesis import chosen
 from treadle.retrieval.engines.templates import Prompted, Template
 from treadle.retrieval.engines.writer import form_about
 from treadle.retrieval.nodes import QueryBundle
@@ -67,7 +66,7 @@ class LLMSingleSelector(Prompted, FromDefaults):
     def __init__(
         self, llm: LLM | str | None = None, prompt_template_str: Template | None = None
     ) -> None:
-        self._llm = chosen(llm)
+        self._llm = llm_or_none(llm)
         self._prompts = {"prompt": templates.checked("prompt", prompt_template_str, self._default)}
 
     async def aselect(

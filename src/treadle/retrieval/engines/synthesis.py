@@ -9,7 +9,7 @@ from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage
 from treadle.models.prompt_helper import PromptHelper, checked_chunks
 from treadle.models.prompts.templates import BasePromptTemplate
-from treadle.models.registry import default_llm, resolve_llm
+from treadle.models.registry import default_llm, llm_or_none
 from treadle.models.window import Window
 from treadle.retrieval.citations.cite import checked_sources
 from treadle.retrieval.engines import templates
@@ -56,11 +56,6 @@ def mode_named(modes: type[Mode], name: str, argument: str) -> Mode:
     return modes(name)
 
 
-def chosen(llm: LLM | str | None) -> LLM | None:
-    """The model given. None stands for `Settings.llm`, as it is when a question is asked."""
-    return None if llm is None else resolve_llm(llm)
-
-
 class BaseSynthesizer(Prompted):
     """Writes an answer from hits. `get_response_synthesizer` is another name for this class.
 
@@ -89,7 +84,7 @@ class BaseSynthesizer(Prompted):
         verbose: bool = False,
     ) -> None:
         self._verbose = verbose
-        self._llm, self._helper, self._streaming = chosen(llm), prompt_helper, streaming
+        self._llm, self._helper, self._streaming = llm_or_none(llm), prompt_helper, streaming
         self._mode = mode_named(ResponseMode, response_mode or self._usual_mode, "response_mode")
         self._system = [ChatMessage(system_prompt, "system")] if system_prompt else []
         given = {

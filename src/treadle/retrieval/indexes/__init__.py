@@ -1,1 +1,1 @@
-"""The indexes that a program opens, and where they are kept."""
+"""An index joins a store, ingestion and a retriever into the object that a program holds."""

@@ -1,4 +1,4 @@
-"""The `docstore` of an index or a storage context: its chunks, by id."""
+"""`Chunks` is the `docstore` of an index or a storage context: it gives chunks by id."""
 
 from collections.abc import Callable, Iterable, Sequence
 

@@ -1,12 +1,12 @@
-"""One engine for both kinds of question: a fact is searched for, and an overview reads all."""
+"""This builder makes one engine that searches for a fact and reads everything for an overview."""
 
 from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
 
 from treadle.models.embeddings import BaseEmbedding
 from treadle.models.llm import LLM
+from treadle.models.registry import llm_or_none
 from treadle.retrieval.engines.router import RouterQueryEngine
-from treadle.retrieval.engines.synthesis import chosen
 from treadle.retrieval.indexes.summary import SummaryIndex
 from treadle.retrieval.indexes.vector import VectorStoreIndex
 from treadle.retrieval.ingest.transformations import Transformation
@@ -28,7 +28,7 @@ class QASummaryQueryEngineBuilder:
         summary_text: str = "For a summary, an overview or the main themes of all the documents.",
         qa_text: str = "For a specific question: who, what, when, where, why, how or how many.",
     ) -> None:
-        self._llm, self._embed_model = chosen(llm), embed_model
+        self._llm, self._embed_model = llm_or_none(llm), embed_model
         self._transformations, self._summary_text = transformations, summary_text
         self._qa_text = qa_text
 

@@ -1,4 +1,4 @@
-"""Where indexes are kept: in memory, in a database, in a vector store, or persisted to a folder."""
+"""`StorageContext` says where indexes are kept: in memory, a database, or a folder."""
 
 import logging
 import os

@@ -23,7 +23,7 @@ from treadle.retrieval.nodes import NodeWithScore, QueryBundle
 from treadle.retrieval.ranking import default_alpha, unit
 from treadle.retrieval.readers.files import existing
 from treadle.retrieval.search.retrievers import BaseRetriever, reported
-from treadle.retrieval.stores.base import Search, Searchable
+from treadle.retrieval.stores.base import Searchable, SearchRequest
 from treadle.retrieval.stores.vector_store import OutsideSearch, VectorStore
 from treadle.support.errors import InputError
 from treadle.support.paths import home
@@ -194,7 +194,7 @@ class VectorIndexRetriever(BaseRetriever):
         count = int(self.similarity_top_k)
         alpha = default_alpha(query_terms(query)) if self._alpha is None else self._alpha
         hits = self._store.search(
-            Search(query, vector, count, self._mode, alpha, self._filters, embedding)
+            SearchRequest(query, vector, count, self._mode, alpha, self._filters, embedding)
         )
         return reported(query, hits) if self._verbose else hits
 

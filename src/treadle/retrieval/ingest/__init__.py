@@ -1,1 +1,1 @@
-"""From documents to stored chunks: splitting, embedding, and keeping up with a folder."""
+"""Ingestion splits documents, embeds their chunks, and keeps a store in step with a folder."""

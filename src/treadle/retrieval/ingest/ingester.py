@@ -43,14 +43,15 @@ class Ingester:
     """Writes to `store`, and embeds only the text for which it has no vectors yet.
 
     With no `model`, nothing is embedded. With `outside`, the chunks go there, and `store` keeps
-    only their ids and metadata. With `keeps_cuts`, other transformations' chunks are current too.
+    only their ids and metadata. With `accepts_any_recipe`, chunks that other transformations made
+    count as current.
     """
 
     store: IndexStore
     model: BaseEmbedding | None
     transformations: Sequence[Transformation]
     outside: VectorStore | None = None
-    keeps_cuts: bool = False
+    accepts_any_recipe: bool = False
     _recipe: Recipe = field(default_factory=Recipe)
 
     def recipe(self) -> str:
@@ -60,7 +61,7 @@ class Ingester:
     def is_current(self, stored: str | None, content: str, recipe: str) -> bool:
         """Whether `stored`, a hash and a recipe with a space between, stands for these."""
         was, _, cut_by = (stored or "").rpartition(" ")
-        return was == content and (cut_by == recipe or self.keeps_cuts)
+        return was == content and (cut_by == recipe or self.accepts_any_recipe)
 
     def cut(
         self, documents: Sequence[TextNode], recipe: str, file: FileState | None = None

@@ -1,4 +1,4 @@
-"""Runs transformations, which may be the user's own, over documents."""
+"""Transformations, which may be the user's own, turn documents into chunks."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext

@@ -1,4 +1,4 @@
-"""Reads a file with the reader for its kind."""
+"""A `File` is read into documents by the reader for its kind, as `ReadOptions` say."""
 
 import codecs
 import os

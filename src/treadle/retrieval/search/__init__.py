@@ -1,1 +1,1 @@
-"""Finding chunks for a query, and putting them in order."""
+"""Retrievers find the chunks for a query, and postprocessors filter and reorder them."""

@@ -1,4 +1,4 @@
-"""Putting search hits in a better order, with a model that reads each beside the query."""
+"""A reranker reorders search hits with a model that reads each beside the query."""
 
 from abc import abstractmethod
 

@@ -1,1 +1,1 @@
-"""Where an index keeps its chunks."""
+"""A store is the database in which an index keeps its chunks."""

@@ -1,4 +1,4 @@
-"""What an index needs of its store. tests/retrieval/test_stores.py holds every store to this."""
+"""`IndexStore` is what an index needs of the database that holds it."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -37,7 +37,7 @@ class Chunk:
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchRequest:
     """A request for the `count` best chunks among those that pass `filters`.
 
     `vector` has length 1, and is None in keyword mode. `alpha` is its weight in hybrid mode.
@@ -56,7 +56,7 @@ class Search:
 class Searchable(Protocol):
     """What a retriever needs."""
 
-    def search(self, search: Search) -> list[NodeWithScore]:
+    def search(self, search: SearchRequest) -> list[NodeWithScore]:
         """The hits, best first, and oldest first among equals."""
 
 

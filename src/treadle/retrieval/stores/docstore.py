@@ -1,4 +1,4 @@
-"""What a pipeline remembers of the documents that it has seen."""
+"""A document store holds the hash of each document that a pipeline has ingested."""
 
 import os
 from pathlib import Path

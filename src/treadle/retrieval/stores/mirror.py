@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from treadle.retrieval.filters import FilterCondition, MetadataFilter, MetadataFilters
+from treadle.retrieval.filters import FilterCondition, MetadataFilter, MetadataFilters, accepts
 from treadle.retrieval.ranking import Floats, Mask, moved
 
 K = TypeVar("K")
@@ -133,7 +133,7 @@ class _Column:
 
     def passing(self, test: MetadataFilter) -> Mask:
         verdicts = _recalled(self._verdicts, repr(test), bytearray)
-        verdicts.extend(map(test._accepts, self._values[len(verdicts) :]))
+        verdicts.extend([accepts(test, value) for value in self._values[len(verdicts) :]])
         return np.frombuffer(bytes(verdicts), np.bool_)[self.codes]
 
 

@@ -1,4 +1,4 @@
-"""How every store turns its measures of the chunks into hits."""
+"""Every store turns its cosines and keyword scores into hits with these functions."""
 
 from collections.abc import Callable, Iterable
 
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from treadle.retrieval.nodes import NodeWithScore, TextNode
 from treadle.retrieval.ranking import Floats, Mask, best, hybrid_scores, keyword_scores
-from treadle.retrieval.stores.base import Search
+from treadle.retrieval.stores.base import SearchRequest
 
 Places = NDArray[np.intp]
 
@@ -15,13 +15,13 @@ _CANDIDATES = 1000
 _LEADERS = 50  # the hits that give feedback; among fewer chunks there is none
 
 
-def depth(search: Search) -> int:
+def depth(search: SearchRequest) -> int:
     """How many of the best chunks by each measure take part in a ranking."""
     return max(search.count, _CANDIDATES)
 
 
 def ranked(
-    search: Search,
+    search: SearchRequest,
     kept: Mask,
     cosine: Floats,
     bm25: Floats,

@@ -15,7 +15,7 @@ from treadle.retrieval.filters import MetadataFilters
 from treadle.retrieval.keywords import query_phrases, query_terms
 from treadle.retrieval.nodes import NodeWithScore, TextNode
 from treadle.retrieval.ranking import Floats, Mask
-from treadle.retrieval.stores.base import Chunk, FileState, Search
+from treadle.retrieval.stores.base import Chunk, FileState, SearchRequest
 from treadle.retrieval.stores.mirror import FLOAT, Mirror
 from treadle.retrieval.stores.rows import (
     NODES,
@@ -65,8 +65,8 @@ COMMIT;
 """
 
 
-class _Link:
-    """A connection, and the lock by which threads take turns on it."""
+class _LockedConnection:
+    """A connection, and the lock that lets one thread use it at a time."""
 
     def __init__(self, target: Path | str) -> None:
         self.lock = threading.Lock()
@@ -103,12 +103,12 @@ class SQLiteStore:
         self._mirrored: tuple[int, int] | None = None
         with self._explained():
             if path and snapshot:
-                self._writer = _Link(f"{path.absolute().as_uri()}?mode=ro&immutable=1")
+                self._writer = _LockedConnection(f"{path.absolute().as_uri()}?mode=ro&immutable=1")
             else:
-                self._writer = _Link(path or ":memory:")
+                self._writer = _LockedConnection(path or ":memory:")
                 self._create()
             # With a connection of their own, searches never wait for a write.
-            self._reader = _Link(self._path) if self._path else self._writer
+            self._reader = _LockedConnection(self._path) if self._path else self._writer
         with self._reading() as db:
             self._check_format(db)
             self._dimensions(db)
@@ -201,7 +201,7 @@ class SQLiteStore:
             self._writer.db.backup(copy)
             copy.execute("PRAGMA journal_mode = DELETE")
 
-    def search(self, search: Search) -> list[NodeWithScore]:
+    def search(self, search: SearchRequest) -> list[NodeWithScore]:
         with self._reading() as db, self._current_mirror(db) as mirror:
             kept = mirror.passing(db, search.filters)
             cosine = np.full(len(kept), np.nan, np.float32)
@@ -290,7 +290,7 @@ class SQLiteStore:
             ) from error
 
 
-def _matches(search: Search) -> tuple[str, str]:
+def _matches(search: SearchRequest) -> tuple[str, str]:
     """FTS5's queries for any of the search's terms, and for all of its phrases."""
     if search.mode == "vector":
         return "", ""

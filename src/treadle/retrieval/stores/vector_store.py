@@ -1,4 +1,4 @@
-"""The door for a vector database that the user already has."""
+"""`VectorStore` is the protocol for a vector database that the user already has."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 
 from treadle.retrieval.filters import MetadataFilters
 from treadle.retrieval.nodes import NodeWithScore, TextNode
-from treadle.retrieval.stores.base import Search
+from treadle.retrieval.stores.base import SearchRequest
 from treadle.support.errors import InputError
 from treadle.support.unwrapped import refuse_unwrapped
 
@@ -71,7 +71,7 @@ class OutsideSearch:
     def __init__(self, store: VectorStore) -> None:
         self._store = store
 
-    def search(self, search: Search) -> list[NodeWithScore]:
+    def search(self, search: SearchRequest) -> list[NodeWithScore]:
         if search.embedding is None:
             raise InputError(
                 "An index in a vector store has no keyword search. Search it by vector, or keep "

@@ -1,4 +1,4 @@
-"""Who listens to the stream of spans, and the spans as LlamaIndex's callback events."""
+"""Callback handlers listen to the stream of spans, as LlamaIndex's callback events."""
 
 from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum

@@ -1,1 +1,1 @@
-"""Google's Gemini."""
+"""This provider calls Google's Gemini API."""

@@ -1,4 +1,4 @@
-"""The Gemini API's server, for chat and embeddings alike: key, address, clients and errors."""
+"""`Gemini` holds the key, address, clients and errors that chat and embeddings share."""
 
 import os
 from collections.abc import Iterator, Mapping

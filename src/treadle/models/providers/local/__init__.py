@@ -1,1 +1,1 @@
-"""Models that run on this machine."""
+"""This provider runs models on this machine."""

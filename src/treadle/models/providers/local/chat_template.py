@@ -1,4 +1,4 @@
-"""A model's own way of writing a conversation as one text."""
+"""A chat template writes a conversation as the one text that a model was trained on."""
 
 import json
 import re

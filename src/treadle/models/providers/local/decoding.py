@@ -1,4 +1,4 @@
-"""Writing a reply with a converted model: reading the prompt, and choosing each token."""
+"""A converted model writes its reply here: it reads the prompt, then chooses each token."""
 
 import codecs
 import json

@@ -1,4 +1,4 @@
-"""Images for a local model, in a form that llama.cpp reads as a person would see them."""
+"""Images are prepared here so that llama.cpp reads them as a person would see them."""
 
 import asyncio
 import io

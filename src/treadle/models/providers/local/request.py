@@ -1,4 +1,4 @@
-"""What a local model's runtime is asked, and what it must do."""
+"""A `Runtime` is a loaded local model, and a `LocalRequest` is what it is asked."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

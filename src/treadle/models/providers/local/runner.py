@@ -1,4 +1,4 @@
-"""A local model: loaded on first use, and asked from a thread, a request at a time."""
+"""A runner loads a local model on first use, and gives it one request at a time in a thread."""
 
 import asyncio
 import atexit

@@ -1,4 +1,4 @@
-"""From a local model's name to its weights: found, downloaded, or converted once and cached."""
+"""A local model's weights are found by its name, downloaded, or converted once and cached."""
 
 import re
 import shutil

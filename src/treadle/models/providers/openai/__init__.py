@@ -1,1 +1,1 @@
-"""OpenAI, and servers that speak its protocols."""
+"""This provider calls OpenAI, and servers that speak its protocols."""

@@ -88,7 +88,7 @@ class OpenAI(RemoteLLM):
                 stream = await self._create_response(client, body)
                 reply = responses.read(stream, self._connection, self._keep)
             else:
-                is_openais = self._connection.is_makers or self._reasons
+                is_openais = self._connection.is_official or self._reasons
                 body = chat.body(request, self._kept, self.reasoning_effort, is_openais)
                 stream = await self._create(client.chat.completions, body)
                 reply = chat.read(stream, self._service, self._keep)

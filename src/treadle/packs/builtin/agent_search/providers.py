@@ -1,4 +1,4 @@
-"""What differs between the search services: their requests, replies and limits."""
+"""Each search service has its own requests, replies and limits, which are described here."""
 
 import html
 import re

@@ -1,4 +1,4 @@
-"""Putting a message to the guard model, in as many pieces as its window needs."""
+"""The guard model judges a message here, in as many pieces as its window needs."""
 
 import logging
 import re

@@ -1,4 +1,4 @@
-"""What the guard decided, and reading it from a model's reply."""
+"""A verdict is what the guard decided, read from its model's reply."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""From the run's store to the report."""
+"""The report and its citations are made here from what a run left in its store."""
 
 from collections.abc import Sequence
 from typing import Any

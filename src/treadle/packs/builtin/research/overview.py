@@ -1,4 +1,4 @@
-"""What an overview is written from: excerpts spread over the files, or on request all of them."""
+"""An overview is written from excerpts spread over the files, or on request from all the text."""
 
 import re
 from collections import defaultdict

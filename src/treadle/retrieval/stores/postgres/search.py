@@ -12,7 +12,7 @@ import numpy as np
 from treadle.retrieval.keywords import query_phrases, query_terms
 from treadle.retrieval.nodes import NodeWithScore
 from treadle.retrieval.ranking import Floats, moved
-from treadle.retrieval.stores.base import Search
+from treadle.retrieval.stores.base import SearchRequest
 from treadle.retrieval.stores.postgres.values import as_terms, as_vector, condition
 from treadle.retrieval.stores.rows import NODES, node_of
 from treadle.retrieval.stores.scoring import Places, as_hits, depth, ranked
@@ -55,7 +55,7 @@ WHERE chunk = ANY(%(ids)s::bigint[]) ORDER BY 1, part
 """
 
 
-def searched(query: Query, search: Search) -> list[NodeWithScore]:
+def searched(query: Query, search: SearchRequest) -> list[NodeWithScore]:
     """The hits. Every `query` must see the same snapshot."""
     values: dict[str, Any] = {"depth": min(depth(search), 2**62)}
     passing = condition(search.filters, values)
@@ -82,7 +82,7 @@ def searched(query: Query, search: Search) -> list[NodeWithScore]:
 
 
 def _matches(
-    query: Query, search: Search, passing: str, values: dict[str, Any]
+    query: Query, search: SearchRequest, passing: str, values: dict[str, Any]
 ) -> tuple[dict[int, float], dict[int, float]]:
     """The best chunks' BM25 by id: for any of the search's terms, and for all of its phrases."""
     ((total, mean),) = query("SELECT count(*), avg(length)::float8 FROM keywords")

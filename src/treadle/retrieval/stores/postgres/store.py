@@ -1,6 +1,6 @@
 """An index as a schema of a Postgres database, which processes on many machines can share.
 
-Writers take turns on the index's one `treadle_index` row, so they can't deadlock; they cut and
+Each writer locks the index's one `treadle_index` row, so they can't deadlock; they cut and
 embed before that. Readers see a snapshot and never wait. Any call can be made twice, so one that
 loses its connection is made again.
 """
@@ -21,7 +21,7 @@ import numpy as np
 from treadle.retrieval.filters import MetadataFilters, as_json
 from treadle.retrieval.nodes import NodeWithScore, TextNode
 from treadle.retrieval.ranking import Floats
-from treadle.retrieval.stores.base import Chunk, FileState, Search
+from treadle.retrieval.stores.base import Chunk, FileState, SearchRequest
 from treadle.retrieval.stores.docstore import NotPersisted
 from treadle.retrieval.stores.postgres.search import Query, searched
 from treadle.retrieval.stores.postgres.values import (
@@ -144,7 +144,7 @@ class PostgresStore:
                 raise self._pool.explain(error) from error
             return db
 
-        db = _patiently(locked)
+        db = _retried(locked)
         try:
             yield
         finally:
@@ -240,7 +240,7 @@ class PostgresStore:
 
         self._read(copy)
 
-    def search(self, search: Search) -> list[NodeWithScore]:
+    def search(self, search: SearchRequest) -> list[NodeWithScore]:
         def read(query: Query) -> list[NodeWithScore]:
             dimensions = self._dimensions(query)
             if search.vector is not None:
@@ -319,14 +319,14 @@ class PostgresStore:
                 check_format(self._name, found, FORMAT)
                 return work(partial(_query, db))
 
-        return _patiently(attempt)
+        return _retried(attempt)
 
 
 def _plan_each_time(db: "Connection") -> None:
     db.prepare_threshold = None  # a plan made while the index was small would be slow later
 
 
-def _patiently(attempt: Callable[[], T]) -> T:
+def _retried(attempt: Callable[[], T]) -> T:
     """What `attempt` gives, once it keeps its connection to the end."""
     deadline = None
     while True:

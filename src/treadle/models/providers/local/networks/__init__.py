@@ -1,1 +1,1 @@
-"""ONNX graphs of the supported architectures, built from published weights."""
+"""These modules build ONNX graphs of the supported architectures from published weights."""
