@@ -202,9 +202,9 @@ from treadle.workflow.definition.events import WorkflowFailedEvent as WorkflowFa
 from treadle.workflow.definition.events import WorkflowTimedOutEvent as WorkflowTimedOutEvent
 from treadle.workflow.definition.resources import Resource as Resource
 from treadle.workflow.definition.resources import ResourceConfig as ResourceConfig
-from treadle.workflow.definition.step import All as All
-from treadle.workflow.definition.step import Collect as Collect
-from treadle.workflow.definition.step import Take as Take
+from treadle.workflow.definition.spec import All as All
+from treadle.workflow.definition.spec import Collect as Collect
+from treadle.workflow.definition.spec import Take as Take
 from treadle.workflow.definition.step import catch_error as catch_error
 from treadle.workflow.definition.step import step as step
 from treadle.workflow.handler import WorkflowHandler as WorkflowHandler

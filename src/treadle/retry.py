@@ -13,7 +13,7 @@ from random import Random
 from typing import Any, Generic, ParamSpec, Protocol
 
 from treadle.support.errors import InputError
-from treadle.workflow.definition.step import RetryPolicy
+from treadle.workflow.definition.spec import RetryPolicy
 
 __all__ = [
     "ConstantDelayRetryPolicy",

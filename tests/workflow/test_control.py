@@ -150,7 +150,7 @@ async def test_a_fork_at_any_step_ends_as_the_original_which_is_untouched(journa
     points = [(n, True) for n in range(1, 6)] + [(n, False) for n in range(1, 5)]
     for number, before in points:
         flow = Squares(journal=journal)
-        copy = control.fork(journal, "r", flow._graph(), number, before=before, values={"bonus": 1})
+        copy = control.fork(journal, "r", flow, number, before=before, values={"bonus": 1})
         assert await flow.resume(copy) == 15
         if number in (2, 3, 4):
             assert (number - 1 in dict(flow.calls)) == before
@@ -160,7 +160,7 @@ async def test_a_fork_at_any_step_ends_as_the_original_which_is_untouched(journa
 async def test_a_fork_has_keys_of_its_own(journal):
     flow = Squares(journal=journal)
     await flow.run(run_id="r")
-    await flow.resume(control.fork(journal, "r", flow._graph(), 1))
+    await flow.resume(control.fork(journal, "r", flow, 1))
     assert len({key for _, key in flow.calls}) == 6
 
 
@@ -177,7 +177,7 @@ async def test_a_fork_has_keys_of_its_own(journal):
 async def test_a_refused_fork_stores_nothing(journal, flow, number, options, message):
     await Squares(journal=journal).run(run_id="r")
     with pytest.raises(InputError, match=message):
-        control.fork(journal, "r", flow._graph(), number, **options)
+        control.fork(journal, "r", flow, number, **options)
     assert len(journal.list()) == 1
 
 

@@ -20,6 +20,7 @@ from treadle.drawing.layout import arrange
 from treadle.drawing.svg import svg
 from treadle.journal import open_journal
 from treadle.runs.timeline import Timeline
+from treadle.workflow.definition.base import graph_of
 
 
 class Part(Event):
@@ -49,7 +50,7 @@ def texts(picture):
 
 
 def test_the_graph_has_an_arrow_for_each_hint():
-    diagram = diagram_of(Fan._graph())
+    diagram = diagram_of(graph_of(Fan))
     assert {(a[1], b[1], edge.style) for (a, b), edge in diagram.edges.items()} == {
         *[("StartEvent", "split", "plain"), ("split", "Part", "many"), ("Part", "work", "plain")],
         *[("work", "Done", "plain"), ("Done", "end", "many"), ("end", "StopEvent", "plain")],
@@ -59,7 +60,7 @@ def test_the_graph_has_an_arrow_for_each_hint():
 async def test_a_runs_path_has_counts_and_marks_the_failed_step(tmp_path):
     with pytest.raises(ValueError, match="no"):
         await Fan(journal=tmp_path / "runs.db").run(run_id="r")
-    diagram = diagram_of(Fan._graph())
+    diagram = diagram_of(graph_of(Fan))
     mark_path(diagram, "r", Timeline(open_journal(tmp_path / "runs.db"), "r"))
     text = mermaid(diagram)
     assert '["work<br>×3"]:::step' in text

@@ -12,6 +12,7 @@ from treadle.models.messages import ChatMessage
 from treadle.support.errors import ContextStateError, InputError
 from treadle.workflow.context import Context, own_store
 from treadle.workflow.core.values import copy
+from treadle.workflow.definition.base import config_of, graph_of
 from treadle.workflow.definition.events import StartEvent
 from treadle.workflow.effects.frame import current
 from treadle.workflow.runtime.start import start_event_of
@@ -52,7 +53,7 @@ def next_in_session(
     A session is the runs `SESSION@1`, `SESSION@2` and so on. The input of an unfinished one
     continues it.
     """
-    journal = flow._journal
+    journal = config_of(flow).journal
     if not (isinstance(session_id, str) and session_id):
         raise InputError(f'session_id is a name, such as "ada", not {session_id!r}.')
     if journal is None or current.get() is not None:
@@ -67,7 +68,7 @@ def next_in_session(
                 runs[int(number)] = info
     newest, ctx = max(runs, default=0), Context[Any](flow)
     if newest and (last := runs[newest]).status not in ("completed", "cancelled"):
-        if last.input == fingerprint(start_event_of(flow._graph(), start, fields)):
+        if last.input == fingerprint(start_event_of(graph_of(flow), start, fields)):
             return last.run_id, ctx
         if last.status != "failed":
             raise ContextStateError(

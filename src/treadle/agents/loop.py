@@ -45,6 +45,7 @@ from treadle.support import tracing
 from treadle.support.errors import InputError, WorkflowRuntimeError, did_you_mean
 from treadle.workflow.context import Context, own_store
 from treadle.workflow.core.values import copy
+from treadle.workflow.definition.base import configure
 from treadle.workflow.definition.events import StartEvent, StopEvent
 from treadle.workflow.definition.step import step
 from treadle.workflow.handler import WorkflowHandler
@@ -142,8 +143,8 @@ class AgentLoop(Workflow[R], Generic[M, R]):
         self.limits, self.verbose, self._finish = limits, verbose, finish
         if state_schema is not None:
             _check_schema(state_schema, initial_state)
-            self._schemas = {"state": state_schema}
-        self._agent_name = root_agent if len(agents) == 1 else None
+            configure(self, schemas={"state": state_schema})
+        configure(self, agent_name=root_agent if len(agents) == 1 else None)
         self._handoffs = handoffs or {}
         self._memories: WeakValueDictionary[str, Memory] = WeakValueDictionary()
         """The memories of the journalled runs that have not completed."""

@@ -46,8 +46,9 @@ def chosen_journal(path: str | None, workflow: "Workflow | None" = None) -> "Jou
     """The journal to use. No file is made until a run is stored in it."""
     from treadle.journal import open_journal
     from treadle.support.paths import default_journal
+    from treadle.workflow.definition.base import config_of
 
-    own = workflow._journal if workflow else None
+    own = config_of(workflow).journal if workflow else None
     return open_journal(own or default_journal() if path is None else path)
 
 

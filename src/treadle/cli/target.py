@@ -12,6 +12,7 @@ from treadle.cli.tracebacks import users_code
 from treadle.packs.base import BaseLlamaPack
 from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError, did_you_mean
+from treadle.workflow.definition.base import graph_of, prepare
 from treadle.workflow.definition.graph import Graph
 from treadle.workflow.workflow import Workflow
 
@@ -21,7 +22,7 @@ _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 def load_workflow(target: str) -> Workflow:
     """The workflow object, checked. A class or a factory is called with no arguments."""
     workflow = _made(target, _find(target))
-    workflow._prepare()
+    prepare(workflow)
     return workflow
 
 
@@ -37,9 +38,9 @@ def load_graph(target: str) -> tuple[Graph, Workflow | None]:
     """The graph, even a wrong one, and the workflow object unless its class needs arguments."""
     found = _find(target)
     if isinstance(found, type) and issubclass(found, Workflow) and _needed(found):
-        return found._graph(), None
+        return graph_of(found), None
     workflow = _made(target, found)
-    return workflow._graph(), workflow
+    return graph_of(workflow), workflow
 
 
 def pack_target(workflow_name: str) -> str | None:

@@ -9,38 +9,37 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
 
 from treadle.journal import codec
 from treadle.journal.protocol import ENDED, Journal, RunEndedError, RunInfo
 from treadle.runs import history
 from treadle.support.errors import WorkflowRuntimeError
 from treadle.workflow.core.ledger import reopen_undriven
+from treadle.workflow.definition.base import WorkflowBase, are_alike
 from treadle.workflow.definition.events import Event, StartEvent
 from treadle.workflow.effects import mail, sending
 from treadle.workflow.effects.stream import Stream
 from treadle.workflow.handler import WorkflowHandler
 from treadle.workflow.runtime import start
 from treadle.workflow.runtime.run import Run
-from treadle.workflow.workflow import Workflow
-
-_NOT_SETTINGS = {"_journal", "_gate", "_resources", "_checked_graph"}
 
 
 @dataclass(frozen=True)
 class Placer:
     """For `launch.placing`. `hurry` tells the dispatcher that a run has become due."""
 
-    served: Mapping[str, Workflow]
+    served: Mapping[str, WorkflowBase]
     hurry: Callable[[], None]
 
-    def __call__(self, workflow: Workflow, run: Run, event: StartEvent) -> WorkflowHandler | None:
+    def __call__(
+        self, workflow: WorkflowBase, run: Run, event: StartEvent
+    ) -> WorkflowHandler | None:
         parent, journal = run.parent, run.journal
         assert parent and journal
         if is_known := run.run_id in (parent.run.absent or ()):  # it stays where it was first put
             name = journal.info(run.run_id).served
         else:
-            name = next((n for n, flow in self.served.items() if _is_same(flow, workflow)), None)
+            name = next((n for n, flow in self.served.items() if are_alike(flow, workflow)), None)
         if name is None:
             return None
         fingerprint, above = codec.fingerprint(event), parent.run.run_id
@@ -64,25 +63,12 @@ def tell_parent(journal: Journal, run_id: str) -> None:
             journal.deliver(parent, mail.child_letter(run_id))
 
 
-def _is_same(served: Workflow, workflow: Workflow) -> bool:
-    """The served object, or another of its class with the same settings, as `Child()` makes."""
-    if type(served) is not type(workflow):
-        return False
-    ours, theirs = vars(served), vars(workflow)
-    return ours.keys() == theirs.keys() and all(
-        _is_equal(value, theirs[key]) for key, value in ours.items() if key not in _NOT_SETTINGS
-    )
-
-
-def _is_equal(one: Any, other: Any) -> bool:
-    is_plain = type(one) is type(other) and isinstance(one, str | int | float | frozenset)
-    return one is other or (is_plain and one == other)
-
-
 class _StandIn(Run):
     """Never open, so what is sent to it goes to the child's inbox."""
 
-    def __init__(self, workflow: Workflow, run: Run, hurry: Callable[[], None], *, is_new: bool):
+    def __init__(
+        self, workflow: WorkflowBase, run: Run, hurry: Callable[[], None], *, is_new: bool
+    ):
         super().__init__(workflow, run.run_id, run.loop)
         assert run.parent and run.journal
         self.parent, self.journal, self.lock = run.parent, run.journal, run.lock

@@ -24,6 +24,7 @@ from treadle.drawing.diagram import (
 from treadle.drawing.layout import Box, arrange
 from treadle.runs.timeline import Timeline
 from treadle.support.errors import InputError
+from treadle.workflow.definition.base import graph_of
 from treadle.workflow.handler import WorkflowHandler
 from treadle.workflow.workflow import Workflow
 
@@ -95,7 +96,7 @@ def draw_all_possible_flows(
     """
     if not issubclass(workflow if isinstance(workflow, type) else type(workflow), Workflow):
         raise InputError(f"Only a workflow or its class can be drawn, not {workflow!r:.100}.")
-    _save(diagram_of(workflow._graph()), Path(filename), notebook)
+    _save(diagram_of(graph_of(workflow)), Path(filename), notebook)
 
 
 def draw_most_recent_execution(

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from treadle.journal.protocol import (
     FINAL,
@@ -25,6 +25,7 @@ from treadle.workflow.core.commits import commit_of, read_commits
 from treadle.workflow.core.ledger import Ledger, end_undriven
 from treadle.workflow.core.records import RunLoaded
 from treadle.workflow.core.work import text_of
+from treadle.workflow.definition.base import WorkflowBase, config_of, graph_of
 from treadle.workflow.definition.graph import Graph
 from treadle.workflow.effects import mail
 from treadle.workflow.runtime.start import new_run_id, new_uid
@@ -173,25 +174,24 @@ def check_same_workflow(graph: Graph, run: RunInfo, steps: Iterable[str]) -> Non
 def fork(
     journal: Journal,
     run_id: str,
-    graph: Graph,
+    workflow: WorkflowBase,
     number: int,
     *,
     before: bool = False,
     values: Mapping[str, Any] | None = None,
     new_id: str | None = None,
     served: str | None = None,
-    schemas: Mapping[str, type[BaseModel]] | None = None,
 ) -> str:
     """Store a copy of a run as it was after, or before, the step of that number; gives its id.
 
     `values` are set in the copy's store, by path. Resume the copy to run it, unless it is to be
     `served` under a name.
     """
-    run, timeline = journal.info(run_id), Timeline(journal, run_id)
+    run, timeline, graph = journal.info(run_id), Timeline(journal, run_id), graph_of(workflow)
     check_same_workflow(graph, run, timeline.state.plan["steps"])
     commits = timeline.commits[: cut(timeline, run_id, number, before)]
     ledger = Ledger(graph.classes, graph.state)
-    ledger.run_id, ledger.journal, ledger.schemas = run_id, journal, schemas
+    ledger.run_id, ledger.journal, ledger.schemas = run_id, journal, config_of(workflow).schemas
     ledger.recover(History(None, commits))
     state = ledger.state
     if state.status != "running":

@@ -12,6 +12,7 @@ from treadle.journal.protocol import Journal, RunInfo
 from treadle.runs import hosting
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import JournalError
+from treadle.workflow.definition.base import config_of
 from treadle.workflow.workflow import Workflow
 
 KEPT_WAITING = 1000
@@ -89,35 +90,33 @@ class LocalDispatcher:
         now, room = time.time(), self._limit - len(self._driven) + len(self._idle)
         self._held_back = {run: until for run, until in self._held_back.items() if until > now}
         room -= len(self._held_back)
-        names = [name for name, turns in self._turns().items() if turns]
+        names = [name for name, places in self._places().items() if places]
         if room <= 0 or not names:
             return
         passed_over = {*self._driven, *self._held_back}
         wanted = room + len(self._held_back)
         due: list[RunInfo] = await in_thread(self._journal.due, names, now, wanted)
-        turns = self._turns()
+        places = self._places()
         for run in [run for run in due if run.run_id not in passed_over][:room]:
-            if not turns[run.served or ""]:
+            if not places[run.served or ""]:
                 self._changed.set()  # other workflows' runs may be behind this one
             elif not self._stop.is_set():
-                turns[run.served or ""] -= 1
+                places[run.served or ""] -= 1
                 self._driven[run.run_id] = asyncio.create_task(self._drive(run))
 
-    def _turns(self) -> dict[str, int]:
+    def _places(self) -> dict[str, int]:
         """A run that `num_concurrent_runs` holds up stays in the journal, and takes no place."""
-        return {
-            name: workflow._gate.free if workflow._gate else self._limit
-            for name, workflow in self._workflows.items()
-        }
+        limits = {name: config_of(flow).run_limit for name, flow in self._workflows.items()}
+        return {name: limit.free if limit else self._limit for name, limit in limits.items()}
 
     async def _drive(self, run: RunInfo) -> None:
         run_id, workflow = run.run_id, self._workflows[run.served or ""]
         on_idle = partial(self._note_idle, run_id)
 
         def is_kept() -> bool:
-            """Not if it would hold a turn of `num_concurrent_runs` for as long as it waits."""
+            """Not if it would hold a place of `num_concurrent_runs` for as long as it waits."""
             oldest = islice(self._idle, max(0, len(self._idle) - KEPT_WAITING))
-            return not workflow._gate and KEPT_WAITING > 0 and run_id not in oldest
+            return not config_of(workflow).run_limit and KEPT_WAITING > 0 and run_id not in oldest
 
         try:
             outcome = await hosting.drive(

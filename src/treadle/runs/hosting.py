@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from treadle.journal import codec
 from treadle.journal.protocol import ENDED, Journal, JournalAwayError, RunInfo, in_a_hurry
@@ -28,15 +28,13 @@ from treadle.support.errors import (
     TreadleError,
 )
 from treadle.workflow.core.ledger import reopen_undriven
+from treadle.workflow.definition.base import WorkflowBase, graph_of, prepare
 from treadle.workflow.definition.events import Event, StartEvent
 from treadle.workflow.effects import mail
 from treadle.workflow.effects import questions as matching
 from treadle.workflow.runtime import idle
 from treadle.workflow.runtime import start as launch
 from treadle.workflow.runtime.run import Host, Run
-
-if TYPE_CHECKING:
-    from treadle.workflow.workflow import Workflow
 
 SHORT_WAIT = 2.0
 """A run whose deadline is nearer than this many seconds stays in memory."""
@@ -72,7 +70,7 @@ class Outcome:
 
 async def accept(
     journal: Journal,
-    workflow: "Workflow",
+    workflow: WorkflowBase,
     name: str,
     event: StartEvent,
     run_id: str | None = None,
@@ -80,9 +78,9 @@ async def accept(
     parent: str | None = None,
 ) -> str:
     """Store a run on disk, to be served under `name`, and give its id. A repeat changes nothing."""
-    workflow._prepare()
+    prepare(workflow)
     run_id = launch.new_run_id(run_id)
-    event = launch.start_event_of(workflow._graph(), event, {})
+    event = launch.start_event_of(graph_of(workflow), event, {})
     run = RunInfo(run_id, workflow.workflow_name, codec.fingerprint(event), parent, served=name)
     await in_thread(_enqueue, journal, run, launch.first_commit(workflow, event))
     await asyncio.wrap_future(journal.sync())
@@ -170,7 +168,7 @@ async def cancel(journal: Journal, run_id: str) -> str | None:
 
 async def drive(
     journal: Journal,
-    workflow: "Workflow",
+    workflow: WorkflowBase,
     run_id: str,
     *,
     stop: asyncio.Event | None = None,
@@ -187,7 +185,7 @@ async def drive(
     waiting in memory.
     """
     try:
-        workflow._prepare()
+        prepare(workflow)
         stored: RunInfo = await in_thread(journal.info, run_id)
         if stored.status in ENDED:
             return Outcome("ended")

@@ -18,6 +18,7 @@ from treadle.runs.history import Form
 from treadle.server.guard import invalid
 from treadle.server.screening import screen
 from treadle.workflow.core.work import form_of
+from treadle.workflow.definition.base import graph_of
 from treadle.workflow.definition.events import Event, HumanResponseEvent, StartEvent, StopEvent
 from treadle.workflow.definition.hints import local_names
 from treadle.workflow.workflow import Workflow
@@ -33,7 +34,7 @@ class Contract:
     """A workflow as its callers see it."""
 
     def __init__(self, name: str, workflow: Workflow) -> None:
-        self.name, self.workflow, self.graph = name, workflow, workflow._graph()
+        self.name, self.workflow, self.graph = name, workflow, graph_of(workflow)
         self.is_agent = issubclass(self.graph.start, AgentStart)
         steps = [function for function, _, _ in self.graph.callables.values()]
         kinds = [*self.graph.outside, *(kind for step in steps for kind in _waited_for(step))]

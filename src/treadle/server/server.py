@@ -20,6 +20,7 @@ from treadle.journal.protocol import Journal
 from treadle.runs.dispatcher import LocalDispatcher
 from treadle.runs.hosting import Dispatcher
 from treadle.support.errors import InputError, MissingExtraError
+from treadle.workflow.definition.base import config_of, prepare
 from treadle.workflow.workflow import Workflow
 
 if TYPE_CHECKING:  # these need the extra, which is asked for only when a server is made
@@ -105,7 +106,7 @@ class WorkflowServer:
             raise InputError(f"Two workflows are named {name!r}. Give one another name.")
         if self._starting:
             raise InputError(f"The server has started. Add {name!r} before it does.")
-        workflow._prepare()
+        prepare(workflow)
         if not type(workflow).run.__module__.startswith("treadle."):
             _log.warning(
                 "%s overrides run(), which a server doesn't call: a caller's input becomes the "
@@ -118,7 +119,11 @@ class WorkflowServer:
     def _own_journal(self) -> Journal | None:
         """The journal that the workflows were made with, if any was."""
         flows = (contract.workflow for contract in self._contracts.values())
-        own = {str(flow._journal): flow._journal for flow in flows if flow._journal}
+        own = {
+            str(config_of(flow).journal): config_of(flow).journal
+            for flow in flows
+            if config_of(flow).journal
+        }
         if len(own) > 1:
             raise InputError(
                 f"The workflows have different journals ({', '.join(own)}), and a server has one. "

@@ -187,13 +187,12 @@ class Service:
             control.fork(
                 self.journal,
                 run.run_id,
-                contract.graph,
+                contract.workflow,
                 how.step,
                 before=how.before,
                 values=how.values,
                 new_id=new_id,
                 served=contract.name,
-                schemas=contract.workflow._schemas,
             )
 
     async def settled(

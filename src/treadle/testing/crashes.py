@@ -12,6 +12,7 @@ from treadle.workflow.core import records
 from treadle.workflow.core.commits import records_in
 from treadle.workflow.core.records import Record
 from treadle.workflow.core.work import RETURNED
+from treadle.workflow.definition.base import configure
 from treadle.workflow.definition.events import Event
 from treadle.workflow.handler import WorkflowHandler
 from treadle.workflow.workflow import Workflow
@@ -135,7 +136,7 @@ async def drive(
 ) -> tuple[Any, dict[str, Any]]:
     """Start or continue the run with a new workflow object. Gives its result and its store."""
     workflow = make()
-    workflow._journal = journal
+    configure(workflow, journal=journal)
     handler = workflow.run(run_id=_RUN_ID, **fields)
     try:
         async for event in handler.stream_events():

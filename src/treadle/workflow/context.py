@@ -16,8 +16,9 @@ from treadle.workflow.core.export import SavedRun
 from treadle.workflow.core.identity import Identity
 from treadle.workflow.core.ledger import Ledger
 from treadle.workflow.core.store_values import OWN
+from treadle.workflow.definition.base import WorkflowBase, config_of, graph_of
 from treadle.workflow.definition.events import Event
-from treadle.workflow.definition.step import UnlessDurable
+from treadle.workflow.definition.spec import StepContext, UnlessDurable
 from treadle.workflow.effects import sending, waits
 from treadle.workflow.effects.calls import record_call
 from treadle.workflow.effects.frame import Attempt, Frame, current, frame_in, refuse_if_cut_off
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     from treadle.workflow.core.serializers import Serializer
     from treadle.workflow.runtime.run import Run
     from treadle.workflow.store.validation import DictState
-    from treadle.workflow.workflow import Workflow
 
     S = TypeVarWithDefault("S", default=DictState)
 else:
@@ -52,7 +52,7 @@ class RetryInfo:
     last_failed_at: datetime | None = None
 
 
-class Context(Generic[S]):
+class Context(StepContext, Generic[S]):
     """A run's store, events and recorded calls. `Context[MyModel]` in a hint types the store.
 
     Make one yourself to fill the store before a run, or to keep it from one run to the next.
@@ -62,14 +62,14 @@ class Context(Generic[S]):
     _restored: SavedRun | None = None
     _store: Store[Any] | None = None
 
-    def __init__(self, workflow: "Workflow") -> None:
-        if not hasattr(workflow, "_graph"):
+    def __init__(self, workflow: WorkflowBase) -> None:
+        if not isinstance(workflow, WorkflowBase):
             raise InputError(
                 f"A Context is made for a workflow or an agent, not {workflow!r:.100}."
             )
-        graph = workflow._graph()
+        graph = graph_of(workflow)
         self._ledger = Ledger(graph.classes, graph.state)
-        self._ledger.schemas = workflow._schemas
+        self._ledger.schemas = config_of(workflow).schemas
         if graph.state:
             self._ledger.state.store.values = with_defaults(graph.state, {})
 
@@ -265,7 +265,7 @@ class Context(Generic[S]):
 
     @classmethod
     def from_dict(
-        cls, workflow: "Workflow", data: dict[str, Any], serializer: "Serializer | None" = None
+        cls, workflow: WorkflowBase, data: dict[str, Any], serializer: "Serializer | None" = None
     ) -> "Context[S]":
         """The context that `to_dict` saved. `run(ctx=...)` continues its open steps and waits."""
         ctx = cls(workflow)

@@ -5,21 +5,27 @@ The engine, and with it pydantic and asyncio, loads when the first workflow is m
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from treadle.support.errors import InputError, WorkflowValidationError
-from treadle.workflow.definition.step import UnlessDurable, is_count, known_checks, step_of
+from treadle.workflow.definition.base import (
+    Config,
+    WorkflowBase,
+    config_of,
+    configure,
+    graph_of,
+    prepare,
+)
+from treadle.workflow.definition.spec import UnlessDurable, is_count, known_checks
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection, Mapping
+    from collections.abc import Collection
 
-    from pydantic import BaseModel
     from typing_extensions import TypeVar as TypeVarWithDefault
 
     from treadle.journal import JournalSpec
     from treadle.workflow.context import Context
     from treadle.workflow.definition.events import Event, StartEvent, StopEvent
-    from treadle.workflow.definition.graph import Graph
     from treadle.workflow.handler import WorkflowHandler
 
     R = TypeVarWithDefault("R", default=Any, covariant=True)
@@ -27,7 +33,7 @@ else:
     R = TypeVar("R", covariant=True)
 
 
-class Workflow(Generic[R]):
+class Workflow(WorkflowBase, Generic[R]):
     """Subclass this and mark methods with `@step`. One object can have many runs at once.
 
     `timeout` is in seconds of work: downtime and waiting for a person don't count, and None means
@@ -40,16 +46,6 @@ class Workflow(Generic[R]):
 
     Derive from `Workflow[int]` to tell type checkers that awaiting a run gives an `int`.
     """
-
-    _step_functions: ClassVar[dict[str, Callable[..., Any]]] = {}
-    _built_graph: ClassVar[Graph | None] = None
-    _agent_name: str | None = None
-    """Set where the workflow is one agent, which is how a trace then shows its runs."""
-    _schemas: Mapping[str, type[BaseModel]] | None = None
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        cls._step_functions, cls._built_graph = {}, None
 
     def __init__(
         self,
@@ -81,71 +77,37 @@ class Workflow(Generic[R]):
         for name, count in counts.items():
             if not is_count(count):
                 raise WorkflowValidationError(f"{name} is an integer of at least 1, not {count!r}.")
-        self._timeout, self._verbose = None if timeout == float("inf") else timeout, verbose
-        self._disable_validation = disable_validation
-        self._skipped_checks = known_checks(skip_graph_checks)
-        self._workflow_name = workflow_name
-        self._journal = None if journal is None else open_journal(journal)
-        self._overwrites = on_conflict == "overwrite"
-        self._max_pending_events = max_pending_events
-        self._gate = RunLimit(num_concurrent_runs) if num_concurrent_runs else None
-        self._resources = Resources()
-        self._checked_graph: Graph | None = None
-        self._graph()
-
-    @classmethod
-    def _steps(cls) -> tuple[dict[str, Callable[..., Any]], dict[str, Callable[..., Any]]]:
-        """The class's steps, inherited ones too: its methods, and its free functions."""
-        members: dict[str, Any] = {}
-        functions: dict[str, Callable[..., Any]] = {}
-        for base in reversed(cls.__mro__):
-            members |= vars(base)
-            functions |= vars(base).get("_step_functions", {})
-        methods = {name: member for name, member in members.items() if step_of(member)}
-        return methods, {name: fn for name, fn in functions.items() if name not in methods}
-
-    @classmethod
-    def _graph(cls) -> Graph:
-        if cls._built_graph is None:
-            from treadle.workflow.definition.graph import Graph
-
-            cls._built_graph = Graph(cls.__name__, *cls._steps())
-        return cls._built_graph
-
-    @classmethod
-    def add_step(cls, func: Callable[..., Any]) -> None:
-        """Add a free function that `@step` has marked, as `@step(workflow=...)` does."""
-        if step_of(func) is None:
-            raise WorkflowValidationError(f"{func.__name__} is not a step. Decorate it with @step.")
-        if func.__name__ in cls._steps()[0] or func.__name__ in cls._step_functions:
-            raise WorkflowValidationError(
-                f"{cls.__name__} already has a step called {func.__name__!r}. Rename one of them."
-            )
-        cls._step_functions[func.__name__] = func
-        stale: list[type[Workflow]] = [cls]
-        for kind in stale:
-            kind._built_graph = None
-            stale += kind.__subclasses__()
-
-    @property
-    def workflow_name(self) -> str:
-        """The name that the journal lists its runs under; by default `module.qualname`."""
-        return self._workflow_name or f"{type(self).__module__}.{type(self).__qualname__}"
+        limit = None if timeout == float("inf") else timeout
+        config = Config(
+            name=workflow_name,
+            timeout=limit,
+            durable_timeout=None if isinstance(limit, UnlessDurable) else limit,
+            verbose=verbose,
+            validates=not disable_validation,
+            skipped_checks=known_checks(skip_graph_checks),
+            overwrites=on_conflict == "overwrite",
+            max_pending_events=max_pending_events,
+            journal=None if journal is None else open_journal(journal),
+            run_limit=RunLimit(num_concurrent_runs) if num_concurrent_runs else None,
+            resources=Resources(),
+        )
+        configure(self, config)
+        graph_of(self)  # so that a class without a start or a stop is refused here
 
     @property
     def events(self) -> list[type[Event]]:
         """The event classes that its steps take or return."""
-        return list(self._graph().events)
+        return list(graph_of(self).events)
 
     @property
     def start_event_class(self) -> type[StartEvent]:
         """The class of the event that begins a run."""
-        return self._graph().start
+        return graph_of(self).start
 
     @property
     def stop_event_class(self) -> type[StopEvent]:
         """The class of the event that ends a run."""
-        return self._graph().stop
+        return graph_of(self).stop
 
     def validate(
         self, *, validate_resource_configs: bool = True, validate_resources: bool = False
@@ -156,21 +118,12 @@ class Workflow(Generic[R]):
         """
         from treadle.workflow.definition import checks
 
-        graph = self._graph()
-        checks.check_graph(graph, self._skipped_checks)
+        graph, config = graph_of(self), config_of(self)
+        checks.check_graph(graph, config.skipped_checks)
         if validate_resource_configs:
             checks.check_configs(graph)
         if validate_resources:
-            checks.check_resources(graph, self._resources)
-
-    def _prepare(self) -> None:
-        if not hasattr(self, "_checked_graph"):
-            raise WorkflowValidationError(
-                f"{type(self).__name__}.__init__ must call super().__init__()."
-            )
-        if self._checked_graph is not self._graph() and not self._disable_validation:
-            Workflow.validate(self)  # a step may have taken the name
-            self._checked_graph = self._graph()
+            checks.check_resources(graph, config.resources)
 
     def run(
         self,
@@ -187,12 +140,12 @@ class Workflow(Generic[R]):
         """
         from treadle.workflow.runtime import start
 
-        self._prepare()
+        prepare(self)
         return start.start(self, ctx, start_event, fields, run_id)
 
     def resume(self, run_id: str) -> WorkflowHandler[R]:
         """Go on with a run in this workflow's journal. One that failed or timed out is reopened."""
         from treadle.workflow.runtime import start
 
-        self._prepare()
+        prepare(self)
         return start.resume(self, run_id)

@@ -35,10 +35,12 @@ def run(
     """Run a workflow or an agent, durably."""
     from treadle.cli.attend import attend
     from treadle.cli.target import load_workflow
+    from treadle.workflow.definition.base import configure
 
     fields = parsed_object(given, "--input")
     workflow = load_workflow(target)
-    workflow._journal = journal = chosen_journal(journal_path, workflow)
+    journal = chosen_journal(journal_path, workflow)
+    configure(workflow, journal=journal)
     attend(lambda: _start(workflow, run_id, fields), journal, target, wait=wait, as_json=as_json)
 
 

@@ -109,6 +109,7 @@ def _code_for(
 ) -> tuple[str, "Workflow", "Journal"]:
     from treadle.cli.target import load_workflow, pack_target
     from treadle.packs.catalogue import how_to_continue
+    from treadle.workflow.definition.base import configure
 
     if target is None:
         name = chosen_journal(journal_path).info(run_id).workflow
@@ -120,7 +121,8 @@ def _code_for(
                 f"{TARGET} after the run's id."
             )
     workflow = load_workflow(target)
-    workflow._journal = journal = chosen_journal(journal_path, workflow)
+    journal = chosen_journal(journal_path, workflow)
+    configure(workflow, journal=journal)
     return target, workflow, journal
 
 
@@ -214,12 +216,11 @@ def fork(
         copy = control.fork(
             journal,
             run_id,
-            workflow._graph(),
+            workflow,
             number,
             before=after is None,
             values=values,
             new_id=new_id,
-            schemas=workflow._schemas,
         )
         try:
             return workflow.resume(copy)

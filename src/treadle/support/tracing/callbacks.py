@@ -188,7 +188,7 @@ def name_of(span: Span) -> str:
     source, name = span.source, None
     match span.kind:
         case "run":
-            name = span.notes.get("agent") or source._workflow_name
+            name = span.notes.get("agent") or span.notes["name"]
         case "step":
             name = source
         case "model":

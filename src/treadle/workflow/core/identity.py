@@ -203,9 +203,7 @@ def _parts(value: Any) -> dict[str, Any] | None:
         return {} if isinstance(name, int) else {"name": name}
     if isinstance(value, BaseModel):  # a default may be a time or a random id
         return {name: part for name, part in value if name in value.model_fields_set}
-    if _is_ours(kind) or hasattr(
-        kind, "_step_functions"
-    ):  # a workflow is the same all through a run
+    if _is_ours(kind) or hasattr(kind, "__is_workflow__"):  # the same all through a run
         return {}
     held = dict(getattr(value, "__dict__", ()))
     for name in chain.from_iterable(_slots(each) for each in kind.__mro__):

@@ -18,7 +18,7 @@ from treadle.workflow.definition.events import (
     StepFailedEvent,
     StopEvent,
 )
-from treadle.workflow.definition.step import Step, Take, step_of
+from treadle.workflow.definition.spec import Step, Take, step_of
 
 
 class Graph:

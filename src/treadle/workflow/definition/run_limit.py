@@ -1,38 +1,36 @@
-"""`num_concurrent_runs`: runs past the limit wait their turn, before their timeouts begin."""
+"""`num_concurrent_runs`: runs past the limit wait in line, before their timeouts begin."""
 
+import asyncio
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
-if TYPE_CHECKING:
-    from treadle.workflow.runtime.run import Run
+Start = Callable[[], None]
 
 
 class RunLimit:
+    """One workflow object's places for runs. A run is known by the function that starts it."""
+
     def __init__(self, limit: int) -> None:
         self.free = limit
-        self._line: dict[Run, None] = {}
+        self._line: dict[Start, asyncio.AbstractEventLoop] = {}
         self._lock = threading.Lock()
 
-    def enter(self, run: "Run") -> None:
-        if run.is_done:
-            return
-        run.on_done.append(self._leave)
+    def enter(self, start: Start, loop: asyncio.AbstractEventLoop) -> None:
+        """Call `start` now or, on `loop`, once there is a place. `leave` must follow."""
         with self._lock:
             if not self.free:
-                self._line[run] = None
+                self._line[start] = loop
                 return
             self.free -= 1
-        run.start()
+        start()
 
-    def _leave(self, run: "Run") -> None:
+    def leave(self, start: Start) -> None:
         with self._lock:
-            if run in self._line:
-                del self._line[run]
+            if self._line.pop(start, None):
                 return
             while self._line:
                 following = next(iter(self._line))
-                del self._line[following]
-                if not following.loop.is_closed():
-                    following.loop.call_soon_threadsafe(following.start)
+                if not (loop := self._line.pop(following)).is_closed():
+                    loop.call_soon_threadsafe(following)
                     return
             self.free += 1

@@ -8,11 +8,10 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 from pydantic import BaseModel
 
 from treadle.support.errors import WorkflowValidationError
-from treadle.workflow.context import Context
 from treadle.workflow.definition.events import Event
 from treadle.workflow.definition.hints import local_names
 from treadle.workflow.definition.resources import need_in
-from treadle.workflow.definition.step import All, Collect, EventTypes, Step, Take
+from treadle.workflow.definition.spec import All, Collect, EventTypes, Step, StepContext, Take
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
@@ -34,6 +33,11 @@ def _events(hints: list[Any]) -> EventTypes:
 def _listed(hints: list[Any]) -> EventTypes:
     lists = [get_args(hint) for hint in hints if get_origin(hint) is list]
     return _events([member for items in lists for item in items for member in _members(item)])
+
+
+def _is_context(hint: Any) -> bool:
+    kind = get_origin(hint) or hint
+    return isinstance(kind, type) and issubclass(kind, StepContext)
 
 
 def read_signature(function: Callable[..., Any], spec: Step) -> None:
@@ -58,7 +62,7 @@ def read_signature(function: Callable[..., Any], spec: Step) -> None:
             raise wrong(f"Collect is for a list of events, and {name!r} is none. Write list[...].")
         if need := need_in(hint):
             spec.needs[name] = need
-        elif len(members) == 1 and (get_origin(members[0]) or members[0]) is Context:
+        elif len(members) == 1 and _is_context(members[0]):
             spec.context = name
             state = next(iter(get_args(members[0])), None)
             spec.state = state if isinstance(state, type) and issubclass(state, BaseModel) else None

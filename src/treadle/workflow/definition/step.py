@@ -2,93 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 from treadle.support.errors import WorkflowValidationError
-
-if TYPE_CHECKING:
-    from pydantic import BaseModel
-
-    from treadle.workflow.definition.events import Event
-    from treadle.workflow.definition.resources import Need
-    from treadle.workflow.workflow import Workflow
+from treadle.workflow.definition.base import WorkflowBase
+from treadle.workflow.definition.spec import RetryPolicy, Step, is_count, known_checks, step_of
 
 F = TypeVar("F", bound=Callable[..., Any])
-EventTypes = tuple[type["Event"], ...]
-
-GRAPH_CHECKS = ("reachability", "dead_end", "terminal_event")
-
-
-class RetryPolicy(Protocol):
-    def next(self, elapsed_time: float, attempts: int, error: Exception, /) -> float | None:
-        """The seconds to wait before the next attempt, or None to give up."""
-
-
-@dataclass(frozen=True)
-class All:
-    """Collect every event of a fan-out."""
-
-
-@dataclass(frozen=True)
-class Take:
-    """Collect the first `n` events of a fan-out, or all if there are fewer."""
-
-    n: int
-
-    def __post_init__(self) -> None:
-        if not is_count(self.n):
-            raise ValueError(f"Take(n) requires an integer n >= 1, not {self.n!r}.")
-
-
-@dataclass(frozen=True)
-class Collect:
-    """Says when a step that takes a list runs: `Annotated[list[Found], Collect(Take(1))]`."""
-
-    cardinality: All | Take = All()
-
-
-@dataclass(slots=True)
-class Step:
-    """What the engine knows of one step."""
-
-    name: str
-    num_workers: int
-    retry_policy: RetryPolicy | None
-    accepts_subclasses: bool
-    skipped_checks: frozenset[str]
-    inputs: dict[str, EventTypes] = field(default_factory=dict)
-    """The types that each event parameter takes. More than one parameter makes a join."""
-    collects: All | Take | None = None
-    bare: EventTypes = ()
-    """The types that it returns singly."""
-    fans_out: EventTypes = ()
-    """The types that it returns in a list."""
-    context: str | None = None
-    state: "type[BaseModel] | None" = None
-    needs: dict[str, "Need"] = field(default_factory=dict)
-    max_recoveries: int = 0
-    """Above 0 for an error handler."""
-    catches: tuple[str, ...] | None = None
-
-    @property
-    def accepted(self) -> EventTypes:
-        return tuple(kind for kinds in self.inputs.values() for kind in kinds)
-
-    @property
-    def outputs(self) -> EventTypes:
-        return tuple(dict.fromkeys(self.bare + self.fans_out))
-
-    def fits(self, event_type: type, wanted: EventTypes) -> bool:
-        return issubclass(event_type, wanted) if self.accepts_subclasses else event_type in wanted
-
-    def takes(self, event_type: type) -> bool:
-        return self.fits(event_type, self.accepted)
-
-
-def step_of(function: object) -> Step | None:
-    found = getattr(function, "__dict__", {}).get("_treadle_step")
-    return found if isinstance(found, Step) else None
 
 
 @overload
@@ -96,7 +16,7 @@ def step(func: F, /) -> F: ...
 @overload
 def step(
     *,
-    workflow: "type[Workflow] | None" = None,
+    workflow: type[WorkflowBase] | None = None,
     num_workers: int = 4,
     retry_policy: RetryPolicy | None = None,
     accept_event_subclasses: bool = False,
@@ -106,7 +26,7 @@ def step(
     func: F | None = None,
     /,
     *,
-    workflow: "type[Workflow] | None" = None,
+    workflow: type[WorkflowBase] | None = None,
     num_workers: int = 4,
     retry_policy: RetryPolicy | None = None,
     accept_event_subclasses: bool = False,
@@ -177,23 +97,6 @@ def catch_error(
     return decorate if func is None else decorate(func)
 
 
-def known_checks(names: Collection[str] | None) -> frozenset[str]:
-    names = [names] if isinstance(names, str) else names
-    if unknown := sorted(set(names or ()).difference(GRAPH_CHECKS)):
-        raise WorkflowValidationError(
-            f"No graph check is called {' or '.join(unknown)}. Use {', '.join(GRAPH_CHECKS)}."
-        )
-    return frozenset(names or ())
-
-
 def _is_free(function: Callable[..., Any]) -> bool:
     around = function.__qualname__.rpartition(".")[0].rpartition(".")[2]
     return around in ("", "<locals>") and "self" not in inspect.signature(function).parameters
-
-
-class UnlessDurable(float):
-    """A default time limit, which a run with a journal doesn't have."""
-
-
-def is_count(value: object) -> bool:
-    return type(value) is int and value >= 1

@@ -14,7 +14,7 @@ from contextvars import Context as Variables
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from treadle.journal.protocol import JournalAwayError, Status, in_a_hurry
 from treadle.support import tracing
@@ -36,6 +36,7 @@ from treadle.workflow.core.records import (
     StepFinished,
 )
 from treadle.workflow.core.work import Ask, Job, LiveValue, Payload
+from treadle.workflow.definition.base import WorkflowBase, config_of, graph_of
 from treadle.workflow.definition.events import (
     Event,
     HumanResponseEvent,
@@ -44,7 +45,7 @@ from treadle.workflow.definition.events import (
     WorkflowCancelledEvent,
     WorkflowTimedOutEvent,
 )
-from treadle.workflow.definition.step import UnlessDurable
+from treadle.workflow.definition.spec import UnlessDurable
 from treadle.workflow.effects import sending
 from treadle.workflow.effects.calls import RecordedCall, metering
 from treadle.workflow.effects.frame import Attempt, current
@@ -52,9 +53,6 @@ from treadle.workflow.effects.stream import Stream
 from treadle.workflow.runtime import failures, inbox
 from treadle.workflow.runtime.endings import cancel_stored_children, end_span, error_of
 from treadle.workflow.runtime.shutdown import ShutdownWatch
-
-if TYPE_CHECKING:
-    from treadle.workflow.workflow import Workflow
 
 _GRACE_SECONDS = 2.0
 """How long a failing run waits for its calls to end, and an ended one for its steps to stop."""
@@ -85,13 +83,18 @@ class Run(Ledger):
         *("is_set_aside", "failure", "is_held_up", "has_mail", "deferred"),
     )
 
-    def __init__(self, workflow: "Workflow", run_id: str, loop: asyncio.AbstractEventLoop) -> None:
-        self.graph = graph = workflow._graph()
+    def __init__(
+        self, workflow: WorkflowBase, run_id: str, loop: asyncio.AbstractEventLoop
+    ) -> None:
+        self.graph = graph = graph_of(workflow)
         super().__init__(graph.classes, graph.state)
-        self.workflow: Workflow | None = workflow
+        self.workflow: WorkflowBase | None = workflow
         self.run_id, self.loop, self.variables = run_id, loop, copy_context()
-        self.timeout, self.max_pending = workflow._timeout, workflow._max_pending_events
-        self.overwrites, self.verbose = workflow._overwrites, workflow._verbose
+        self.timeout, self.max_pending = (
+            config_of(workflow).timeout,
+            config_of(workflow).max_pending_events,
+        )
+        self.overwrites, self.verbose = config_of(workflow).overwrites, config_of(workflow).verbose
         self.stream = Stream(self.lock)
         self.attempts: dict[int, Attempt] = {}
         self.sleepers: dict[str, tuple[Attempt, asyncio.Future[None]]] = {}
@@ -134,8 +137,9 @@ class Run(Ledger):
         if self.journal and isinstance(self.timeout, UnlessDurable):
             self.timeout = None
         if tracing.audience and self.workflow:
-            agent = self.workflow._agent_name
-            self.span = tracing.start("run", self.workflow, self.run_id, agent=agent)
+            agent = config_of(self.workflow).agent_name
+            name = config_of(self.workflow).name
+            self.span = tracing.start("run", self.workflow, self.run_id, agent=agent, name=name)
             if self.span:
                 self.variables.run(self.span.enter)
         if self.claim or is_gated or self.span:
@@ -311,7 +315,7 @@ class Run(Ledger):
                 kwargs[spec.context] = Context._of_step(attempt)
             if spec.needs:
                 current.set(None)  # a factory runs once, so its effects belong to no step
-                kwargs |= await workflow._resources.provide(spec.needs, {})
+                kwargs |= await config_of(workflow).resources.provide(spec.needs, {})
             if self.verbose:
                 print(f"Running step {job.step}")
             current.set(attempt)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -37,6 +37,7 @@ from treadle.workflow.core.records import (
 )
 from treadle.workflow.core.state import UID_LENGTH
 from treadle.workflow.core.work import OPEN, RAISED, RETURNED, text_of
+from treadle.workflow.definition.base import WorkflowBase, config_of, graph_of
 from treadle.workflow.definition.events import StartEvent, StopEvent
 from treadle.workflow.definition.graph import Graph
 from treadle.workflow.effects import sending
@@ -51,19 +52,16 @@ from treadle.workflow.runtime.run import Host, Run
 from treadle.workflow.store.edit_lock import EditLock
 from treadle.workflow.store.validation import require_fields, with_defaults
 
-if TYPE_CHECKING:
-    from treadle.workflow.workflow import Workflow
-
 _RETRY_SECONDS = 0.1
 
-placing: ContextVar["Callable[[Workflow, Run, StartEvent], WorkflowHandler | None] | None"] = (
+placing: ContextVar["Callable[[WorkflowBase, Run, StartEvent], WorkflowHandler | None] | None"] = (
     ContextVar("treadle_placing", default=None)
 )
 """Where it is set, it is offered each new child run, and may have that driven elsewhere."""
 
 
 def start(
-    workflow: "Workflow",
+    workflow: WorkflowBase,
     ctx: Context[Any] | None,
     given: StartEvent | None,
     fields: dict[str, Any],
@@ -81,7 +79,7 @@ def start(
     restored = ctx._restored if ctx is not None and ctx.is_running else None
     if restored and restored.state.status == "cancelled" and (given is not None or fields):
         restored = None
-    event = None if restored else start_event_of(workflow._graph(), given, fields)
+    event = None if restored else start_event_of(graph_of(workflow), given, fields)
     run, parent = _new_run(workflow, run_id, event)
     with run.lock:
         restored = _adopt(run) or restored
@@ -103,20 +101,20 @@ def start(
     return WorkflowHandler(run, ctx)
 
 
-def resume(workflow: "Workflow", run_id: str) -> WorkflowHandler:
-    if workflow._journal is None:
+def resume(workflow: WorkflowBase, run_id: str) -> WorkflowHandler:
+    if config_of(workflow).journal is None:
         raise JournalError(
             f"Run {run_id!r} can't be resumed: this workflow has no journal. "
             'Make it with journal="runs.db".'
         )
     run = Run(workflow, check_run_id(run_id), _running_loop())
-    run.journal = workflow._journal
+    run.journal = config_of(workflow).journal
     with run.lock:
         _when_reachable(run, lambda: _take_up(workflow, run))
     return WorkflowHandler(run)
 
 
-def first_commit(workflow: "Workflow", event: StartEvent) -> bytes:
+def first_commit(workflow: WorkflowBase, event: StartEvent) -> bytes:
     """How a run of this event begins, for one that is stored now and driven later."""
     run = Run(workflow, "", _running_loop())
     run.buffer = []
@@ -124,7 +122,7 @@ def first_commit(workflow: "Workflow", event: StartEvent) -> bytes:
     return run.take_commit(0.0)
 
 
-def hosted(journal: Journal, workflow: "Workflow", run_id: str, host: Host) -> Run:
+def hosted(journal: Journal, workflow: WorkflowBase, run_id: str, host: Host) -> Run:
     """Take a stored run up for a server or a worker. One that has failed is not reopened."""
     run = Run(workflow, run_id, _running_loop())
     run.journal, run.host = journal, host
@@ -178,17 +176,17 @@ def _running_loop() -> asyncio.AbstractEventLoop:
 
 
 def _new_run(
-    workflow: "Workflow", run_id: str | None, event: StartEvent | None
+    workflow: WorkflowBase, run_id: str | None, event: StartEvent | None
 ) -> tuple[Run, RecordedCall | None]:
     loop, frame, parent = _running_loop(), recording_frame(current.get()), None
     if run_id is not None:
         check_run_id(run_id)
     if frame is not None:
-        title = workflow._graph().title
+        title = graph_of(workflow).title
         parent = RecordedCall.now(frame, "child", title, Identity(event, run_id=run_id).digest)
         run_id = run_id or f"{title[:100]}-{parent.key}{parent.run.state.branch}"
     run = Run(workflow, run_id or new_run_id(None), loop)
-    run.journal = workflow._journal
+    run.journal = config_of(workflow).journal
     if parent:
         run.parent, run.lock = parent, parent.run.lock  # one lock a family, so none can deadlock
         run.stream, run.host = Stream(run.lock), parent.run.host
@@ -210,7 +208,7 @@ def _adopt(run: Run) -> SavedRun | None:
 
 
 def _recall(
-    workflow: "Workflow", run: Run, ctx: Context[Any] | None, outcome: str | StopEvent
+    workflow: WorkflowBase, run: Run, ctx: Context[Any] | None, outcome: str | StopEvent
 ) -> None:
     """A child that has ended. Its parent's log has its ending or, if it was journalled, its id."""
     if not isinstance(outcome, str):
@@ -249,7 +247,7 @@ def _record_start(run: Run, ctx: Context[Any] | None, event: StartEvent) -> None
 
 
 def _begin(
-    workflow: "Workflow",
+    workflow: WorkflowBase,
     run: Run,
     ctx: Context[Any] | None,
     event: StartEvent | None,
@@ -316,7 +314,7 @@ def _when_reachable(run: Run, open_run: Callable[[], None]) -> None:
     attempt()
 
 
-def _take_up(workflow: "Workflow", run: Run, again: RunInfo | None = None) -> None:
+def _take_up(workflow: WorkflowBase, run: Run, again: RunInfo | None = None) -> None:
     """Go on with a stored run, or give its result. `again` is how it is being started again."""
     journal, host = run.journal, run.host
     assert journal is not None
@@ -374,9 +372,9 @@ def _fit_to_code(run: Run) -> None:
         run.edits = EditLock()
 
 
-def _open(workflow: "Workflow", run: Run, *, is_resumed: bool = False) -> None:
-    run.schemas = workflow._schemas
-    run.open(is_gated=workflow._gate is not None)
+def _open(workflow: WorkflowBase, run: Run, *, is_resumed: bool = False) -> None:
+    run.schemas = config_of(workflow).schemas
+    run.open(is_gated=config_of(workflow).run_limit is not None)
     if parent := run.parent:
         parent.run.children = parent.run.children or {}
         parent.run.children[run] = None
@@ -402,17 +400,19 @@ def _open(workflow: "Workflow", run: Run, *, is_resumed: bool = False) -> None:
         _let_in(workflow, run)
 
 
-def _let_in(workflow: "Workflow", run: Run) -> None:
+def _let_in(workflow: WorkflowBase, run: Run) -> None:
     if not run.is_open:
         return
-    if workflow._gate and not _is_recursive(workflow, run):
+    if (limit := config_of(workflow).run_limit) and not _is_recursive(workflow, run):
         run.try_advance()
-        workflow._gate.enter(run)
+        if not run.is_done:
+            run.on_done.append(lambda done: limit.leave(done.start))
+            limit.enter(run.start, run.loop)
     else:
         run.start()
 
 
-def _is_recursive(workflow: "Workflow", run: Run) -> bool:
+def _is_recursive(workflow: WorkflowBase, run: Run) -> bool:
     """A run that waited for a turn which its own ancestor holds would wait for ever."""
     parent = run.parent
     return bool(parent and (parent.run.workflow is workflow or _is_recursive(workflow, parent.run)))
