@@ -11,9 +11,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
-from treadle.agents.events import AgentOutput, ToolCall, ToolCallResult
-from treadle.agents.progress import AgentStart
-from treadle.agents.tools.base import ToolOutput
+from treadle.agents.events import AgentOutput, ToolCall, ToolCallResult, ToolOutput
+from treadle.agents.step_events import AgentStart
 from treadle.journal.protocol import ENDED, Journal, UnknownRunError
 from treadle.runs.timeline import Call, Entry, Timeline, Visit, and_more
 from treadle.workflow.core import plain, records
