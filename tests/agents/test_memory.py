@@ -74,8 +74,8 @@ async def test_a_result_larger_than_the_window_is_cut_with_a_mark():
     await FunctionAgent(llm=llm, tools=[text]).run("Read", memory=memory)
     for request in llm.requests[1:]:
         large, small = texts(request.messages[2:4])
-        assert large.startswith("語" * 1000)
-        assert len(large) < 2000
+        assert large.startswith("語" * 400)
+        assert len(large.encode()) < 2000
         assert "was cut" in large
         assert small == text(5)
     assert memory.get_all()[2].content == text(50_000)

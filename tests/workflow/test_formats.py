@@ -15,7 +15,7 @@ from treadle.journal import open_journal
 from treadle.journal.protocol import FORMAT
 
 from ..services import sql
-from .samples import team_sample
+from .samples import long_result_sample, team_sample
 
 pytestmark = [pytest.mark.timeout(60), pytest.mark.filterwarnings("error::RuntimeWarning")]
 
@@ -105,6 +105,17 @@ async def test_a_stored_team_goes_on_with_its_session(tmp_path, version):
 
     assert (await team.run("Thanks.", session_id="ada")).current_agent_name == "Clerk"
     assert team.agents["Clerk"].llm.requests[-1].messages[0].content == "I am Ada."
+
+
+async def test_a_stored_agent_keeps_the_reply_to_a_request_that_it_sized_in_bytes(tmp_path):
+    agent = long_result_sample.agent(["Done."], shutil.copy(long_result_sample.FILE, tmp_path))
+    handler = agent.resume("sum")
+    async for event in handler.stream_events():
+        if isinstance(event, InputRequiredEvent):
+            await handler.send_event(APPROVED)
+    assert str(await handler) == "Done."
+    [request] = agent.llm.requests
+    assert len(request.messages[-1].content) < 1000 - 256
 
 
 @pytest.mark.parametrize("version", FORMATS)

@@ -1,10 +1,11 @@
 """An agent: its settings, what it sends to its model on a turn, and its hooks."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, TypeVar, Unpack
 
 from pydantic import BaseModel
 
@@ -19,27 +20,34 @@ from treadle.agents.hooks import (
     called,
 )
 from treadle.agents.limits import Limits
-from treadle.agents.loop import AgentLoop, WorkflowOptions
-from treadle.agents.memory.history import fit, size, tokens
+from treadle.agents.loop import COUNTS_TOKENS, AgentLoop, TurnOutcome, WorkflowOptions
+from treadle.agents.memory.history import BY_BYTES, Exchange, fit
 from treadle.agents.memory.memory import recall
 from treadle.agents.react_text import as_text
 from treadle.agents.step_events import AgentProgress, AgentTurnDue, UnreadableReply
 from treadle.agents.tools.base import BaseTool
 from treadle.agents.tools.function import FunctionTool
+from treadle.models.budget import Budget
 from treadle.models.llm import LLM, stream_reply, structured
 from treadle.models.messages import ChatMessage, ChatRequest, ChatResponse, ToolSpec
 from treadle.models.registry import resolve_llm
 from treadle.models.tool_use import first_call_only
+from treadle.models.window import Window
 from treadle.settings import Settings
-from treadle.support.errors import InputError
+from treadle.support.errors import ContextOverflowError, InputError
 from treadle.support.unwrapped import refuse_unwrapped
-from treadle.workflow.context import Context, stream_when_read
+from treadle.workflow.context import Context, own_store, stream_when_read
+
+T = TypeVar("T")
 
 
 class Agent(AgentLoop["Agent", AgentOutput]):
     """The base of `FunctionAgent` and `ReActAgent`, which differ in how they ask their model."""
 
-    _instruction_tokens = 0
+    _instructions = ""
+    """What this kind of agent adds to the system prompt."""
+    _preamble: tuple[object, int] = None, 0
+    """What the last request held besides the conversation, and the tokens of that."""
 
     def __init__(
         self,
@@ -108,20 +116,34 @@ class Agent(AgentLoop["Agent", AgentOutput]):
     async def _recall(
         self, ctx: Context[Any], progress: AgentProgress, tools: Sequence[ToolSpec], count: int
     ) -> str:
-        room = self._room(tools, progress.token_limit)
-        return await recall(ctx, history_of(ctx), progress.question_at, count, room)
+        budget = Window.of(self.llm)
+        room = self._room(budget, tools, progress.token_limit)
+        return await recall(ctx, history_of(ctx), progress.question_at, count, room, budget)
 
     async def _reply(
-        self, ctx: Context[Any], turn: AgentTurnDue, question: ChatMessage, tools: list[ToolSpec]
-    ) -> tuple[ChatResponse, Sequence[ToolSpec]] | UnreadableReply:
+        self,
+        ctx: Context[Any],
+        turn: AgentTurnDue,
+        history: Sequence[Exchange],
+        question: ChatMessage,
+        tools: list[ToolSpec],
+    ) -> TurnOutcome:
         progress, correction = turn.progress, turn.correction or ()
-        if limit := progress.token_limit:  # a long question or state must leave room for results
-            limit = max(limit, size(question) + limit // 2)
-        room = self._room(tools, limit) - sum(map(size, correction))
-        fitted = fit(history_of(ctx), progress.question_at, question, room)
-        choice = self.initial_tool_choice if progress.turns == 0 else None
-        request = ChatRequest([*self._system(), *fitted, *correction], tools, choice or "auto")
-        return await self._ask_with_hooks(ctx, request)
+
+        async def ask(budget: Budget) -> TurnOutcome:
+            if limit := progress.token_limit:  # a long question must leave room for results
+                limit = max(limit, budget.cost([question]) + limit // 2)
+            room = self._room(budget, tools, limit) - budget.cost(correction)
+            fitted = fit(history, progress.question_at, question, room, budget)
+            choice = self.initial_tool_choice if progress.turns == 0 else None
+            request = ChatRequest([*self._system(), *fitted, *correction], tools, choice or "auto")
+            return await self._ask_with_hooks(ctx, request)
+
+        if own_store(ctx).peek(COUNTS_TOKENS, False):
+            return await ask(Window.of(self.llm))
+        given = await self._ask_as_stored(ask)
+        own_store(ctx).put(COUNTS_TOKENS, True)
+        return given
 
     async def _structure(
         self, ctx: Context[Any], progress: AgentProgress, output_cls: type[BaseModel]
@@ -129,26 +151,48 @@ class Agent(AgentLoop["Agent", AgentOutput]):
         history, at = history_of(ctx), progress.question_at
         with suppress(ValueError):  # the answer may be the object already
             return output_cls.model_validate_json(history[-1].messages[-1].content)
-        schema = json.dumps(output_cls.model_json_schema())
-        room = self._room((), progress.token_limit) - tokens(schema)
-        fitted = fit(history, at, history[at].messages[0], room)
-        # As text, since some providers refuse earlier calls in a request that offers no tools.
-        request = as_text(ChatRequest([*self._system(), *fitted]))
-        return (await structured(self.llm, output_cls, request.messages)).output
+
+        async def ask(budget: Budget) -> BaseModel:
+            schema = json.dumps(output_cls.model_json_schema())
+            room = self._room(budget, (), progress.token_limit) - budget.as_message(schema)
+            fitted = fit(history, at, history[at].messages[0], room, budget)
+            # As text, since some providers refuse earlier calls in a request that offers no tools.
+            request = as_text(ChatRequest([*self._system(), *fitted]))
+            return (await structured(self.llm, output_cls, request.messages)).output
+
+        if own_store(ctx).peek(COUNTS_TOKENS, False):
+            return await ask(Window.of(self.llm))
+        return await self._ask_as_stored(ask)
+
+    async def _ask_as_stored(self, ask: Callable[[Budget], Awaitable[T]]) -> T:
+        """Make the interrupted request of a run that counted bytes, just as that run made it.
+
+        Its journal may hold the reply, and what hooks did with it.
+        """
+        with suppress(ContextOverflowError):
+            return await ask(replace(BY_BYTES, context_window=self.llm.metadata.context_window))
+        return await ask(Window.of(self.llm))
+
+    def _room(self, budget: Budget, tools: Sequence[ToolSpec], token_limit: int | None) -> int:
+        """Count the tokens that are left for the conversation."""
+        preamble = budget.tokenizer, self.system_prompt, self._instructions, list(tools)
+        counted, tokens = self._preamble
+        if counted != preamble:
+            texts = [
+                self.system_prompt or "",
+                *filter(None, [self._instructions, *map(repr, tools)]),
+            ]
+            tokens = sum(map(budget.as_message, texts))
+            self._preamble = preamble, tokens
+        model = self.llm.metadata  # an agent's replies keep the model's own limit
+        beside_reply = model.context_window - model.num_output - budget.per_request
+        room = min(budget.prompt_limit, beside_reply) - tokens
+        return min(room, token_limit or room)
 
     def _system(self) -> list[ChatMessage]:
         return [ChatMessage(self.system_prompt, "system")] if self.system_prompt else []
 
-    def _room(self, tools: Sequence[ToolSpec], token_limit: int | None) -> int:
-        """The tokens of the model's window that are left for the conversation."""
-        model = self.llm.metadata
-        room = model.context_window - model.num_output - tokens(self.system_prompt or "")
-        room -= self._instruction_tokens + sum([tokens(repr(tool)) for tool in tools])
-        return min(room, token_limit or room)
-
-    async def _ask_with_hooks(
-        self, ctx: Context[Any], request: ChatRequest
-    ) -> tuple[ChatResponse, Sequence[ToolSpec]] | UnreadableReply:
+    async def _ask_with_hooks(self, ctx: Context[Any], request: ChatRequest) -> TurnOutcome:
         turn = self.before_turn and await called(self.before_turn, ctx, request)
         if turn is not None and not isinstance(turn, ChatRequest):
             response = ChatResponse(message=as_message(turn, f"{self.name}'s before_turn"))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from treadle.agents.memory.history import Exchange, flatten, following
+from treadle.agents.memory.history import Exchange, flatten, next_exchange
 from treadle.agents.memory.memory import Memory
 from treadle.journal.codec import fingerprint
 from treadle.journal.protocol import MissingJournalError
@@ -20,14 +20,14 @@ from treadle.workflow.workflow import Workflow
 
 
 def history_of(ctx: Context[Any]) -> Sequence[Exchange]:
-    """The conversation so far. It is the store's own list, and must not be changed."""
+    """Return the conversation so far. It is the store's own list, and must not be changed."""
     history: Sequence[Exchange] = own_store(ctx).peek("history", ())
     return history
 
 
 def extend(ctx: Context[Any], messages: list[ChatMessage]) -> None:
     """Add one exchange to the conversation."""
-    own_store(ctx).push("history", following(history_of(ctx), messages))
+    own_store(ctx).push("history", next_exchange(history_of(ctx), messages))
 
 
 def remember(memory: Memory, held: int, ctx: Context[Any]) -> None:
@@ -48,7 +48,7 @@ def remember(memory: Memory, held: int, ctx: Context[Any]) -> None:
 def next_in_session(
     flow: Workflow, session_id: str, start: StartEvent | None, fields: dict[str, Any]
 ) -> tuple[str, Context[Any]]:
-    """The id of the session's next run, and a context that holds what its last answer left.
+    """Return the id of a session's next run, and a context with what its last answer left.
 
     A session is the runs `SESSION@1`, `SESSION@2` and so on. The input of an unfinished one
     continues it.

@@ -12,7 +12,7 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from inspect import signature
-from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeAlias, TypedDict, TypeVar
 from weakref import WeakValueDictionary
 
 from pydantic import BaseModel, ValidationError
@@ -21,8 +21,8 @@ from treadle.agents.conversation import extend, history_of, next_in_session, rem
 from treadle.agents.events import AgentOutput
 from treadle.agents.hooks import StructuredOutputFn, called
 from treadle.agents.limits import Limits, Meter
-from treadle.agents.memory.history import exchanges, flatten, latest_question
-from treadle.agents.memory.memory import Memory, checked_messages, lend
+from treadle.agents.memory.history import Exchange, exchanges, flatten, latest_question
+from treadle.agents.memory.memory import Memory, checked_messages, share_index
 from treadle.agents.memory.recall import with_recalled
 from treadle.agents.step_events import (
     MAX_ITERATIONS,
@@ -59,6 +59,12 @@ if TYPE_CHECKING:
 else:
     R = TypeVar("R", covariant=True)
 
+TurnOutcome: TypeAlias = tuple[ChatResponse, Sequence[ToolSpec]] | UnreadableReply
+"""A reply and the tools that it may call, or else a reply that could not be read."""
+
+COUNTS_TOKENS = "counts_tokens"
+"""The store key that a run lacks if it was begun by a treadle whose agents counted bytes."""
+
 _PARALLEL_CALLS = 16
 _STATE_PROMPT = "Current state:\n{state}\n\nCurrent message:\n{msg}"
 
@@ -76,12 +82,17 @@ class Member(Protocol):
     async def _recall(
         self, ctx: Context[Any], progress: AgentProgress, tools: Sequence[ToolSpec], count: int
     ) -> str:
-        """Find up to `count` passages of the turns that its model has no room for."""
+        """Find up to `count` passages of the conversation that its model has no room for."""
 
     async def _reply(
-        self, ctx: Context[Any], turn: AgentTurnDue, question: ChatMessage, tools: list[ToolSpec]
-    ) -> tuple[ChatResponse, Sequence[ToolSpec]] | UnreadableReply:
-        """Take a turn. Return the reply, and those of `tools` that it may call."""
+        self,
+        ctx: Context[Any],
+        turn: AgentTurnDue,
+        history: Sequence[Exchange],
+        question: ChatMessage,
+        tools: list[ToolSpec],
+    ) -> TurnOutcome:
+        """Take a turn, with `question` in place of the user's message and `tools` on offer."""
 
     async def _structure(
         self, ctx: Context[Any], progress: AgentProgress, output_cls: type[BaseModel]
@@ -227,6 +238,7 @@ class AgentLoop(Workflow[R], Generic[M, R]):
             recalled = await self.agents[name]._recall(ctx, progress, self._specs(name), ev.recall)
         own.put("recalled", recalled)
         own.put("returned", [])
+        own.put(COUNTS_TOKENS, True)
         return AgentTurnDue(progress=progress)
 
     @step
@@ -235,15 +247,16 @@ class AgentLoop(Workflow[R], Generic[M, R]):
     ) -> list[AgentCalled | ToolCallDue] | AgentTurnDue | AgentAnswered:
         """Get the current agent's reply: its answer, or calls to make."""
         name = ev.progress.agent
-        meter, tools = self._charge(ctx, name), self._specs(name)
+        meter, history, tools = self._charge(ctx, name), history_of(ctx), self._specs(name)
         if ev.progress.turns >= ev.progress.max_iterations:
-            last = ev.correction[0] if ev.correction else history_of(ctx)[-1].messages[-1]
+            last = ev.correction[0] if ev.correction else history[-1].messages[-1]
             raise WorkflowRuntimeError(
                 f"Max iterations of {ev.progress.max_iterations} reached, and {name} has not "
                 f"answered. Its last message was {last.content[:200]!r}. "
                 "Pass a larger max_iterations to run(), or make the prompt or tools clearer."
             )
-        given = await self.agents[name]._reply(ctx, ev, self._question(ctx, ev.progress), tools)
+        question = self._question(ctx, name, history[ev.progress.question_at].messages[0])
+        given = await self.agents[name]._reply(ctx, ev, history, question, tools)
         if isinstance(given, UnreadableReply):
             self._report(name, "wrote what can't be read:", given.reply.content)
             correction = [given.reply, ChatMessage(given.reason)]
@@ -251,7 +264,7 @@ class AgentLoop(Workflow[R], Generic[M, R]):
 
         response, allowed = given
         reply = response.message
-        _name_calls(ctx, reply)
+        _name_calls(reply, history[-1].end)
         kept = copy(reply)  # a tool or a reader of the stream may change what it is given
         calls = reply.tool_calls
         progress = ev.progress.after_turn(len(calls))
@@ -352,10 +365,9 @@ class AgentLoop(Workflow[R], Generic[M, R]):
     def _specs(self, name: str) -> list[ToolSpec]:
         return [tool.spec for tool in self._tools(name).values()]
 
-    def _question(self, ctx: Context[Any], progress: AgentProgress) -> ChatMessage:
+    def _question(self, ctx: Context[Any], name: str, question: ChatMessage) -> ChatMessage:
         """Add the state and what was recalled to a copy of the user's message, for the model."""
-        question = history_of(ctx)[progress.question_at].messages[0]
-        prompt = self.state_prompt or self.agents[progress.agent].state_prompt or _STATE_PROMPT
+        prompt = self.state_prompt or self.agents[name].state_prompt or _STATE_PROMPT
         if prompt != "{msg}" and (state := ctx.store._peek("state", None)):
             question = question.model_copy()
             question.content = prompt.format(state=state, msg=question.content)
@@ -386,7 +398,7 @@ class AgentLoop(Workflow[R], Generic[M, R]):
         """Have the run's conversation added to `memory` when the run completes."""
         if memory is not None:
             self._memories[handler.run_id] = memory
-            lend(memory, handler)
+            share_index(memory, handler)
             handler._when_done(partial(self._remember, memory, len(memory.messages)))
         return handler
 
@@ -398,14 +410,14 @@ class AgentLoop(Workflow[R], Generic[M, R]):
             remember(memory, held, handler.ctx)
 
 
-def _name_calls(ctx: Context[Any], reply: ChatMessage) -> None:
-    """Give each unnamed call an id from its place in the conversation, as a replay will too."""
+def _name_calls(reply: ChatMessage, place: int) -> None:
+    """Give each unnamed call an id from its `place` in the conversation, as a replay will too."""
     calls: dict[str, ToolSelection] = {}
     for call in reply.tool_calls:
         if call.tool_id and call.tool_id not in calls:
             calls[call.tool_id] = call
         else:
-            tool_id = f"call_{history_of(ctx)[-1].end}_{len(calls)}"
+            tool_id = f"call_{place}_{len(calls)}"
             calls[tool_id] = call.model_copy(update={"tool_id": tool_id})
     reply.tool_calls = list(calls.values())
 

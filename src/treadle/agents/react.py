@@ -5,7 +5,6 @@ from typing import Any
 
 from treadle.agents import react_text
 from treadle.agents.agent import Agent
-from treadle.agents.memory.history import tokens
 from treadle.agents.step_events import UnreadableReply
 from treadle.models.messages import ChatRequest, ChatResponse
 from treadle.models.prompts.parsers import after_thinking
@@ -28,12 +27,11 @@ class ReActAgent(Agent):
     `Observation:`. Hooks, memory and other agents see ordinary tool calls and results.
     """
 
-    _instruction_tokens = tokens(react_text.HEADER)
-    _header = react_text.HEADER
+    _instructions = react_text.HEADER
 
     def get_prompts(self) -> dict[str, BasePromptTemplate]:
         """Its one prompt, `"react_header"`, which lists the tools and gives the form of a reply."""
-        return {_PROMPT: PromptTemplate(self._header)}
+        return {_PROMPT: PromptTemplate(self._instructions)}
 
     def update_prompts(self, prompts_dict: Mapping[str, BasePromptTemplate]) -> None:
         """Replace `"react_header"`, with a text that holds `{tool_desc}` and maybe `{tool_names}`.
@@ -45,10 +43,10 @@ class ReActAgent(Agent):
                 raise InputError(f"A ReActAgent's one prompt is {_PROMPT!r}, not {name!r}.")
             header = as_template(prompt).format()
             check_format(_PROMPT, header, "tool_desc", "tool_names")
-            self._header, self._instruction_tokens = header, tokens(header)
+            self._instructions = header
 
     async def _ask(self, ctx: Context[Any], request: ChatRequest) -> ChatResponse | UnreadableReply:
-        response = await super()._ask(ctx, react_text.as_text(request, self._header))
+        response = await super()._ask(ctx, react_text.as_text(request, self._instructions))
         assert isinstance(response, ChatResponse)
         if request.schema is not None or response.message.tool_calls:
             return response

@@ -1,28 +1,39 @@
 """A conversation as exchanges, and the part of it that fits a model's window.
 
-Each exchange carries the running total of tokens, so fitting never measures a message twice.
+Fitting counts back from the newest exchange, only as far as the window reaches, and counts none
+twice. So a turn's cost does not grow with the conversation.
 """
 
-from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
+from weakref import WeakKeyDictionary
 
+from treadle.models.budget import Budget
 from treadle.models.messages import ChatMessage, MessageRole
 
-_BYTES_A_TOKEN = 3  # English has about 4: an estimate must err towards too many tokens
-_TOKENS_A_MESSAGE = 4
-_TOKENS_A_CALL = 16  # its id and framing, or the words of the ReAct form
-_TOKENS_AN_IMAGE = 1500  # about what providers count for a large one
+_UNIT = 3  # bytes
 _WORTH_KEEPING = 200  # the fewest tokens to which an earlier result is cut rather than dropped
 _CUT = "\n[The rest was cut to fit the model's window.]"
 
 
-@dataclass(frozen=True)
+class ByteBudget(Budget):
+    """A budget in units of three bytes. Journals hold its results, so they must never change."""
+
+    per_message, per_request = 4, 0
+
+    def trim(self, text: str, size: int) -> str:
+        return text.encode(errors="replace")[: max(size, 0) * _UNIT].decode(errors="ignore")
+
+
+BY_BYTES = ByteBudget(lambda text: len(text.encode(errors="replace")) // _UNIT)
+
+
+@dataclass(frozen=True, eq=False)
 class Exchange:
     """A message and the results of its tool calls, which stay or go together.
 
-    `start` and `end` count the conversation's tokens before and after it.
+    `start` and `end` are the conversation's length before and after it, in `BY_BYTES`. They are
+    stored, and so can't depend on a tokenizer.
     """
 
     messages: list[ChatMessage]
@@ -34,22 +45,14 @@ class Exchange:
         return self.messages[0].role
 
 
-def tokens(text: str) -> int:
-    """An estimate of a text's tokens, with a message's overhead."""
-    return len(text.encode(errors="replace")) // _BYTES_A_TOKEN + _TOKENS_A_MESSAGE
+_counted: WeakKeyDictionary[Exchange, tuple[object, int]] = WeakKeyDictionary()
+"""The tokenizer that last counted each exchange, and its count."""
 
 
-def size(message: ChatMessage) -> int:
-    """An estimate of a message's tokens."""
-    calls = sum(tokens(f"{call.tool_name}{call.tool_kwargs}") for call in message.tool_calls)
-    fixed = _TOKENS_A_CALL * len(message.tool_calls) + _TOKENS_AN_IMAGE * len(message.images)
-    return tokens(message.content) + calls + fixed
-
-
-def following(history: Sequence[Exchange], messages: list[ChatMessage]) -> Exchange:
-    """The exchange that these messages make at the end of `history`."""
+def next_exchange(history: Sequence[Exchange], messages: list[ChatMessage]) -> Exchange:
+    """Make the exchange that these messages are at the end of `history`."""
     start = history[-1].end if history else 0
-    return Exchange(messages, start, start + sum(map(size, messages)))
+    return Exchange(messages, start, start + BY_BYTES.cost(messages))
 
 
 def exchanges(messages: Iterable[ChatMessage]) -> list[Exchange]:
@@ -62,61 +65,78 @@ def exchanges(messages: Iterable[ChatMessage]) -> list[Exchange]:
             groups.append([message])
     history: list[Exchange] = []
     for group in groups:
-        history.append(following(history, group))
+        history.append(next_exchange(history, group))
     return history
 
 
 def flatten(history: Iterable[Exchange]) -> list[ChatMessage]:
-    """The exchanges' messages, in order."""
+    """List the exchanges' messages in order."""
     return [message for exchange in history for message in exchange.messages]
 
 
 def latest_question(history: Sequence[Exchange]) -> int | None:
-    """The position of the user's newest message."""
+    """Find the position of the user's newest message."""
     positions = reversed(range(len(history)))
     return next((at for at in positions if history[at].role == MessageRole.USER), None)
 
 
+def newest_within(
+    history: Sequence[Exchange], among: range, room: int, budget: Budget
+) -> tuple[int, int]:
+    """Find the newest exchanges `among` some positions that fit in `room` tokens.
+
+    Returns the position of the oldest of them, and the tokens that they leave.
+    """
+    for at in reversed(among):
+        tokenizer, tokens = _counted.get(history[at], (None, 0))
+        if tokenizer != budget.tokenizer:
+            tokens = budget.cost(history[at].messages)
+            _counted[history[at]] = budget.tokenizer, tokens
+        if tokens > room:
+            return at + 1, room
+        room -= tokens
+    return among.start, room
+
+
 def fit(
-    history: Sequence[Exchange], question_at: int, question: ChatMessage, room: int
+    history: Sequence[Exchange], question_at: int, question: ChatMessage, room: int, budget: Budget
 ) -> list[ChatMessage]:
-    """The newest messages that fit in `room` tokens, with `question` in place of the one asked.
+    """Choose the newest messages that fit in `room` tokens, with `question` for the one asked.
 
     The question, an opening system message and the newest exchange always stay.
     """
-    opening = history[:1] if question_at and history[0].role == MessageRole.SYSTEM else []
-    room -= size(question) + sum(exchange.end for exchange in opening)
-    asked, end = history[question_at], history[-1].end
-    if end - asked.end <= room:
-        oldest = asked.start - (room - (end - asked.end))
-        first = bisect_left(history, oldest, len(opening), question_at, key=attrgetter("start"))
-        if first > len(opening) or history[first].role == MessageRole.TOOL:
-            while first < question_at and history[first].role != MessageRole.USER:
-                first += 1  # no answer is kept without its question, nor a result without its call
-        before = flatten([*opening, *history[first:question_at]])
-        return [*before, question, *flatten(history[question_at + 1 :])]
-
-    first = bisect_left(history, end - room, question_at + 1, key=attrgetter("start"))
-    edge = history[first - 1]
-    asking, *results = edge.messages
-    spare = room - (end - edge.end) - size(asking)
-    keep = first - 1 > question_at and (
-        first == len(history) or (results and spare >= _WORTH_KEEPING * len(results))
-    )
-    shortened = [asking, *_shortened(results, spare)] if keep else []
-    return [*flatten(opening), question, *shortened, *flatten(history[first:])]
+    opening = history[0].messages if question_at and history[0].role == MessageRole.SYSTEM else []
+    room -= budget.cost([*opening, question])
+    earlier, later = range(1 if opening else 0, question_at), range(question_at + 1, len(history))
+    first = earlier.start
+    if history[-1].end * _UNIT > room:  # or else it all fits, since a token is at least a byte
+        first, room = newest_within(history, later, room, budget)
+        if first > later.start:
+            is_newest = first == len(history)
+            shortened = _shortened(history[first - 1], room, budget, must_stay=is_newest)
+            return [*opening, question, *shortened, *flatten(history[first:])]
+        first, _ = newest_within(history, earlier, room, budget)
+    if first > earlier.start or history[first].role == MessageRole.TOOL:
+        while first < question_at and history[first].role != MessageRole.USER:
+            first += 1  # no answer is kept without its question, nor a result without its call
+    before, after = flatten(history[first:question_at]), flatten(history[later.start :])
+    return [*opening, *before, question, *after]
 
 
-def _shortened(results: list[ChatMessage], room: int) -> list[ChatMessage]:
-    """Share the room among results: small ones stay whole, and the large split what is left."""
-    kept = list(results)
-    by_size = sorted((size(result), at) for at, result in enumerate(results))
+def _shortened(
+    exchange: Exchange, room: int, budget: Budget, *, must_stay: bool
+) -> list[ChatMessage]:
+    """Cut an exchange's results to fit: small ones stay whole, and the large split what is left."""
+    asking, *results = exchange.messages
+    room -= budget.cost([asking])
+    if not (must_stay or (results and room >= _WORTH_KEEPING * len(results))):
+        return []
+    mark = budget.as_message(_CUT)
+    by_size = sorted((budget.cost([result]), at) for at, result in enumerate(results))
     for done, (whole, at) in enumerate(by_size):
         share = room // (len(results) - done)
-        if whole > max(share, tokens(_CUT)):
-            length = max(share - tokens(_CUT), 0) * _BYTES_A_TOKEN
-            text = results[at].content.encode(errors="replace")[:length].decode(errors="ignore")
-            kept[at] = results[at].model_copy()
-            kept[at].content = text + _CUT
+        if whole > max(share, mark):
+            results[at] = results[at].model_copy()
+            results[at].content = budget.trim(results[at].content, share - mark) + _CUT
         room -= min(whole, share)
-    return kept
+    return [asking, *results]

@@ -7,12 +7,14 @@ from weakref import WeakKeyDictionary
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
 from treadle.agents.memory.history import Exchange, exchanges, fit, latest_question
-from treadle.agents.memory.recall import Archive, old_turns, shown, with_recalled
+from treadle.agents.memory.recall import Archive, old_rounds, recalled_text, with_recalled
+from treadle.models.budget import Budget
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage
 from treadle.models.registry import resolve_llm
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
+from treadle.support.settings import default_tokenizer
 from treadle.support.unwrapped import refuse_unwrapped
 from treadle.workflow.context import Context
 from treadle.workflow.core.ledger import Ledger
@@ -75,9 +77,10 @@ class Memory(BaseModel):
             return []
         history = exchanges(self.messages)
         at = latest_question(history) or 0
-        question = history[at].messages[0]
-        recalled = self._recalled(history, at, input or question.content, self.token_limit)
-        return fit(history, at, with_recalled(question, recalled), self.token_limit)
+        question, room = history[at].messages[0], self.token_limit
+        budget = Budget(default_tokenizer())
+        recalled = self._recalled(history, at, input or question.content, room, budget)
+        return fit(history, at, with_recalled(question, recalled), room, budget)
 
     def get_all(self) -> list[ChatMessage]:
         """Every message."""
@@ -111,11 +114,13 @@ class Memory(BaseModel):
         """`reset`, to await."""
         self.reset()
 
-    def _recalled(self, history: Sequence[Exchange], at: int, query: str, room: int) -> str:
-        if not (self.recall and query.strip() and (turns := old_turns(history, at, room))):
+    def _recalled(
+        self, history: Sequence[Exchange], at: int, query: str, room: int, budget: Budget
+    ) -> str:
+        if not (self.recall and query.strip() and (old := old_rounds(history, at, room, budget))):
             return ""
-        passages, self.vectors = self._archive.search(turns, self.vectors, query, self.recall)
-        return shown(passages, room)
+        passages, self.vectors = self._archive.search(old, self.vectors, query, self.recall)
+        return recalled_text(passages, room, budget)
 
 
 class ChatMemoryBuffer(Memory):
@@ -135,7 +140,7 @@ class ChatMemoryBuffer(Memory):
 
 
 def checked_messages(messages: Iterable[ChatMessage]) -> list[ChatMessage]:
-    """The messages as a list that a memory can hold."""
+    """List the messages, and refuse anything that a memory can't hold."""
     listed = list(messages)
     for message in listed:
         if not isinstance(message, ChatMessage):
@@ -147,28 +152,33 @@ def checked_messages(messages: Iterable[ChatMessage]) -> list[ChatMessage]:
     return listed
 
 
-_lent: WeakKeyDictionary[Ledger, Memory] = WeakKeyDictionary()
+_shared: WeakKeyDictionary[Ledger, Memory] = WeakKeyDictionary()
 
 
-def lend(memory: Memory, handler: WorkflowHandler) -> None:
+def share_index(memory: Memory, handler: WorkflowHandler) -> None:
     """Let a run that has just been started use the memory's index, which no journal holds."""
     if memory.recall:
-        _lent[handler._run] = memory
+        _shared[handler._run] = memory
 
 
 async def recall(
-    ctx: Context[Any], history: Sequence[Exchange], question_at: int, count: int, room: int
+    ctx: Context[Any],
+    history: Sequence[Exchange],
+    question_at: int,
+    count: int,
+    room: int,
+    budget: Budget,
 ) -> str:
-    """What to show of the old turns, as a recorded call.
+    """Find what to show of the conversation's old rounds, as a recorded call.
 
     A run that was resumed without its memory indexes its own copy of the conversation.
     """
-    memory = _lent.pop(ctx._ledger, None) or Memory(recall=count)
+    memory = _shared.pop(ctx._ledger, None) or Memory(recall=count)
     query = history[question_at].messages[0].content
     recalled: str = await recorded(
         "tool",
         "recall",
         query,
-        lambda: in_thread(memory._recalled, history, question_at, query, room),
+        lambda: in_thread(memory._recalled, history, question_at, query, room, budget),
     )
     return recalled

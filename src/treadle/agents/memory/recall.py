@@ -1,4 +1,4 @@
-"""Long-term memory: an index of the turns that no longer fit in the prompt, and what it finds."""
+"""Long-term memory: an index of the messages that no longer fit a prompt, and what it finds."""
 
 import threading
 from array import array
@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
-from treadle.agents.memory.history import Exchange, tokens
+from treadle.agents.memory.history import Exchange, newest_within
+from treadle.models.budget import Budget
 from treadle.models.messages import ChatMessage, MessageRole, TextBlock
 from treadle.settings import Settings
 
@@ -21,30 +22,32 @@ _FRAME = "From earlier in this conversation:\n\n{}\n\n---\n"
 
 
 def with_recalled(question: ChatMessage, recalled: str) -> ChatMessage:
-    """The question as the model reads it, led by what was recalled for it."""
+    """Put what was recalled for a question ahead of it."""
     if not recalled:
         return question
     return question.model_copy(update={"blocks": [TextBlock(text=recalled), *question.blocks]})
 
 
-def old_turns(history: Sequence[Exchange], question_at: int, room: int) -> list[str]:
-    """The text of each turn that may not fit in `room` beside what is recalled.
+def old_rounds(
+    history: Sequence[Exchange], question_at: int, room: int, budget: Budget
+) -> list[str]:
+    """List the text of each round that may not fit in `room` beside what is recalled.
 
-    A turn is a user's message and all that followed it. None is old while everything fits.
+    A round is a user's message and all that followed it. None is old while everything fits.
     """
-    if history[-1].end <= room:
+    if newest_within(history, range(len(history)), room, budget)[0] == 0:
         return []
-    oldest_shown = history[-1].end - (room - room // _SHARE)
-    turns: list[list[str]] = []
+    oldest_shown, _ = newest_within(history, range(len(history)), room - room // _SHARE, budget)
+    rounds: list[list[str]] = []
     for at, exchange in enumerate(history[:question_at]):
         if at == 0 and exchange.role == MessageRole.SYSTEM:
             continue  # it is always shown
-        if exchange.role == MessageRole.USER or not turns:
-            if exchange.start >= oldest_shown:
+        if exchange.role == MessageRole.USER or not rounds:
+            if at >= oldest_shown:
                 break
-            turns.append([])
-        turns[-1] += [line for message in exchange.messages for line in _lines(message)]
-    return ["\n".join(lines).encode(errors="replace").decode() for lines in turns]
+            rounds.append([])
+        rounds[-1] += [line for message in exchange.messages for line in _lines(message)]
+    return ["\n".join(lines).encode(errors="replace").decode() for lines in rounds]
 
 
 def _lines(message: ChatMessage) -> Iterator[str]:
@@ -54,29 +57,29 @@ def _lines(message: ChatMessage) -> Iterator[str]:
         yield f"{message.role} called {call.tool_name} with {call.tool_kwargs}"
 
 
-def shown(passages: Sequence[tuple[int, str]], room: int) -> str:
-    """The best of the numbered passages that fit in their share of `room`, oldest first."""
-    left = room // _SHARE - tokens(_FRAME)
+def recalled_text(passages: Sequence[tuple[int, str]], room: int, budget: Budget) -> str:
+    """Join the best of the numbered passages that fit in their share of `room`, oldest first."""
+    left = room // _SHARE - budget.count(_FRAME)
     kept: list[tuple[int, str]] = []
     for position, text in passages:
-        if tokens(text) > left and not kept:  # a part of the best is worth more than nothing
-            text = text[: len(text) * max(left, 0) // tokens(text)]
-        elif tokens(text) > left:
+        if not kept:  # a part of the best is worth more than nothing
+            text = budget.trim(text, left)
+        elif budget.count(text) > left:
             continue
-        left -= tokens(text)
+        left -= budget.count(text + "\n\n")
         kept.append((position, text))
     return _FRAME.format(body) if (body := "\n\n".join(text for _, text in sorted(kept))) else ""
 
 
 @dataclass(init=False, repr=False)  # with no fields, so that it never makes two memories unequal
 class Archive:
-    """The index of a memory's old turns. It is only a cache, which a copy builds again."""
+    """The index of a memory's old rounds. It is only a cache, which a copy builds again."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._model: BaseEmbedding | None = None
         self._index: VectorStoreIndex | None = None
-        self._turns: list[str] = []
+        self._rounds: list[str] = []
         self._passages = 0
         self._vectors: dict[str, str] = {}
 
@@ -84,30 +87,30 @@ class Archive:
         return Archive, ()
 
     def search(
-        self, turns: list[str], vectors: Mapping[str, str], query: str, count: int
+        self, rounds: list[str], vectors: Mapping[str, str], query: str, count: int
     ) -> tuple[list[tuple[int, str]], dict[str, str]]:
-        """The best passages of `turns`, each with its number, and `vectors` with the new ones."""
+        """Return the best passages of `rounds` with their numbers, and `vectors` with any new."""
         from treadle.retrieval.indexes.vector import VectorStoreIndex
         from treadle.retrieval.search.retrievers import MAX_QUERY
 
         model = Settings.embed_model
         with self._lock:
-            is_stale = model is not self._model or turns[: len(self._turns)] != self._turns
+            is_stale = model is not self._model or rounds[: len(self._rounds)] != self._rounds
             if self._index is None or is_stale:
                 self._index, self._model = VectorStoreIndex(embed_model=model), model
-                self._turns, self._passages = [], 0
+                self._rounds, self._passages = [], 0
             self._vectors.update(vectors)
-            self._add(self._index, model, turns[len(self._turns) :])
+            self._add(self._index, model, rounds[len(self._rounds) :])
             retriever = self._index.as_retriever(similarity_top_k=count)
             hits = retriever.retrieve(query.strip()[:MAX_QUERY])
             return [(int(hit.node_id), hit.text) for hit in hits], dict(self._vectors)
 
-    def _add(self, index: "VectorStoreIndex", model: "BaseEmbedding", turns: list[str]) -> None:
+    def _add(self, index: "VectorStoreIndex", model: "BaseEmbedding", rounds: list[str]) -> None:
         from treadle.retrieval.ingest.splitter import SentenceSplitter
         from treadle.retrieval.nodes import TextNode
 
         splitter = SentenceSplitter()
-        texts = [text for turn in turns for text in splitter.split_text(turn)]
+        texts = [text for each in rounds for text in splitter.split_text(each)]
         keys = [_key(model, text) for text in texts]
         new = {key: text for key, text in zip(keys, texts, strict=True) if key not in self._vectors}
         embedded = model.get_text_embedding_batch(list(new.values())) if new else []
@@ -118,7 +121,7 @@ class Archive:
             for n, (k, text) in enumerate(zip(keys, texts, strict=True), self._passages)
         ]
         index.insert_nodes(nodes)
-        self._turns += turns
+        self._rounds += rounds
         self._passages += len(nodes)
 
 
