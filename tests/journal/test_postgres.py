@@ -23,7 +23,7 @@ from treadle.journal import open_journal
 from treadle.journal.postgres.journal import PostgresJournal
 from treadle.journal.protocol import MissingJournalError, RunInfo, UnknownRunError
 from treadle.support.errors import MissingExtraError
-from treadle.workflow.effects.mail import letter
+from treadle.workflow.effects.mail import event_message
 
 from ..services import PgBouncer, Postgres, free_port, required, sql, until
 from ..workflow import test_children, test_recovery
@@ -434,7 +434,7 @@ async def test_a_run_goes_on_through_a_restart_and_misses_no_mail(own_server):
     handler, other = Scripted(body, url).run(run_id="r"), PostgresJournal(url)
     await anext(aiter(handler.stream_events()))
     own_server.restart()
-    other.deliver("r", letter(YES))
+    other.deliver("r", event_message(YES))
     assert (await handler, len(calls)) == ("yes", 1)
 
 

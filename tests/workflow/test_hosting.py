@@ -35,10 +35,12 @@ from treadle.runs import history, hosting
 from treadle.runs.dispatcher import LocalDispatcher
 from treadle.runs.timeline import Timeline
 from treadle.testing import ScriptedLLM, call
-from treadle.workflow.effects.mail import NUDGE, letter
+from treadle.workflow.effects.mail import child_message, event_message
 from treadle.workflow.runtime.run import Run
 
 from .racing import Echo, race, unanswered, until
+
+NUDGE = child_message("")  # it says nothing, and so only makes a served run due
 
 
 class Paid(Event):
@@ -134,7 +136,7 @@ async def test_a_family_that_waits_leaves_memory_and_wakes_on_its_answer(journal
     assert not [
         each
         for each in gc.get_objects()
-        if type(each) is Run and each.journal is journal and each.run_id in ids
+        if type(each) is Run and each.ledger.journal is journal and each.run_id in ids
     ]
     assert await answer(journal, caller="ann@example.com") == "r"
     assert (await hosting.drive(journal, flow, "r")).kind == "ended"
@@ -315,7 +317,7 @@ async def test_an_answer_at_each_point_of_parking_is_read_or_leaves_the_run_due(
         if not sent and journal.list()[-1].status == "waiting":
             sent.append(True)
             event = HumanResponseEvent(response="now")
-            journal.deliver(journal.list()[0].run_id, letter(event))
+            journal.deliver(journal.list()[0].run_id, event_message(event))
 
     def raced(*args):
         is_before and post()

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from treadle.journal import open_journal
-from treadle.workflow.effects.mail import letter_by_name
+from treadle.workflow.effects.mail import named_event_message
 
 pytestmark = pytest.mark.timeout(120)
 
@@ -92,7 +92,7 @@ class Program:
         assert self.start().wait() == -signal.SIGKILL
 
     def answer(self, response="yes"):
-        self.journal.deliver("r", letter_by_name("HumanResponseEvent", {"response": response}))
+        self.journal.deliver("r", named_event_message("HumanResponseEvent", {"response": response}))
 
     @property
     def notes(self):
@@ -250,8 +250,8 @@ def test_of_processes_that_take_up_one_run_at_once_one_drives_it(program, is_new
 
 
 SHORT_LEASE = """
-    from treadle.journal import owner
-    owner.LEASE_SECONDS = 1.5
+    from treadle.journal import ownership
+    ownership.LEASE_SECONDS = 1.5
 """
 
 

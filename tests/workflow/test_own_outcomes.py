@@ -224,7 +224,7 @@ async def test_steps_that_return_beside_failures_run_once(db):
 async def test_a_durable_run_has_no_time_limits_but_the_users(db, monkeypatch):
     async def body(ctx):
         now = time.monotonic
-        monkeypatch.setattr("treadle.workflow.runtime.run.time.monotonic", lambda: now() + 100)
+        monkeypatch.setattr(time, "monotonic", lambda: now() + 100)
         await asyncio.sleep(0.01)
         monkeypatch.undo()
         await ask(ctx)

@@ -10,7 +10,7 @@ from treadle.journal.codec import fingerprint
 from treadle.journal.protocol import MissingJournalError
 from treadle.models.messages import ChatMessage
 from treadle.support.errors import ContextStateError, InputError
-from treadle.workflow.context import Context, own_store
+from treadle.workflow.context import Context, context_after, own_store
 from treadle.workflow.core.values import copy
 from treadle.workflow.definition.base import config_of, graph_of
 from treadle.workflow.definition.events import StartEvent
@@ -76,5 +76,5 @@ def next_in_session(
                 "Resume it and let it end, or cancel it, before the next message."
             )
     if answered := [number for number, info in runs.items() if info.status == "completed"]:
-        ctx._ledger.recover(journal.read(runs[max(answered)].run_id))
+        ctx = context_after(flow, journal.read(runs[max(answered)].run_id))
     return f"{session_id}@{newest + 1}", ctx

@@ -5,14 +5,11 @@ from typing import Any
 
 from treadle.models.messages import ChatResponse, Usage
 from treadle.support.errors import InputError, WorkflowRuntimeError
-from treadle.workflow.context import Context
-from treadle.workflow.core.diff import PUT, Change
-from treadle.workflow.core.records import StoreWritten
-from treadle.workflow.core.store_values import OWN
+from treadle.workflow.context import Context, ledger_of
 from treadle.workflow.effects.calls import metering
-from treadle.workflow.effects.frame import current
+from treadle.workflow.store.own import Tallies
 
-_USAGE, _CALLS = OWN + "usage", OWN + "model_calls"
+_USAGE, _CALLS = "usage", "model_calls"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,53 +46,42 @@ class Meter:
     step runs.
     """
 
-    __slots__ = ("_agent", "_limits", "_outer", "_run")
+    __slots__ = ("_agent", "_limits", "_outer", "_tallies")
 
     def __init__(self, ctx: Context[Any], agent: str, limits: Limits | None) -> None:
-        self._run, self._agent, self._limits = ctx._ledger, agent, limits
+        self._tallies, self._agent, self._limits = Tallies(ledger_of(ctx)), agent, limits
         self._outer = metering.get()
         metering.set(self)  # each step has context variables of its own
 
     @property
     def usage(self) -> dict[str, Usage]:
         """The run's tokens so far, by agent."""
-        return dict(self._read(_USAGE))
+        return dict(self._tallies.read(_USAGE))
 
     def reset(self) -> None:
         """Forget what earlier runs with this context spent."""
-        with self._run.lock:
-            self._write([[PUT, [_USAGE], {}], [PUT, [_CALLS], {}]])
+        with self._tallies.lock:
+            self._tallies.write({(_USAGE,): {}, (_CALLS,): {}})
 
     def admit(self, place: str) -> None:
         if self._outer:
             self._outer.admit(place)
         if self._limits is None:
             return
-        with self._run.lock:
-            is_counted = self._read(_CALLS)
+        with self._tallies.lock:
+            is_counted = self._tallies.read(_CALLS)
             if is_counted.get(place) is not False:  # else it was admitted, and then cut off
                 usage = sum(self.usage.values(), Usage())
                 tokens = usage.prompt_tokens + usage.completion_tokens
                 self._limits._require("tokens", tokens + 1, self._agent)
                 self._limits._require("model_calls", len(is_counted) + 1, self._agent)
-                self._write([[PUT, [_CALLS, place], False]])
+                self._tallies.write({(_CALLS, place): False})
 
     def count(self, place: str, last: ChatResponse, *, is_replayed: bool) -> None:
-        with self._run.lock:
-            if not (is_replayed and self._read(_CALLS).get(place)):
-                before = self._read(_USAGE).get(self._agent)
+        with self._tallies.lock:
+            if not (is_replayed and self._tallies.read(_CALLS).get(place)):
+                before = self._tallies.read(_USAGE).get(self._agent)
                 usage = last.usage if before is None else before + last.usage
-                self._write([[PUT, [_USAGE, self._agent], usage], [PUT, [_CALLS, place], True]])
+                self._tallies.write({(_USAGE, self._agent): usage, (_CALLS, place): True})
         if self._outer:
             self._outer.count(place, last, is_replayed=is_replayed)
-
-    def _read(self, key: str) -> dict[str, Any]:
-        values: dict[str, Any] = self._run.state.store.values.get(key, {})
-        return values
-
-    def _write(self, changes: list[Change]) -> None:
-        run, frame = self._run, current.get()
-        if run.is_open:
-            run.record(StoreWritten(0, (), None, None, run.pack(changes, "The usage")))
-            if frame is None or frame.ledger is not run:
-                run.advance()  # before the child commits the end of the step that made the call

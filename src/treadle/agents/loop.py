@@ -48,7 +48,8 @@ from treadle.workflow.core.values import copy
 from treadle.workflow.definition.base import configure
 from treadle.workflow.definition.events import StartEvent, StopEvent
 from treadle.workflow.definition.step import step
-from treadle.workflow.handler import WorkflowHandler
+from treadle.workflow.handler import WorkflowHandler, run_of
+from treadle.workflow.store.store import peek
 from treadle.workflow.store.validation import conformed
 from treadle.workflow.workflow import Workflow
 
@@ -368,7 +369,7 @@ class AgentLoop(Workflow[R], Generic[M, R]):
     def _question(self, ctx: Context[Any], name: str, question: ChatMessage) -> ChatMessage:
         """Add the state and what was recalled to a copy of the user's message, for the model."""
         prompt = self.state_prompt or self.agents[name].state_prompt or _STATE_PROMPT
-        if prompt != "{msg}" and (state := ctx.store._peek("state", None)):
+        if prompt != "{msg}" and (state := peek(ctx.store, "state", None)):
             question = question.model_copy()
             question.content = prompt.format(state=state, msg=question.content)
         return with_recalled(question, own_store(ctx).peek("recalled", ""))
@@ -399,12 +400,13 @@ class AgentLoop(Workflow[R], Generic[M, R]):
         if memory is not None:
             self._memories[handler.run_id] = memory
             share_index(memory, handler)
-            handler._when_done(partial(self._remember, memory, len(memory.messages)))
+            held = len(memory.messages)
+            run_of(handler).when_done(partial(self._remember, memory, held, handler))
         return handler
 
     def _remember(self, memory: Memory, held: int, handler: WorkflowHandler[R]) -> None:
         """This is no step, since resuming a run that has finished runs none of its steps."""
-        if handler.exception() is None or not handler._run.can_resume():
+        if handler.exception() is None or not run_of(handler).ledger.can_resume():
             self._memories.pop(handler.run_id, None)
         if handler.exception() is None:
             remember(memory, held, handler.ctx)

@@ -29,7 +29,7 @@ from treadle.workflow.definition.events import (
     StopEvent,
     WorkflowFailedEvent,
 )
-from treadle.workflow.handler import WorkflowHandler
+from treadle.workflow.handler import WorkflowHandler, run_of
 
 _POLL_SECONDS = 0.1
 _LINE = 300
@@ -99,7 +99,7 @@ class _Attendance:
         self.run_id = handler.run_id
         tell(f"Run {self.run_id}")
         asking = asyncio.create_task(self._ask_until_alone())
-        asking.add_done_callback(lambda _: handler._run.suspend())
+        asking.add_done_callback(lambda _: run_of(handler).suspend())
         try:
             await self._print_events(handler)
         except TreadleError as error:

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from treadle.cli.options import command
 from treadle.cli.terminal import table
+from treadle.journal.family import descendants
 from treadle.journal.protocol import ENDED, Journal, RunInfo
 from treadle.runs import history
 from treadle.runs.history import Form, Question
@@ -86,7 +87,7 @@ def run_report(journal: Journal, run_id: str, last: int) -> str:
     result = summary["result"]
     if summary["result_type"] == "AgentOutput" and "text" in result:
         result = result.get("structured_response") or result["text"]
-    children = history.family(journal, run_id)[1:]
+    children = descendants(journal, run_id)
     questions = history.open_questions(journal, run_id)
     sections = {
         "Timeline": _timeline(timeline, last),

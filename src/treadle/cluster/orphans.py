@@ -6,19 +6,18 @@ and the first turn of a reopened run brings it forward again.
 
 import time
 
+from treadle.journal.family import ancestors, descendants
 from treadle.journal.protocol import ENDED, Journal, RunInfo
-from treadle.runs import history
 
 HOLD_SECONDS = 24 * 3600.0
 
 
 def failed_above(journal: Journal, run: RunInfo) -> str | None:
     """Only a served run counts: no turn would begin when another is reopened."""
-    while run.parent:
-        run = journal.info(run.parent)
-        if run.served and run.status == "failed":
-            return run.run_id
-    return None
+    failed = (
+        above for above in ancestors(journal, run) if above.served and above.status == "failed"
+    )
+    return next((above.run_id for above in failed), None)
 
 
 def hold(journal: Journal, run: RunInfo) -> bool:
@@ -32,6 +31,6 @@ def hold(journal: Journal, run: RunInfo) -> bool:
 
 def release(journal: Journal, run_id: str) -> None:
     """Make the run's held descendants due."""
-    for member in history.family(journal, run_id)[1:]:
+    for member in descendants(journal, run_id):
         if member.problem:
             journal.postpone(member.run_id, time.time(), seen=member)

@@ -24,7 +24,7 @@ from treadle.journal.protocol import Journal, RunInfo, UnknownRunError
 from treadle.runs import hosting
 from treadle.support.concurrency import in_thread, on_loop
 from treadle.support.errors import JournalError
-from treadle.workflow.runtime import start
+from treadle.workflow.runtime import start, stored
 from treadle.workflow.workflow import Workflow
 
 _BEAT = timedelta(seconds=1)
@@ -140,7 +140,7 @@ class Worker:
             self._busy.add(turn)
 
     async def _drive(self, name: str, run_id: str, on_idle: Callable[[bool], None]) -> Rest:
-        start.placing.set(children.Placer(self._workflows, self._hurry))
+        start.placing.set(children.Placer(self._journal, self._workflows, self._hurry))
         journal, workflow = self._journal, self._workflows[name]
         run = await in_thread(journal.info, run_id)  # raises if it was erased
         if run.parent and await in_thread(orphans.hold, journal, run):
@@ -166,7 +166,7 @@ class Worker:
             watching.cancel()
         if outcome.kind in ("ended", "parked"):
             await asyncio.wrap_future(journal.sync())  # before Temporal lets the run go
-            await in_thread(children.tell_parent, journal, run_id)
+            await in_thread(stored.tell_parent, journal, run_id)
             self._hurry()
         if outcome.kind == "stopped":
             return Rest(0)

@@ -25,7 +25,7 @@ from treadle.drawing.layout import Box, arrange
 from treadle.runs.timeline import Timeline
 from treadle.support.errors import InputError
 from treadle.workflow.definition.base import graph_of
-from treadle.workflow.handler import WorkflowHandler
+from treadle.workflow.handler import WorkflowHandler, run_of
 from treadle.workflow.workflow import Workflow
 
 _MARGIN, _TOP, _ROW = 24, 84, 78
@@ -113,10 +113,10 @@ def draw_most_recent_execution(
             f"A run is drawn from its handler, not from a {type(handler).__name__}. Keep it with "
             "`handler = workflow.run(...)`, then `await handler`."
         )
-    run = handler._run
+    run = run_of(handler)
     diagram = diagram_of(run.graph)
-    if run.journal:
-        mark_path(diagram, run.run_id, Timeline(run.journal, run.run_id))
+    if run.ledger.journal:
+        mark_path(diagram, run.run_id, Timeline(run.ledger.journal, run.run_id))
     elif (steps := run.stream.steps()) is not None:
         fade_others(diagram, steps)
     else:

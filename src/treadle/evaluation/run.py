@@ -11,7 +11,7 @@ from treadle.support.errors import InputError
 from treadle.workflow.context import Context
 from treadle.workflow.definition.events import StartEvent, StopEvent
 from treadle.workflow.definition.step import step
-from treadle.workflow.effects.frame import current
+from treadle.workflow.effects.frame import unrecorded
 from treadle.workflow.workflow import Workflow
 
 NAME = "Evaluation"
@@ -40,11 +40,8 @@ class Evaluation(Workflow[list[QuestionResult]]):
 
     async def ask(self, question: KnownQuestion) -> QuestionResult:
         """Nothing within is journalled: a question that was cut off is asked and timed whole."""
-        token = current.set(None)
-        try:
+        with unrecorded():
             return await self._examine(question)
-        finally:
-            current.reset(token)
 
 
 def stored_runs(journal: Journal, prefix: str, limit: int | None = None) -> list[RunInfo]:

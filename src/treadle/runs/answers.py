@@ -4,6 +4,7 @@ A sender posts its letter, and then looks whether another came before it. The ru
 the same order, records the one that answered, and drops the rest.
 """
 
+from treadle.journal.family import family
 from treadle.journal.protocol import Journal, RunEndedError
 from treadle.runs import history
 from treadle.runs.history import Question
@@ -11,6 +12,7 @@ from treadle.support.errors import InputError
 from treadle.workflow.core.commits import records_in
 from treadle.workflow.core.records import QuestionAnswered
 from treadle.workflow.effects import mail
+from treadle.workflow.effects.questions import unanswered
 
 
 class ConflictError(InputError):
@@ -37,7 +39,7 @@ def closed(journal: Journal, run_id: str, question_id: str) -> ConflictError:
 
 def outcome(journal: Journal, run_id: str, question_id: str) -> str:
     """Who answered, and how; empty unless a letter did."""
-    for run in history.family(journal, run_id):
+    for run in family(journal, run_id):
         if answer := _first(journal, run.run_id, question_id):
             by = f" by {answer.caller}" if answer.caller else ""
             return f"It was answered{by} with {answer.text}."
@@ -47,7 +49,7 @@ def outcome(journal: Journal, run_id: str, question_id: str) -> str:
 def _first(journal: Journal, run_id: str, question_id: str) -> QuestionAnswered | None:
     # The inbox first: a letter that is read in between is then in the commits.
     unread = [mail.answer_in(letter) for _, letter in journal.inbox(run_id)]
-    if question_id in history.unanswered(history.state_of(journal, run_id)):
+    if question_id in unanswered(history.state_of(journal, run_id)):
         return next((each for each in unread if each and each.question_id == question_id), None)
     for is_whole in (False, True):
         for record in records_in(journal.read(run_id, whole=is_whole).commits):

@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from treadle.journal.family import family
 from treadle.journal.protocol import (
     FINAL,
     History,
@@ -19,16 +19,18 @@ from treadle.journal.protocol import (
 from treadle.runs import answers, history
 from treadle.runs.history import Form, Question
 from treadle.runs.timeline import Timeline
-from treadle.support.errors import InputError, JournalError, RunOwnedError, did_you_mean
+from treadle.support.errors import InputError, RunOwnedError, did_you_mean
 from treadle.workflow.core import snapshot
 from treadle.workflow.core.commits import commit_of, read_commits
-from treadle.workflow.core.ledger import Ledger, end_undriven
+from treadle.workflow.core.ledger import Ledger, Unpacker
 from treadle.workflow.core.records import RunLoaded
 from treadle.workflow.core.work import text_of
 from treadle.workflow.definition.base import WorkflowBase, config_of, graph_of
 from treadle.workflow.definition.graph import Graph
 from treadle.workflow.effects import mail
+from treadle.workflow.runtime import stored
 from treadle.workflow.runtime.start import new_run_id, new_uid
+from treadle.workflow.store.shared import SharedStore
 from treadle.workflow.store.store import Store
 
 CANCEL_SECONDS = 10.0
@@ -67,7 +69,7 @@ def respond(
     given = as_required(question, data or {})
     event_type = _answer_type(question, event_type, text, given)
     fields = _filled(event_type, question.answers[event_type], text, given)
-    letter = mail.letter_by_name(event_type, {**fields, "question_id": question.id})
+    letter = mail.named_event_message(event_type, {**fields, "question_id": question.id})
     answers.post(journal, question, letter)
     journal.sync().result()
     return question
@@ -130,14 +132,12 @@ def _filled(name: str, form: Form, text: str | None, given: dict[str, Any]) -> d
 
 def cancel(journal: Journal, run_id: str) -> list[str]:
     """End a run and its descendants for good, driven or not. Gives the ids of those it ended."""
-    runs = [run.run_id for run in history.family(journal, run_id) if run.status not in FINAL]
+    runs = [run.run_id for run in family(journal, run_id) if run.status not in FINAL]
     if not runs:
         raise RunEndedError(f"Run {run_id!r} is already {journal.info(run_id).status}.")
     for member in runs:
         _cancel_one(journal, member)
-    if parent := journal.info(run_id).parent:
-        with suppress(RunEndedError):
-            journal.deliver(parent, mail.child_letter(run_id))  # it may be parked
+    stored.tell_parent(journal, run_id)
     return [member for member in runs if journal.info(member).status == "cancelled"]
 
 
@@ -145,16 +145,11 @@ def _cancel_one(journal: Journal, run_id: str) -> None:
     """Ask the run's owner to end it. With no owner, or once the owner is gone, end it here."""
     deadline = None
     while (run := journal.info(run_id)).status not in FINAL:
-        try:
-            if run.owner is None:
-                return end_undriven(journal, run_id)
-            if deadline is None:
-                deadline = time.monotonic() + CANCEL_SECONDS
-                journal.deliver(run_id, mail.letter(None))
-        except JournalError as error:  # it may have been claimed, or have ended, a moment ago
-            if not isinstance(error, RunOwnedError) and journal.info(run_id).status not in FINAL:
-                raise
-        if deadline is not None and time.monotonic() > deadline:
+        if deadline is None or run.owner is None:
+            if stored.cancel(journal, run_id, sync=True):
+                return
+            deadline = deadline or time.monotonic() + CANCEL_SECONDS
+        if time.monotonic() > deadline:
             raise RunOwnedError(
                 f"Run {run_id!r} is owned by {run.owner}, which has not reacted in "
                 f"{CANCEL_SECONDS:g} s. The request is stored, and takes effect when it is read."
@@ -190,8 +185,8 @@ def fork(
     run, timeline, graph = journal.info(run_id), Timeline(journal, run_id), graph_of(workflow)
     check_same_workflow(graph, run, timeline.state.plan["steps"])
     commits = timeline.commits[: cut(timeline, run_id, number, before)]
-    ledger = Ledger(graph.classes, graph.state)
-    ledger.run_id, ledger.journal, ledger.schemas = run_id, journal, config_of(workflow).schemas
+    ledger = Ledger(Unpacker(graph.classes), run_id, journal)
+    store = Store[Any](SharedStore(ledger, graph.state, config_of(workflow)), None)
     ledger.recover(History(None, commits))
     state = ledger.state
     if state.status != "running":
@@ -202,7 +197,7 @@ def fork(
         wait.deadline = None if wait.deadline is None else wait.deadline + elapsed
     for path, value in (values or {}).items():
         try:
-            Store[Any](ledger, None)[path] = value
+            store[path] = value
         except ValidationError as error:
             raise InputError(
                 f"{path} can't be {value!r:.100}: {error.errors()[0]['msg']}."
@@ -229,7 +224,7 @@ def cut(timeline: Timeline, run_id: str, number: int, before: bool) -> int:
 
 def with_descendants(journal: Journal, run_ids: Collection[str]) -> list[RunInfo]:
     """All that erasing these runs takes away. Refuses one that is driven, or a parent's child."""
-    runs = {run.run_id: run for top in run_ids for run in history.family(journal, top)}
+    runs = {run.run_id: run for top in run_ids for run in family(journal, top)}
     for run in runs.values():
         if run.owner:
             raise owned(run.run_id, run.owner)
@@ -247,7 +242,7 @@ def ended_before(journal: Journal, moment: float, *, failed: bool = False) -> li
     found: list[RunInfo] = []
     for top in journal.list():
         if top.parent is None and (top.status in FINAL or (failed and top.status == "failed")):
-            runs = history.family(journal, top.run_id)
+            runs = family(journal, top.run_id)
             if all(run.updated < moment and not run.owner for run in runs):
                 found += runs
     return found

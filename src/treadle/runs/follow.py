@@ -20,6 +20,7 @@ from treadle.support.errors import ContextSerdeError
 from treadle.workflow.core import plain
 from treadle.workflow.core.commits import StoredStream
 from treadle.workflow.core.work import Payload
+from treadle.workflow.definition.events import asked_as
 from treadle.workflow.effects.questions import is_question_id
 from treadle.workflow.effects.stream import REPEATED
 from treadle.workflow.runtime.run import Run
@@ -50,12 +51,14 @@ async def relay(journal: Journal, run: Run) -> None:
     ):
         if is_stored:
             with run.lock:
-                if run.buffer:  # else a reader would not see it until its step's next barrier
-                    run.try_advance()
+                if (
+                    run.ledger.buffer
+                ):  # else a reader would not see it until its step's next barrier
+                    run.ledger.try_advance()
             journal.publish(run.run_id, b"[%d]" % number)
         elif number != REPEATED:
             with suppress(ContextSerdeError):  # a live event may hold anything
-                shown = _shown(plain.of(event), getattr(event, "_question_id", None))
+                shown = _shown(plain.of(event), asked_as(event))
                 journal.publish(run.run_id, json.dumps([number, *shown]).encode())
 
 

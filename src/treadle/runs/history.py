@@ -1,10 +1,12 @@
 """Where a stored run stands, read without its code: its state, ending and open questions."""
 
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from treadle.agents.events import AgentOutput
 from treadle.agents.tools.approval import ApprovalRequiredEvent
+from treadle.journal.family import ancestors, family
 from treadle.journal.protocol import FINAL, History, Journal, RunInfo
 from treadle.support.errors import InputError
 from treadle.workflow.core import plain
@@ -16,6 +18,7 @@ from treadle.workflow.core.store_values import OWN
 from treadle.workflow.core.work import Ask
 from treadle.workflow.definition.events import StopEvent
 from treadle.workflow.effects import mail
+from treadle.workflow.effects.questions import unanswered
 
 Form = dict[str, str]
 """The fields that an event must be given, each with the name of its type."""
@@ -61,26 +64,15 @@ class Question:
 
 def state_of(journal: Journal, run_id: str, commits: list[bytes] | None = None) -> State:
     """The run's state now, or after just these commits, with plain data in its store."""
-    ledger = Ledger({}, None)
-    ledger.run_id, ledger.journal, ledger.unpack = run_id, journal, plain.PlainUnpacker()
+    ledger = Ledger(plain.PlainUnpacker(), run_id, journal)
     ledger.recover(journal.read(run_id) if commits is None else History(None, commits))
     return ledger.state
-
-
-def family(journal: Journal, run_id: str) -> list[RunInfo]:
-    """A run and all that descend from it, parents first."""
-    runs = [journal.info(run_id)]
-    for run in runs:
-        runs += reversed(journal.list(parent=run.run_id))
-    return runs
 
 
 def root_of(journal: Journal, run_id: str) -> RunInfo:
     """The run that drives this one: itself, or its furthest ancestor that is not final."""
     run = journal.info(run_id)
-    while run.parent and (parent := journal.info(run.parent)).status not in FINAL:
-        run = parent
-    return run
+    return [run, *takewhile(lambda above: above.status not in FINAL, ancestors(journal, run))][-1]
 
 
 def open_questions(journal: Journal, run_id: str) -> list[Question]:
@@ -112,11 +104,6 @@ def unnamed_approval(journal: Journal, run_id: str, questions: list[Question]) -
             f"{choices(questions)}"
         )
     return approvals[0]
-
-
-def unanswered(state: State) -> set[str]:
-    """The open questions, less those whose answer is held for a wait that has yet to open."""
-    return state.asks.keys() - {str(plain.read(held).get("question_id")) for held in state.early}
 
 
 def _questions(journal: Journal, run_id: str) -> list[Question]:

@@ -14,6 +14,7 @@ from math import inf
 from typing import Any, Literal, Protocol
 
 from treadle.journal import codec
+from treadle.journal.family import ancestors
 from treadle.journal.protocol import ENDED, Journal, JournalAwayError, RunInfo, in_a_hurry
 from treadle.runs import answers, control, history
 from treadle.runs.answers import ConflictError
@@ -27,13 +28,11 @@ from treadle.support.errors import (
     RunOwnedError,
     TreadleError,
 )
-from treadle.workflow.core.ledger import reopen_undriven
 from treadle.workflow.definition.base import WorkflowBase, graph_of, prepare
 from treadle.workflow.definition.events import Event, StartEvent
 from treadle.workflow.effects import mail
 from treadle.workflow.effects import questions as matching
-from treadle.workflow.runtime import idle
-from treadle.workflow.runtime import start as launch
+from treadle.workflow.runtime import idle, start, stored
 from treadle.workflow.runtime.run import Host, Run
 
 SHORT_WAIT = 2.0
@@ -79,10 +78,10 @@ async def accept(
 ) -> str:
     """Store a run on disk, to be served under `name`, and give its id. A repeat changes nothing."""
     prepare(workflow)
-    run_id = launch.new_run_id(run_id)
-    event = launch.start_event_of(graph_of(workflow), event, {})
+    run_id = start.new_run_id(run_id)
+    event = start.start_event_of(graph_of(workflow), event, {})
     run = RunInfo(run_id, workflow.workflow_name, codec.fingerprint(event), parent, served=name)
-    await in_thread(_enqueue, journal, run, launch.first_commit(workflow, event))
+    await in_thread(_enqueue, journal, run, start.first_commit(workflow, event))
     await asyncio.wrap_future(journal.sync())
     return run_id
 
@@ -116,7 +115,7 @@ async def send(
         data = control.as_required(asked, data)
     sole = None if asked else _sole_question(run_id, kind, questions)
     event = await in_thread(kind.model_validate, data)
-    letter = mail.letter(
+    letter = mail.event_message(
         event, caller=caller, takes_requirements=True, answers=sole.id if sole else None
     )
     woken: str | None = await (
@@ -151,7 +150,7 @@ def question_named(
 
 async def reopen(journal: Journal, run_id: str) -> None:
     """Make a served run that has failed due again, with fresh retries and timeout."""
-    if not await in_thread(reopen_undriven, journal, run_id):
+    if not await in_thread(stored.reopen, journal, run_id):
         raise ConflictError(f"Run {run_id!r} has not failed, so there is nothing to try again.")
     await asyncio.wrap_future(journal.sync())
 
@@ -160,10 +159,13 @@ async def cancel(journal: Journal, run_id: str) -> str | None:
     """End a run and its descendants for good. Gives the id of its parent's run, if that is due."""
     await in_thread(control.cancel, journal, run_id)
     journal.publish(run_id, LOOK_NOW)
-    run: RunInfo = await in_thread(journal.info, run_id)
-    while run.parent and (run.run_id == run_id or not run.served):
-        run = await in_thread(journal.info, run.parent)
-    return run.run_id if run.served and run.status not in ENDED else None
+    due: str | None = await in_thread(_served_above, journal, run_id)
+    return due
+
+
+def _served_above(journal: Journal, run_id: str) -> str | None:
+    served = next((run for run in ancestors(journal, journal.info(run_id)) if run.served), None)
+    return served.run_id if served and served.status not in ENDED else None
 
 
 async def drive(
@@ -186,10 +188,10 @@ async def drive(
     """
     try:
         prepare(workflow)
-        stored: RunInfo = await in_thread(journal.info, run_id)
-        if stored.status in ENDED:
+        info: RunInfo = await in_thread(journal.info, run_id)
+        if info.status in ENDED:
             return Outcome("ended")
-        run = launch.hosted(journal, workflow, run_id, Host(take_over, stored.due or time.time()))
+        run = start.hosted(journal, workflow, run_id, Host(take_over, info.due or time.time()))
         relaying = asyncio.create_task(relay(journal, run))  # it ends when the run has settled
         try:
             stop = stop or asyncio.Event()
@@ -224,13 +226,13 @@ async def _watch(
     stopping = asyncio.create_task(stop.wait())
     pause, idle_since, is_idle = _FIRST_LOOK, time.monotonic(), False
     try:
-        while run.is_open:
+        while run.ledger.is_open:
             signals = [relaying] if run.host.is_stopping else [relaying, stopping]
             await asyncio.wait(signals, timeout=pause, return_when=asyncio.FIRST_COMPLETED)
             run.host.is_stopping = stop.is_set()
             with run.lock:
                 family = run.family()
-                if not run.is_open:
+                if not run.ledger.is_open:
                     break
                 if stop.is_set():
                     if idle.only_waits(family):
@@ -256,20 +258,20 @@ async def _watch(
 def _park(root: Run) -> Outcome | None:
     """Mail that came before the count is read now; mail that comes after it makes parking fail,
     or else makes the run due again."""
-    journal, claim = root.journal, root.claim
+    journal, claim = root.ledger.journal, root.ledger.claim
     assert journal and claim
     family = root.family()
     first = min(idle.deadlines(family), default=None)
     if (first is not None and first < time.time() + SHORT_WAIT) or not idle.only_waits(family):
         return None
     count = journal.info(root.run_id).letters
-    if count and any(run.claim and journal.inbox(run.run_id) for run in family):
+    if count and any(run.ledger.claim and journal.inbox(run.run_id) for run in family):
         for run in family:
             run.read_mail()
         return None
     for run in family:
-        if run.claim:
-            run.advance()
+        if run.ledger.claim:
+            run.ledger.advance()
             if first is not None:
                 run.count_time_parked(first)
     if not journal.park(claim, first, count):

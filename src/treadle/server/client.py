@@ -162,9 +162,7 @@ class WorkflowClient:
         kind = self._types.get(name) or _stand_in(name, is_question)
         is_stamp = is_question and "question_id" not in kind.model_fields
         question_id = data.pop("question_id") if is_stamp else None
-        event: Event = self._rebuilt(kind, data)
-        object.__setattr__(event, "_question_id", question_id)
-        return event
+        return events.stamped(self._rebuilt(kind, data), question_id)
 
 
 class RemoteHandler:
@@ -186,7 +184,7 @@ class RemoteHandler:
         return f"RemoteHandler({self._client.url!r}, run_id={self.run_id!r})"
 
     async def _begin(self, workflow: str, given: Any, pending: RecordedCall | None) -> None:
-        if pending and pending.call.outcome != OPEN:
+        if pending and pending.entry.outcome != OPEN:
             await pending.wait_for_order()
             pending.outcome()
             # A step's retry reopens a failed run, as it does a failed child.
@@ -195,8 +193,8 @@ class RemoteHandler:
             return
         try:
             if pending:  # the key depends on records that must not be lost to a power cut
-                with pending.run.lock:
-                    pending.run.advance()
+                with pending.ledger.lock:
+                    pending.ledger.advance()
                 await pending.run.synced()
             body = {"input": given, "run_id": self.run_id}
             await self._client._ask("POST", f"workflows/{quote(workflow, safe='')}/runs", body)
@@ -284,8 +282,8 @@ class RemoteHandler:
                         async for message in source:
                             after, sent = int(message.id or after), json.loads(message.data)
                             event = client._event(sent["type"], sent["data"])
-                            if event._question_id not in asked:
-                                asked |= {event._question_id} - {None}
+                            if (question := events.asked_as(event)) not in asked:
+                                asked |= {question} - {None}
                                 yield event
                     else:
                         await (problem := source.response).aread()

@@ -1,11 +1,9 @@
 """What a served workflow takes from callers: the types, their schemas, and their validation."""
 
-import ast
 import inspect
-import textwrap
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 from fastapi.exceptions import RequestValidationError
@@ -20,7 +18,6 @@ from treadle.server.screening import screen
 from treadle.workflow.core.work import form_of
 from treadle.workflow.definition.base import graph_of
 from treadle.workflow.definition.events import Event, HumanResponseEvent, StartEvent, StopEvent
-from treadle.workflow.definition.hints import local_names
 from treadle.workflow.workflow import Workflow
 
 M = TypeVar("M", bound=BaseModel)
@@ -36,8 +33,7 @@ class Contract:
     def __init__(self, name: str, workflow: Workflow) -> None:
         self.name, self.workflow, self.graph = name, workflow, graph_of(workflow)
         self.is_agent = issubclass(self.graph.start, AgentStart)
-        steps = [function for function, _, _ in self.graph.callables.values()]
-        kinds = [*self.graph.outside, *(kind for step in steps for kind in _waited_for(step))]
+        kinds = [*self.graph.outside, *self.graph.awaited]
         kinds += [HumanResponseEvent] if self.is_agent else []  # any tool may ask
         self.events = {
             kind.__name__: kind for kind in kinds if not issubclass(kind, StartEvent | StopEvent)
@@ -122,24 +118,3 @@ def taken_by(workflow_name: str, answers: Mapping[str, Form]) -> Iterator[type[E
         own = {kind for kind in fitting if workflow_name.startswith(f"{kind.__module__}.")}
         if len(own or fitting) == 1:
             yield from own or fitting
-
-
-def _waited_for(step: Callable[..., Any]) -> Iterator[type[Event]]:
-    """The classes that a step's own source passes to `wait_for_event`.
-
-    A wait that is elsewhere, as in a tool or a child run, is known once it is open.
-    """
-    step = inspect.unwrap(step)
-    try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(step)))
-        names = {**step.__globals__, **local_names(step), **inspect.getclosurevars(step).nonlocals}
-    except (OSError, SyntaxError, ValueError):
-        return
-    for call in ast.walk(tree):
-        if isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "wait_for_event":
-            by_keyword = (each.value for each in call.keywords if each.arg == "event_type")
-            given: Iterable[ast.expr] = call.args[:1] or by_keyword
-            for first, *rest in (ast.unparse(node).split(".") for node in given):
-                kind = reduce(lambda at, name: getattr(at, name, None), rest, names.get(first))
-                if isinstance(kind, type) and issubclass(kind, Event):
-                    yield kind

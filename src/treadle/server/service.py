@@ -11,6 +11,7 @@ from fastapi import HTTPException
 
 from treadle.agents.tools.approval import decision
 from treadle.journal.classes import find_class
+from treadle.journal.family import ancestors
 from treadle.journal.protocol import ENDED, Journal, RunInfo, UnknownRunError, already_ended
 from treadle.runs import control, history, hosting
 from treadle.server import shapes
@@ -62,9 +63,8 @@ class Service:
     def find(self, run_id: str) -> tuple[RunInfo, RunInfo] | None:
         """A run, and the top-level run that it is or descends from, if that one is served here."""
         try:
-            run = top = self.journal.info(shapes.addressable(run_id))
-            while top.parent:
-                top = self.journal.info(top.parent)
+            run = self.journal.info(shapes.addressable(run_id))
+            *_, top = run, *ancestors(self.journal, run)
         except (UnknownRunError, ValueError):
             return None
         return (run, top) if top.served in self.contracts else None

@@ -125,9 +125,13 @@ def asyncio_run(coro: Awaitable[T]) -> T:
             thread.note_stall()
 
 
+running_loop = asyncio._get_running_loop
+"""The running loop or None, which `get_running_loop` would take a slow exception to say."""
+
+
 def on_loop(loop: asyncio.AbstractEventLoop, action: Callable[..., object], *args: Any) -> None:
     """Call `action` on `loop`: now if this thread is running it, and never if it has closed."""
-    if asyncio._get_running_loop() is loop:
+    if running_loop() is loop:
         action(*args)
     else:
         with suppress(RuntimeError):
@@ -207,7 +211,7 @@ def iterate(stream: AsyncIterator[T]) -> Iterator[T]:
         return task
 
     def take() -> tuple[T] | None:
-        if asyncio._get_running_loop() is task.get_loop() and items.empty():
+        if running_loop() is task.get_loop() and items.empty():
             raise InputError(
                 "This stream was begun outside asyncio_run, and reading on inside it would block "
                 "the stream itself. Read it in one place, or use the method's async form."

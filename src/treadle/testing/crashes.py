@@ -14,7 +14,7 @@ from treadle.workflow.core.records import Record
 from treadle.workflow.core.work import RETURNED
 from treadle.workflow.definition.base import configure
 from treadle.workflow.definition.events import Event
-from treadle.workflow.handler import WorkflowHandler
+from treadle.workflow.handler import WorkflowHandler, run_of
 from treadle.workflow.workflow import Workflow
 
 Answer = Callable[[Any], Event | None]
@@ -144,8 +144,8 @@ async def drive(
                 await _reply(handler, event, answer)
         result = await handler
     finally:
-        handler._run.suspend()
-        await handler._wait()
+        run_of(handler).suspend()
+        await run_of(handler).wait()
     store = handler.ctx.store
     return result, {key: store[key] for key in store}
 

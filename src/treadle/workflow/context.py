@@ -8,13 +8,15 @@ from functools import partial
 from math import inf, isnan
 from time import time
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast, overload
 
+from treadle.journal.protocol import History
 from treadle.support.errors import ContextStateError, InputError, WorkflowRuntimeError
 from treadle.workflow.core import export
 from treadle.workflow.core.export import SavedRun
 from treadle.workflow.core.identity import Identity
-from treadle.workflow.core.ledger import Ledger
+from treadle.workflow.core.ledger import Ledger, Unpacker
+from treadle.workflow.core.serializers import Serializer
 from treadle.workflow.core.store_values import OWN
 from treadle.workflow.definition.base import WorkflowBase, config_of, graph_of
 from treadle.workflow.definition.events import Event
@@ -22,16 +24,16 @@ from treadle.workflow.definition.spec import StepContext, UnlessDurable
 from treadle.workflow.effects import sending, waits
 from treadle.workflow.effects.calls import record_call
 from treadle.workflow.effects.frame import Attempt, Frame, current, frame_in, refuse_if_cut_off
+from treadle.workflow.effects.stream import Stream
 from treadle.workflow.effects.threads import call_in_thread
-from treadle.workflow.runtime import inbox
-from treadle.workflow.store.store import OwnStore, Store
+from treadle.workflow.store.own import OwnStore
+from treadle.workflow.store.shared import SharedStore
+from treadle.workflow.store.store import Store, move
 from treadle.workflow.store.validation import with_defaults
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar as TypeVarWithDefault
 
-    from treadle.workflow.core.serializers import Serializer
-    from treadle.workflow.runtime.run import Run
     from treadle.workflow.store.validation import DictState
 
     S = TypeVarWithDefault("S", default=DictState)
@@ -52,14 +54,27 @@ class RetryInfo:
     last_failed_at: datetime | None = None
 
 
+class RunOfContext(Protocol):
+    """What a context needs of its run, for all that is not an effect of a step."""
+
+    ledger: Ledger
+    store: SharedStore
+    stream: Stream
+
+    def receive(self, event: Event, step: str | None) -> None: ...
+    def write_to_stream(self, frame: Frame, event: Event) -> None: ...
+    def saved(self) -> SavedRun: ...
+
+
 class Context(StepContext, Generic[S]):
     """A run's store, events and recorded calls. `Context[MyModel]` in a hint types the store.
 
     Make one yourself to fill the store before a run, or to keep it from one run to the next.
     """
 
+    _run: RunOfContext | None = None
     _attempt: Attempt | None = None
-    _restored: SavedRun | None = None
+    _saved: SavedRun | None = None
     _store: Store[Any] | None = None
 
     def __init__(self, workflow: WorkflowBase) -> None:
@@ -68,23 +83,10 @@ class Context(StepContext, Generic[S]):
                 f"A Context is made for a workflow or an agent, not {workflow!r:.100}."
             )
         graph = graph_of(workflow)
-        self._ledger = Ledger(graph.classes, graph.state)
-        self._ledger.schemas = config_of(workflow).schemas
+        self._ledger = Ledger(Unpacker(graph.classes))
+        self._shared = SharedStore(self._ledger, graph.state, config_of(workflow))
         if graph.state:
             self._ledger.state.store.values = with_defaults(graph.state, {})
-
-    @staticmethod
-    def _of(ledger: Ledger) -> "Context[Any]":
-        ctx: Context[Any] = object.__new__(Context)
-        ctx._ledger = ledger
-        return ctx
-
-    @staticmethod
-    def _of_step(attempt: Attempt) -> "Context[Any]":
-        if attempt.context is None:
-            attempt.context = Context._of(attempt.run)
-            attempt.context._attempt = attempt
-        return attempt.context
 
     @staticmethod
     def get_step_context() -> "Context[Any]":
@@ -92,18 +94,14 @@ class Context(StepContext, Generic[S]):
         frame = current.get()
         if frame is None or frame.attempt is None:
             raise WorkflowRuntimeError("get_step_context() works only inside a running step.")
-        return Context._of_step(frame.attempt)
+        return context_of(cast(RunOfContext, frame.attempt.run), frame.attempt)
 
-    def _move_to(self, run: "Run") -> None:
-        self._ledger = self.store._ledger = run
-        self._restored = None
-
-    def _run(self, method: str) -> "Run":
-        if not self._ledger.run_id:
+    def _running(self, method: str) -> RunOfContext:
+        if self._run is None:
             raise ContextStateError(
                 f"{method} needs a run. Pass this context to run(ctx=...) first."
             )
-        return self._ledger  # type: ignore[return-value]
+        return self._run
 
     def _step(self, method: str) -> Frame:
         frame = frame_in(self._ledger, self._attempt)
@@ -114,37 +112,36 @@ class Context(StepContext, Generic[S]):
     @property
     def store(self) -> Store[S]:
         """The state that the run's steps share."""
-        store = self._store = self._store or Store(self._ledger, self._attempt)
+        store = self._store = self._store or Store(self._shared, self._attempt)
         return store
 
     @property
     def run_id(self) -> str:
         """The id of the run that this context was last given to."""
-        return self._run("run_id").run_id
+        return self._running("run_id").ledger.run_id
 
     @property
     def is_running(self) -> bool:
         """Whether a run is using this context, or `from_dict` gave it open work to go on with."""
-        return self._ledger.is_open or (self._restored is not None and self._restored.is_running)
+        return self._ledger.is_open or (self._saved is not None and self._saved.is_running)
 
     def send_event(self, message: Event, step: str | None = None) -> None:
         """Send an event to every step that takes it or, with `step`, to that step alone."""
-        run = self._run("send_event")
-        with run.lock:
-            frame = frame_in(run, self._attempt)
+        run, ledger = self._running("send_event"), self._ledger
+        with ledger.lock:
+            frame = frame_in(ledger, self._attempt)
             if frame.attempt:
-                sending.send(run, frame, message, step)
-                return
-            refuse_if_cut_off(run)
-            if self._attempt is None or run.is_open:
-                inbox.send(run, message, step)
+                return sending.send(frame.attempt.run, frame, message, step)
+            refuse_if_cut_off(ledger)
+            if self._attempt is None or ledger.is_open:
+                run.receive(message, step)
 
     def write_event_to_stream(self, ev: Event | None) -> None:
         """Show an event to those who read the run's stream. No step gets it."""
-        run = self._run("write_event_to_stream")
-        with run.lock:
-            if ev is not None and run.is_open:
-                sending.stream(run, frame_in(run, self._attempt), ev)
+        run, ledger = self._running("write_event_to_stream"), self._ledger
+        with ledger.lock:
+            if ev is not None and ledger.is_open:
+                run.write_to_stream(frame_in(ledger, self._attempt), ev)
 
     def collect_events(
         self, ev: Event, expected: Sequence[type[E]], buffer_id: str | None = None
@@ -187,6 +184,11 @@ class Context(StepContext, Generic[S]):
         if timeout is not None and not (isinstance(timeout, int | float) and not isnan(timeout)):
             raise InputError(f"timeout is a number of seconds or None, not {timeout!r}.")
         frame = self._step("wait_for_event")
+        if self._shared.edit_lock and self._shared.edit_lock.is_mine():
+            raise ContextStateError(
+                "wait_for_event was called inside an edit_state block, which would hold up every "
+                "other writer. Wait first, then open the block."
+            )
         if timeout == inf or (isinstance(timeout, UnlessDurable) and frame.ledger.journal):
             timeout = None
         event: E = await waits.wait_for_event(
@@ -246,47 +248,93 @@ class Context(StepContext, Generic[S]):
         """Which attempt at the step this is, and how the last one failed."""
         attempt = self._step("retry_info").attempt
         assert attempt is not None
-        job = attempt.state
+        job = attempt.job
         if not (job.retries and job.started and job.failed_at):
             return RetryInfo()
         failed_at = datetime.fromtimestamp(job.failed_at, UTC)
         return RetryInfo(
-            job.retries, time() - job.started, attempt.run.unpack.strict(job.failure), failed_at
+            job.retries, time() - job.started, attempt.ledger.unpack.strict(job.failure), failed_at
         )
 
-    def to_dict(self, serializer: "Serializer | None" = None) -> dict[str, Any]:
+    def to_dict(self, serializer: Serializer | None = None) -> dict[str, Any]:
         """The store and the open work, child runs included, as JSON data for `from_dict`.
 
         It can be taken at any time, even after `cancel_run`. For values that JSON can't hold, pass
         a `PickleSerializer` here and to `from_dict`.
         """
         with self._ledger.lock:
-            return export.save(self._ledger, self._restored, serializer)
+            self._shared.flush_outside()
+            top = self._saved or (
+                self._run.saved() if self._run else SavedRun(self._ledger.state, {})
+            )
+            return export.save(top, self._ledger.unpack, serializer)
 
     @classmethod
     def from_dict(
-        cls, workflow: WorkflowBase, data: dict[str, Any], serializer: "Serializer | None" = None
+        cls, workflow: WorkflowBase, data: dict[str, Any], serializer: Serializer | None = None
     ) -> "Context[S]":
         """The context that `to_dict` saved. `run(ctx=...)` continues its open steps and waits."""
         ctx = cls(workflow)
         defaults = ctx._ledger.state.store.values
-        ctx._restored = export.restore(ctx._ledger.unpack, data, serializer)
-        ctx._ledger.state = ctx._restored.state
+        ctx._saved = export.restore(ctx._ledger.unpack, data, serializer)
+        ctx._ledger.state = ctx._saved.state
         ctx._ledger.state.store.values = defaults | ctx._ledger.state.store.values
         return ctx
 
 
+# For the runtime and the layers above: what they do with a context, and users don't.
+
+
+def context_of(run: RunOfContext, attempt: Attempt | None = None) -> Context[Any]:
+    """A context for code outside the run's steps, or else the one that `attempt` has."""
+    ctx: Context[Any] | None = attempt.context if attempt else None
+    if ctx is None:
+        ctx = object.__new__(Context)
+        ctx._run, ctx._ledger, ctx._shared = run, run.ledger, run.store
+        if attempt:
+            ctx._attempt, attempt.context = attempt, ctx
+    return ctx
+
+
+def hand_over(ctx: Context[Any]) -> SavedRun | None:
+    """Ready a context for a new run. Gives the open work that `from_dict` left in it."""
+    if ctx._ledger.is_open:
+        raise ContextStateError(
+            "This context is already running. Await that run first, or give each run a Context of "
+            "its own; a step's ctx can't start another run."
+        )
+    ctx._shared.flush_outside()
+    return ctx._saved if ctx.is_running else None
+
+
+def attach(ctx: Context[Any], run: RunOfContext) -> None:
+    """Make the context that a run was started with that run's."""
+    ctx._run, ctx._ledger, ctx._shared, ctx._saved = run, run.ledger, run.store, None
+    move(ctx.store, run.store)
+
+
+def context_after(workflow: WorkflowBase, history: History) -> Context[Any]:
+    """A new context that holds the store as a stored run left it."""
+    ctx = Context[Any](workflow)
+    ctx._ledger.recover(history)
+    return ctx
+
+
+def ledger_of(ctx: Context[Any]) -> Ledger:
+    return ctx._ledger
+
+
 def own_store(ctx: Context[Any]) -> OwnStore:
     """Where the framework keeps its own state for a run."""
-    return OwnStore(ctx._ledger, ctx._attempt, OWN)
+    return OwnStore(ctx._shared, ctx._attempt, OWN)
 
 
 def stream_when_read(ctx: Context[Any], make: "partial[Any]") -> None:
     """Stream a live-only event that is made when it is read, and so takes no room until then."""
-    run = ctx._run("stream_when_read")
-    with run.lock:
-        if run.is_open:
-            run.stream.add(run.state.streamed, False, make)
+    run, ledger = ctx._running("stream_when_read"), ctx._ledger
+    with ledger.lock:
+        if ledger.is_open:
+            run.stream.add(ledger.state.streamed, False, make)
 
 
 def _is_event_class(kind: object) -> bool:

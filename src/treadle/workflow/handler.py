@@ -1,18 +1,12 @@
 """`WorkflowHandler`: the caller's hold on a run."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Generator, Iterator
+from collections.abc import AsyncIterator, Generator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from treadle.support.concurrency import in_thread, wake
 from treadle.support.errors import WorkflowCancelledByUser, WorkflowRuntimeError
-from treadle.workflow.context import Context
-from treadle.workflow.core.commits import StoredStream
+from treadle.workflow.context import Context, context_of
 from treadle.workflow.definition.events import Event, StopEvent
-from treadle.workflow.effects import mail, sending
-from treadle.workflow.effects.stream import Entry
-from treadle.workflow.runtime import inbox
-from treadle.workflow.runtime.run import Run
+from treadle.workflow.runtime.handle import RunHandle
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar as TypeVarWithDefault
@@ -31,7 +25,7 @@ class WorkflowHandler(Generic[R]):
 
     __slots__ = ("__weakref__", "_ctx", "_run")
 
-    def __init__(self, run: Run, ctx: Context[Any] | None = None) -> None:
+    def __init__(self, run: RunHandle, ctx: Context[Any] | None = None) -> None:
         self._run, self._ctx = run, ctx
 
     def __repr__(self) -> str:
@@ -45,7 +39,7 @@ class WorkflowHandler(Generic[R]):
     @property
     def ctx(self) -> Context[Any]:
         """The run's context."""
-        self._ctx = self._ctx or Context._of(self._run)
+        self._ctx = self._ctx or context_of(self._run)
         return self._ctx
 
     def is_done(self) -> bool:
@@ -73,34 +67,11 @@ class WorkflowHandler(Generic[R]):
         result: R = ending.result if type(ending) is StopEvent else ending
         return result
 
-    def _when_done(self, callback: Callable[["WorkflowHandler[R]"], None]) -> None:
-        """Call back before anyone who awaits the run wakes; at once if it is done."""
-        with self._run.lock:
-            if self._run.is_done:
-                return callback(self)
-            self._run.on_done.append(lambda _: callback(self))
-
     def __await__(self) -> Generator[Any, None, R]:
-        yield from self._wait().__await__()
+        yield from self._run.wait().__await__()
         if self._run.parent:
-            yield from self._run.parent.wait_for_order().__await__()
+            yield from self._run.parent.call.wait_for_order().__await__()
         return self.result()
-
-    async def _wait(self) -> None:
-        run = self._run
-        with run.lock:
-            if run.is_done:
-                return
-            signal = asyncio.get_running_loop().create_future()
-            run.awaiters.append(signal)
-        try:
-            await signal
-        except asyncio.CancelledError:
-            if all(awaiter.done() for awaiter in run.awaiters):
-                if run.parent and run.is_open:
-                    run.parent.abandon()
-                run.suspend()
-            raise
 
     async def stream_events(
         self, expose_internal: bool = False, *, after: int | None = None
@@ -113,21 +84,10 @@ class WorkflowHandler(Generic[R]):
         `StepStateChanged` each time that a step starts or stops.
         """
         run = self._run
-        stored = self._stored if run.journal else None
-        if after is None and run.parent and stored:
-            after = 0  # a step that replays must see all that it saw the first time
-        async for _, _, event in run.stream.follow(after, expose_internal, stored):
+        async for _, _, event in run.entries(after, expose_internal):
             yield event
         if run.ending is None and run.error is not None:
             raise run.error
-
-    def _stored(self, after: int) -> Iterator[Entry]:
-        run = self._run
-        assert run.journal is not None
-        for number, record in StoredStream().read(run.journal.read(run.run_id, whole=True).commits):
-            if number > after:
-                event = run.unpack.strict(record.event)
-                yield number, True, sending.stamped(event, record.question_id)
 
     async def send_event(self, event: Event, step: str | None = None) -> None:
         """Send the run an event, such as an answer; with `step`, to that step alone.
@@ -135,19 +95,14 @@ class WorkflowHandler(Generic[R]):
         With a journal, the event is on the disk on return. A run that has stopped but can be
         resumed keeps it for then; an event that nothing wants is dropped, with a logged warning.
         """
-        run = self._run
-        if run.deferred is not None:
-            opened = asyncio.get_running_loop().create_future()
-            run.deferred.append(lambda: wake(opened))
-            await opened
-        if run.journal and not run.is_open and run.can_resume():
-            await in_thread(run.journal.deliver, run.run_id, mail.letter(event, step))
-            return
-        with run.lock:
-            inbox.send(run, event, step)
-        await run.synced()
+        await self._run.send(event, step)
 
     async def cancel_run(self) -> None:
         """End the run and its children for good, and wait for their steps to stop."""
         self._run.cancel()
-        await self._wait()
+        await self._run.wait()
+
+
+def run_of(handler: WorkflowHandler[Any]) -> RunHandle:
+    """The run behind a handler, for the layers above."""
+    return handler._run

@@ -14,7 +14,6 @@ from treadle.workflow.definition.base import (
     config_of,
     configure,
     graph_of,
-    prepare,
 )
 from treadle.workflow.definition.spec import UnlessDurable, is_count, known_checks
 
@@ -138,14 +137,14 @@ class Workflow(WorkflowBase, Generic[R]):
         With a journal, a `run_id` that it already holds continues that run, or gives its stored
         result; the input must be the same. Inside a step, this starts a child run.
         """
-        from treadle.workflow.runtime import start
+        from treadle.workflow.handler import WorkflowHandler
+        from treadle.workflow.runtime.start import start
 
-        prepare(self)
-        return start.start(self, ctx, start_event, fields, run_id)
+        return WorkflowHandler(start(self, ctx, start_event, fields, run_id), ctx)
 
     def resume(self, run_id: str) -> WorkflowHandler[R]:
         """Go on with a run in this workflow's journal. One that failed or timed out is reopened."""
-        from treadle.workflow.runtime import start
+        from treadle.workflow.handler import WorkflowHandler
+        from treadle.workflow.runtime.start import resume
 
-        prepare(self)
-        return start.resume(self, run_id)
+        return WorkflowHandler(resume(self, run_id))

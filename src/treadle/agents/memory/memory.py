@@ -16,7 +16,7 @@ from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
 from treadle.support.settings import default_tokenizer
 from treadle.support.unwrapped import refuse_unwrapped
-from treadle.workflow.context import Context
+from treadle.workflow.context import Context, ledger_of
 from treadle.workflow.core.ledger import Ledger
 from treadle.workflow.effects.calls import recorded
 from treadle.workflow.handler import WorkflowHandler
@@ -158,7 +158,7 @@ _shared: WeakKeyDictionary[Ledger, Memory] = WeakKeyDictionary()
 def share_index(memory: Memory, handler: WorkflowHandler) -> None:
     """Let a run that has just been started use the memory's index, which no journal holds."""
     if memory.recall:
-        _shared[handler._run] = memory
+        _shared[ledger_of(handler.ctx)] = memory
 
 
 async def recall(
@@ -173,7 +173,7 @@ async def recall(
 
     A run that was resumed without its memory indexes its own copy of the conversation.
     """
-    memory = _shared.pop(ctx._ledger, None) or Memory(recall=count)
+    memory = _shared.pop(ledger_of(ctx), None) or Memory(recall=count)
     query = history[question_at].messages[0].content
     recalled: str = await recorded(
         "tool",

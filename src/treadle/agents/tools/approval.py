@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from treadle.support.errors import ContextStateError, InputError, faults_of
 from treadle.workflow.context import Context
 from treadle.workflow.definition.events import HumanResponseEvent, InputRequiredEvent
-from treadle.workflow.effects.frame import current
+from treadle.workflow.effects.frame import is_in_a_step
 
 _YES = ("yes", "y", "approve", "approved", "true")
 _NO = ("no", "n", "false")
@@ -53,8 +53,7 @@ async def reviewed(
 
     `shown` validates arguments. After an unclear answer or an unfit edit, it asks again.
     """
-    frame = current.get()
-    if frame is None or frame.attempt is None:
+    if not is_in_a_step():
         raise ContextStateError(
             f"The tool {name!r} requires approval, and outside a run there is no one to ask. "
             "Give it to an agent, or call it in a step."

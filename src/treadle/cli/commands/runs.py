@@ -73,12 +73,13 @@ def show_run(
 ) -> None:
     """Show a run's timeline, state and result, and what it waits for."""
     from treadle.cli.report import run_report
+    from treadle.journal.family import descendants
     from treadle.runs import history
     from treadle.runs.timeline import Timeline
 
     journal = chosen_journal(journal_path)
     if as_json:
-        children = [history.facts(child) for child in history.family(journal, run_id)[1:]]
+        children = [history.facts(child) for child in descendants(journal, run_id)]
         timeline = Timeline(journal, run_id).to_json()
         show_json({**history.summary(journal, run_id), "children": children, **timeline})
     else:

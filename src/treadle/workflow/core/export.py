@@ -3,21 +3,21 @@
 from copy import deepcopy
 from dataclasses import dataclass
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from treadle.journal import codec
 from treadle.support.errors import ContextSerdeError
 from treadle.workflow.core import snapshot
-from treadle.workflow.core.ledger import Ledger, Unpacker
+from treadle.workflow.core.ledger import Unpacker
+from treadle.workflow.core.serializers import PICKLED, JsonSerializer, Serializer
 from treadle.workflow.core.state import State
 from treadle.workflow.core.work import LiveValue, Payload
-
-if TYPE_CHECKING:
-    from treadle.workflow.core.serializers import Serializer
 
 
 @dataclass(frozen=True)
 class SavedRun:
+    """A run's state, and its unfinished children by their ids."""
+
     state: State
     children: dict[str, "SavedRun"]
 
@@ -27,13 +27,11 @@ class SavedRun:
         return self.state.status in ("running", "cancelled")
 
 
-def save(
-    ledger: Ledger, restored: SavedRun | None, serializer: "Serializer | None"
-) -> dict[str, Any]:
+def save(top: SavedRun, unpack: Unpacker, serializer: Serializer | None) -> dict[str, Any]:
     def write(payload: Payload, what: str) -> str | None:
         if serializer is None and isinstance(payload, str):
             return payload
-        value = ledger.unpack.strict(payload)
+        value = unpack.strict(payload)
         try:
             if serializer is None:
                 return codec.dumps(value, f"The {what}", limit=inf)
@@ -43,34 +41,20 @@ def save(
                 raise
             return None
 
-    def dump(state: State, children: dict[str, Any]) -> dict[str, Any]:
+    def dump(run: SavedRun) -> dict[str, Any]:
         # Only a child's ending is needed again, by the step that has yet to be told of it.
-        is_ending_needed = state is not ledger.state and state.status in ("completed", "failed")
+        is_ending_needed = run is not top and run.state.status in ("completed", "failed")
         data = snapshot.dump(
-            state,
+            run.state,
             lambda held, what: write(held, what) if what != "ending" or is_ending_needed else None,
         )
-        return data | {"is_running": SavedRun(state, {}).is_running, "children": children}
+        children = {name: dump(child) for name, child in run.children.items()}
+        return data | {"is_running": run.is_running, "children": children}
 
-    def dump_restored(run: SavedRun) -> dict[str, Any]:
-        return dump(run.state, {name: dump_restored(child) for name, child in run.children.items()})
-
-    def dump_run(run: Any) -> dict[str, Any]:
-        children = {
-            name: dump_restored(c) for name, c in (getattr(run, "adopted", None) or {}).items()
-        }
-        for child in getattr(run, "children", None) or ():
-            if child.state.uid:  # else it is driven elsewhere
-                children[child.run_id.removesuffix(run.state.branch)] = dump_run(child)
-        return dump(run.state, children)
-
-    ledger.flush_outside()
-    return deepcopy(dump_restored(restored) if restored else dump_run(ledger))
+    return deepcopy(dump(top))
 
 
-def restore(unpack: Unpacker, data: dict[str, Any], serializer: "Serializer | None") -> SavedRun:
-    from treadle.workflow.core.serializers import PICKLED, JsonSerializer
-
+def restore(unpack: Unpacker, data: dict[str, Any], serializer: Serializer | None) -> SavedRun:
     def read(text: str) -> LiveValue:
         if serializer is None and not text.startswith(PICKLED):
             return LiveValue(unpack.strict(text))

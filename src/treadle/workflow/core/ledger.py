@@ -7,27 +7,19 @@ import json
 import threading
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from math import inf
-from typing import TYPE_CHECKING, Any
-
-from pydantic import BaseModel
+from typing import Any
 
 from treadle.journal import codec
 from treadle.journal.protocol import FINAL, Claim, History, Journal, Status
 from treadle.support.errors import ContextSerdeError, JournalError
 from treadle.workflow.core import snapshot
 from treadle.workflow.core.commits import commit_of, read_commits, to_bytes
-from treadle.workflow.core.records import KeyRead, Record, RunEnded, RunParked, RunReopened
+from treadle.workflow.core.records import KeyRead, Record, RunParked
 from treadle.workflow.core.state import State
 from treadle.workflow.core.work import LiveValue, Payload, text_of
-from treadle.workflow.definition.events import WorkflowCancelledEvent
-from treadle.workflow.effects.reads import Written
-from treadle.workflow.store.edit_lock import EditLock
-
-if TYPE_CHECKING:
-    from treadle.workflow.store.draft import Drafts
 
 _MIN_COMMITS_BETWEEN_SNAPSHOTS = 256
 _SNAPSHOT_BYTES_FOR_A_COMMIT = 500
@@ -57,35 +49,55 @@ class Unpacker:
         return None if payload is None else payload.value
 
 
+def _no_driver() -> None:
+    pass
+
+
 class Ledger:
-    """Without a journal it encodes nothing. `lock` guards all of it, for any thread."""
+    """A run's records. Without a journal it encodes nothing. `lock` guards it, for any thread."""
 
     __slots__ = (
-        *("run_id", "state", "lock", "unpack", "model", "overwrites", "edits", "is_open"),
-        *("outside", "journal", "claim", "buffer", "_tail", "_tail_bytes", "_snapshot_bytes"),
-        *("schemas", "last_writes"),
+        *("run_id", "state", "lock", "unpack", "is_open", "advance", "journal", "claim", "buffer"),
+        *("stored_status", "read_mail", "is_held_up", "_tail", "_tail_bytes", "_snapshot_bytes"),
+        "__weakref__",
     )
 
-    def __init__(self, classes: Mapping[str, type], model: type[BaseModel] | None) -> None:
-        self.run_id = ""
-        self.unpack = Unpacker(classes)
-        self.state = State(self.unpack)
-        self.lock = threading.RLock()
-        self.model = model
-        self.schemas: Mapping[str, type[BaseModel]] | None = None
-        """The models that validate single keys of a store that has no model as a whole."""
-        self.overwrites = False
-        self.last_writes: dict[str, Written] = {}
-        """The last write to each key that a step has read."""
-        self.edits: EditLock | None = None
-        self.outside: Drafts | None = None
+    def __init__(
+        self,
+        unpack: Unpacker,
+        run_id: str = "",
+        journal: Journal | None = None,
+        lock: "threading.RLock | None" = None,
+    ) -> None:
+        self.unpack, self.run_id, self.journal = unpack, run_id, journal
+        self.state, self.lock = State(unpack), lock or threading.RLock()
         self.is_open = False
-        """True while steps may run."""
-        self.journal: Journal | None = None
+        """True while a run is driven, so that its steps may have effects."""
+        self.advance: Callable[[], None] = _no_driver
+        """Pass a barrier: the run that is driving commits, and starts the work that is due."""
         self.claim: Claim | None = None
         self.buffer: list[Record] | None = None
         """The records not yet committed; None when none will be."""
+        self.stored_status: Status = "running"
+        self.read_mail: int | None = None
+        """The last inbox message that was taken, which the next commit removes."""
+        self.is_held_up = False
+        """The journal holds commits back. No step or call begins until they are stored."""
         self._tail = self._tail_bytes = self._snapshot_bytes = 0
+
+    def open(self, advance: Callable[[], None]) -> None:
+        self.is_open, self.advance = True, advance
+
+    def close(self) -> None:
+        self.is_open, self.advance, self.buffer = False, _no_driver, None
+
+    def try_advance(self) -> None:
+        """`advance`, for callers with no one to raise to: the run's handler has the error."""
+        with suppress(JournalError):
+            self.advance()
+
+    def can_resume(self) -> bool:
+        return self.journal is not None and self.stored_status not in FINAL
 
     def pack(self, value: Any, what: str, whole: bool = False) -> LiveValue:
         if self.buffer is None:
@@ -97,14 +109,6 @@ class Ledger:
         if self.buffer is not None:
             self.buffer.append(record)
 
-    def flush_outside(self) -> None:
-        """Write the changes that code outside the steps made in place to values that it read."""
-        if self.outside:
-            self.outside.flush(replayed=False, final=True)
-
-    def advance(self) -> None:
-        """A barrier. The driver commits here, and starts the work that is due."""
-
     def take_commit(self, spent: float) -> bytes:
         """Empty the buffer. A step that has since finished needs no record of what it read."""
         assert self.buffer is not None
@@ -113,7 +117,7 @@ class Ledger:
         self.buffer.clear()
         return commit_of(records, spent)
 
-    def commit(self, spent: float, status: Status | None, read_mail: int | None = None) -> None:
+    def commit(self, spent: float, status: Status) -> None:
         assert self.journal and self.claim
         commit, image = self.take_commit(spent), None
         self._tail += 1
@@ -123,7 +127,9 @@ class Ledger:
             with suppress(ContextSerdeError):  # nested too deep as a whole; the commits hold it all
                 data = to_bytes([int(spent * 1000), snapshot.dump(self.state, text_of)])
                 image, self._snapshot_bytes = zlib.compress(data, 1), len(data)
-        self.journal.append(self.claim, commit, status, image, read_mail)
+        changed = None if status == self.stored_status else status
+        self.journal.append(self.claim, commit, changed, image, self.read_mail)
+        self.stored_status, self.read_mail = status, None
 
     def _is_snapshot_due(self) -> bool:
         """Once the tail costs as much to replay as the last snapshot, so both costs stay linear."""
@@ -155,37 +161,3 @@ class Ledger:
                 f"({error!r}). If a stored class changed shape, bring the old one back."
             ) from error
         return spent / 1000
-
-
-def _sync(journal: Journal, claim: Claim) -> None:
-    journal.sync().result()
-    if claim.refusal:
-        raise claim.refusal
-
-
-def reopen_undriven(journal: Journal, run_id: str) -> bool:
-    """Let a failed run go on, without its code. False if it has not failed."""
-    if journal.info(run_id).status != "failed":
-        return False
-    claim, _ = journal.claim(run_id)
-    try:
-        if has_failed := journal.info(run_id).status == "failed":
-            journal.append(claim, commit_of([RunReopened(True)]), "running")
-            if claim.is_behind:
-                _sync(journal, claim)
-        return has_failed
-    finally:
-        journal.release(claim)
-
-
-def end_undriven(journal: Journal, run_id: str, *, sync: bool = True) -> None:
-    """Cancel a run that has no owner, without its code."""
-    claim, _ = journal.claim(run_id)
-    try:
-        if journal.info(run_id).status not in FINAL:
-            ending = codec.dumps(WorkflowCancelledEvent())
-            journal.append(claim, commit_of([RunEnded("cancelled", ending, 0)]), "cancelled")
-            if sync or claim.is_behind:
-                _sync(journal, claim)
-    finally:
-        journal.release(claim)

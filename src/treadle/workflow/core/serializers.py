@@ -2,10 +2,12 @@
 
 import pickle
 from base64 import b64decode, b64encode
+from io import BytesIO
 from math import inf
 from typing import Any, Protocol
 
 from treadle.journal import codec
+from treadle.journal.classes import find_class
 from treadle.support.errors import ContextSerdeError
 
 PICKLED = "pickle:"
@@ -32,6 +34,14 @@ class JsonSerializer:
         return codec.loads(value)
 
 
+class _Unpickler(pickle.Unpickler):
+    """Finds treadle's own classes by name, as the codec does, so that they are free to move."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        ours = find_class(f"treadle:{name}", {}) if module.startswith("treadle.") else None
+        return ours or super().find_class(module, name)
+
+
 class PickleSerializer(JsonSerializer):
     """JSON where it will do, and pickle elsewhere. A pickle can run code: read only your own."""
 
@@ -48,5 +58,5 @@ class PickleSerializer(JsonSerializer):
     def deserialize(self, value: str) -> Any:
         """The value in a text that `serialize` gave."""
         if value.startswith(PICKLED):
-            return pickle.loads(b64decode(value.removeprefix(PICKLED)))
+            return _Unpickler(BytesIO(b64decode(value.removeprefix(PICKLED)))).load()
         return super().deserialize(value)

@@ -74,6 +74,19 @@ class Event(BaseModel):
         return self._data
 
 
+def stamped(question: Event, question_id: str | None) -> Event:
+    """A copy of a question that has its id, as a run's stream shows it."""
+    if question_id:
+        question = question.model_copy()
+        object.__setattr__(question, "_question_id", question_id)
+    return question
+
+
+def asked_as(event: Event) -> str | None:
+    """The id that a run gave this question. A field called `question_id` doesn't hide it."""
+    return getattr(event, "_question_id", None)
+
+
 class StartEvent(Event):
     """The event that begins a run. It holds the keywords given to `run`."""
 

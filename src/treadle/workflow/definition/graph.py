@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -18,7 +18,14 @@ from treadle.workflow.definition.events import (
     StepFailedEvent,
     StopEvent,
 )
+from treadle.workflow.definition.signature import waited_for
 from treadle.workflow.definition.spec import Step, Take, step_of
+
+
+class StepFunction(NamedTuple):
+    function: Callable[..., Any]
+    is_method: bool
+    is_async: bool
 
 
 class Graph:
@@ -34,13 +41,13 @@ class Graph:
             )
         self.title = title
         self.steps: dict[str, Step] = {}
-        self.callables: dict[str, tuple[Callable[..., Any], bool, bool]] = {}
-        """Each step's function, whether it takes the workflow, and whether it is async."""
+        self.callables: dict[str, StepFunction] = {}
         for name, function in (methods | functions).items():
             spec = step_of(function)
             assert spec is not None
             self.steps[name] = spec
-            self.callables[name] = function, name in methods, inspect.iscoroutinefunction(function)
+            is_async = inspect.iscoroutinefunction(function)
+            self.callables[name] = StepFunction(function, name in methods, is_async)
         self.consumed = _distinct(kind for s in self.steps.values() for kind in s.accepted)
         self.produced = _distinct(kind for s in self.steps.values() for kind in s.outputs)
         self.events = _distinct([*self.consumed, *self.produced])
@@ -93,6 +100,13 @@ class Graph:
         raise _StateTypeError(
             f"The steps disagree on the state's model: {uses}. Name one model in every "
             "Context[...] hint, or models of which one derives from the rest."
+        )
+
+    @cached_property
+    def awaited(self) -> list[type[Event]]:
+        """The event types that the steps' own code passes to `wait_for_event`."""
+        return _distinct(
+            kind for each in self.callables.values() for kind in waited_for(each.function)
         )
 
     def is_produced(self, kind: type[Event]) -> bool:

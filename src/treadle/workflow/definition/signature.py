@@ -1,7 +1,10 @@
-"""Ready what a step takes and returns from its type hints."""
+"""Ready what a step takes and returns from its type hints, and what it waits for from its code."""
 
+import ast
 import inspect
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
@@ -87,3 +90,24 @@ def read_signature(function: Callable[..., Any], spec: Step) -> None:
         raise wrong("it has no return hint. Name the events that it returns or sends, or None.")
     returned = _members(hints["return"])
     spec.bare, spec.fans_out = _events(returned), _listed(returned)
+
+
+def waited_for(step: Callable[..., Any]) -> Iterator[type[Event]]:
+    """The classes that a step's own source passes to `wait_for_event`.
+
+    A wait that is elsewhere, as in a tool or a child run, is known once it is open.
+    """
+    step = inspect.unwrap(step)
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(step)))
+        names = {**step.__globals__, **local_names(step), **inspect.getclosurevars(step).nonlocals}
+    except (OSError, SyntaxError, ValueError):
+        return
+    for call in ast.walk(tree):
+        if isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "wait_for_event":
+            by_keyword = (each.value for each in call.keywords if each.arg == "event_type")
+            given: Iterable[ast.expr] = call.args[:1] or by_keyword
+            for first, *rest in (ast.unparse(node).split(".") for node in given):
+                kind = reduce(lambda at, name: getattr(at, name, None), rest, names.get(first))
+                if isinstance(kind, type) and issubclass(kind, Event):
+                    yield kind

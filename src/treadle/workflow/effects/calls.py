@@ -15,6 +15,7 @@ from uuid import UUID, uuid4
 from treadle.journal.codec import fingerprint
 from treadle.support.errors import JournalError, ReplayError
 from treadle.workflow.core.identity import Identity
+from treadle.workflow.core.ledger import Ledger
 from treadle.workflow.core.records import (
     CallAbandoned,
     CallBegan,
@@ -26,7 +27,7 @@ from treadle.workflow.core.records import (
 )
 from treadle.workflow.core.state import UID_LENGTH
 from treadle.workflow.core.values import copy
-from treadle.workflow.core.work import OPEN, RAISED, RETURNED, Call, LiveValue
+from treadle.workflow.core.work import OPEN, RAISED, RETURNED, Call, LiveValue, Scope
 from treadle.workflow.effects.frame import Frame, current
 from treadle.workflow.effects.replay import Replay, warn_changed
 
@@ -47,17 +48,21 @@ metering: ContextVar[Meter | None] = ContextVar("treadle_meter", default=None)
 
 
 class RecordedCall:
-    """A call in a frame: its entry in the log, found there or added to it."""
+    """A call that a frame is making. `entry` is its place in the log, found there or added to it.
 
-    __slots__ = ("attempt", "call", "frame", "is_doubtful", "is_reused", "number", "run")
+    It `is_reused` if an earlier attempt left that entry. It `is_doubtful` if it is new, and a
+    resumed step's other tasks have yet to show that it doesn't replace a logged call.
+    """
+
+    __slots__ = ("attempt", "entry", "frame", "is_doubtful", "is_reused", "ledger", "number", "run")
 
     def __init__(
         self, frame: Frame, kind: str, target: str, digest: str | None, number: int | None
     ):
         assert frame.attempt
         self.frame, self.attempt, self.run = frame, frame.attempt, frame.attempt.run
-        state = self.run.state
-        with self.run.lock:
+        self.ledger = frame.ledger
+        with self.ledger.lock:
             if not frame.is_live():
                 raise asyncio.CancelledError
             self.attempt.note_task()
@@ -67,24 +72,26 @@ class RecordedCall:
             if number is None:
                 frame.barrier(replayed=is_flushed)
                 seconds = self.attempt.seconds()
-                self.run.record(CallBegan(frame.job, frame.scope, kind, target, digest, seconds))
-            calls = state.log(frame.job, frame.scope).calls
+                self.ledger.record(
+                    CallBegan(frame.job_id, frame.scope, kind, target, digest, seconds)
+                )
+            calls = self.ledger.state.log(frame.job_id, frame.scope).calls
             self.number = len(calls) - 1 if number is None else number
-            self.call: Call = calls[self.number]
-            self.is_reused = self.call.kept
+            self.entry: Call = calls[self.number]
+            self.is_reused = self.entry.kept
             if number is not None:
                 frame.barrier(replayed=not self.is_reused or bool(replay and replay.has_failed))
                 if self.is_reused:
-                    self.run.record(CallReused(frame.job, frame.scope, self.number))
+                    self.ledger.record(CallReused(frame.job_id, frame.scope, self.number))
 
     def _fall_back(
         self, replay: Replay, kind: str, target: str, digest: str | None
     ) -> tuple[int | None, bool]:
         """No logged call is this one. Gives one that stands for it, or None to make it anew, and
         whether the changes in place before it were written the first time. Or else refuses."""
-        frame, job, name = self.frame, self.attempt.state, f"{kind} {target}"
+        frame, job, name = self.frame, self.attempt.job, f"{kind} {target}"
         if kind in ("model", "wait") and (old := replay.next_call(kind, target)) is not None:
-            call = self.run.state.log(frame.job, frame.scope).calls[old]
+            call = self.ledger.state.log(frame.job_id, frame.scope).calls[old]
             is_relied_on = replay.acts_besides(old)
             if kind == "model" and is_relied_on:
                 warn_changed(job.step, f"request to {target}")
@@ -96,7 +103,7 @@ class RecordedCall:
             replay.streamed = {}
             if self.attempt.order:
                 self.attempt.order.skip(call)
-            self.run.record(CallDropped(frame.job, frame.scope, old))
+            self.ledger.record(CallDropped(frame.job_id, frame.scope, old))
             return None, replay.edited == old
         owed = replay.binding()
         if owed and job.concurrent:
@@ -117,7 +124,7 @@ class RecordedCall:
         if order:
             await order.until(lambda: not replay.owed_call(), replay)
         if (owed := replay.binding_call()) and self.frame.is_live():
-            self.attempt.diverge(owed, f"started `{self.call.target}` with other input")
+            self.attempt.diverge(owed, f"started `{self.entry.target}` with other input")
         return not owed
 
     @classmethod
@@ -134,7 +141,9 @@ class RecordedCall:
     ) -> "RecordedCall":
         """Before calling a mismatch one, give the step's other tasks time to make their calls."""
         assert frame.attempt
-        while frame.attempt and frame.attempt.run.failure and not frame.scope and frame.is_live():
+        while (
+            frame.attempt and frame.attempt.run.is_failing() and not frame.scope and frame.is_live()
+        ):
             await asyncio.sleep(0.01)  # the run is about to end, and begins nothing new
         if frame.attempt is None:
             raise asyncio.CancelledError
@@ -143,38 +152,36 @@ class RecordedCall:
         if replay and order and not replay.has_equal_call(kind, target, digest):
             await order.until(lambda: not replay.owed_call(), replay)
         pending = cls.now(frame, kind, target, digest)
-        if pending.call.outcome == OPEN and pending.call.abandoned is not None:
+        if pending.entry.outcome == OPEN and pending.entry.abandoned is not None:
             await asyncio.sleep(pending.patience())
         return pending
 
     def patience(self) -> float:
         """How long to hold back a call that the step gave up on before, for it to do so again."""
-        return 2 * (self.call.abandoned or 0) + 2
+        return 2 * (self.entry.abandoned or 0) + 2
 
     @property
     def key(self) -> str:
-        """The same for this call whenever it is made, and for no other."""
-        place = (self.run.state.uid[:UID_LENGTH], self.frame.job, self.frame.scope, self.number)
-        return str(UUID(bytes=hashlib.sha256(repr(place).encode()).digest()[:16], version=4))
+        return key_of(self.ledger, self.frame.job_id, self.frame.scope, self.number)
 
     def end(self, outcome: str, result: Any) -> None:
         """Record the outcome, as it is now: the step may go on to change the result."""
-        run, frame = self.run, self.frame
-        with run.lock:
+        frame = self.frame
+        with self.ledger.lock:
             if not frame.is_live() or isinstance(result, ReplayError | JournalError):
                 return
-            packed = run.pack(result, f"The result of {self.call.target}")
+            packed = self.ledger.pack(result, f"The result of {self.entry.target}")
             stored = packed.text or LiveValue(result if outcome == RAISED else copy(result))
-            run.record(CallEnded(frame.job, frame.scope, self.number, outcome, stored))
-            run.advance()
+            self.ledger.record(CallEnded(frame.job_id, frame.scope, self.number, outcome, stored))
+            self.ledger.advance()
 
     def abandon(self) -> None:
         """The step cancelled the call, and goes on without it."""
-        with self.run.lock:
+        with self.ledger.lock:
             if self.frame.is_live():
-                place = (self.frame.job, self.frame.scope, self.number)
-                self.run.record(CallAbandoned(*place, self.attempt.seconds()))
-                self.run.try_advance()
+                place = (self.frame.job_id, self.frame.scope, self.number)
+                self.ledger.record(CallAbandoned(*place, self.attempt.seconds()))
+                self.ledger.try_advance()
 
     async def settle(self, outcome: str, result: Any) -> None:
         self.end(outcome, result)
@@ -183,13 +190,19 @@ class RecordedCall:
 
     async def wait_for_order(self) -> None:
         if self.attempt.order:
-            await self.attempt.order.take(self.call)
+            await self.attempt.order.take(self.entry)
 
     def outcome(self) -> Any:
-        result = self.run.unpack.strict(self.call.result)
-        if self.call.outcome == RAISED:
+        result = self.ledger.unpack.strict(self.entry.result)
+        if self.entry.outcome == RAISED:
             raise result
-        return copy(result) if isinstance(self.call.result, LiveValue) else result
+        return copy(result) if isinstance(self.entry.result, LiveValue) else result
+
+
+def key_of(ledger: Ledger, job: int, scope: Scope, number: int) -> str:
+    """A call's idempotency key: the same whenever that call is made, and for no other."""
+    place = (ledger.state.uid[:UID_LENGTH], job, scope, number)
+    return str(UUID(bytes=hashlib.sha256(repr(place).encode()).digest()[:16], version=4))
 
 
 def recording_frame(frame: Frame | None) -> Frame | None:
@@ -199,7 +212,7 @@ def recording_frame(frame: Frame | None) -> Frame | None:
     if frame.attempt and frame.attempt.attempt and not frame.ledger.is_open:
         task = asyncio.current_task()
         is_cleanup = task is not None and task.cancelling()
-        if not is_cleanup or frame.attempt.run.can_resume():
+        if not is_cleanup or frame.ledger.can_resume():
             raise asyncio.CancelledError
     return None
 
@@ -219,24 +232,26 @@ async def record_call(
         return await call(str(uuid4()))
     digest = request.digest if isinstance(request, Identity) else _digest(frame, kind, request)
     pending = await RecordedCall.begin(frame, kind, target, digest)
-    if pending.call.outcome != OPEN:
+    if pending.entry.outcome != OPEN:
         await pending.wait_for_order()
         return pending.outcome()  # type: ignore[no-any-return]
-    inner = Frame(frame.ledger, frame, pending.number, pending.call.log)
-    inner.pending, token = pending, current.set(inner)
+    inner = Frame(frame.ledger, frame, pending.number, pending.entry.log)
+    token = current.set(inner)
 
     def note_changes() -> None:
-        if isinstance(request, Identity) and (places := request.changed(pending.call.digest)):
+        if isinstance(request, Identity) and (places := request.changed(pending.entry.digest)):
             with frame.ledger.lock:
                 if frame.is_live():
-                    frame.ledger.record(CallVaried(frame.job, frame.scope, pending.number, places))
+                    frame.ledger.record(
+                        CallVaried(frame.job_id, frame.scope, pending.number, places)
+                    )
 
     pending.attempt.calling += 1
     try:
         with frame.ledger.lock:
             frame.ledger.advance()
         # The key depends on records that must not be lost to a power cut.
-        if uses_key or pending.run.is_held_up:
+        if uses_key or pending.ledger.is_held_up:
             await pending.run.synced()
         try:
             result = await call(pending.key if uses_key else "")
@@ -246,7 +261,7 @@ async def record_call(
         with frame.ledger.lock:
             if inner.is_live():
                 inner.finish()
-                if frame.drafts and not pending.attempt.state.concurrent:
+                if frame.drafts and not pending.attempt.job.concurrent:
                     frame.barrier(replayed=False)  # it may have changed a value that it was given
     except Exception as error:
         inner.abandon()
@@ -288,8 +303,8 @@ async def recorded_stream(
                 yield item
         return
     pending = await RecordedCall.begin(frame, "model", target, _digest(frame, "model", request))
-    replay, call, last, effects = frame.replay, pending.call, None, 0
-    meter, place = metering.get(), f"{pending.run.state.uid[:8]} {frame.job} {pending.number}"
+    replay, call, last, effects = frame.replay, pending.entry, None, 0
+    meter, place = metering.get(), f"{pending.ledger.state.uid[:8]} {frame.job_id} {pending.number}"
     place += "".join(f" {number}" for number in frame.scope) if frame.scope else ""
     if call.outcome != OPEN:
         await pending.wait_for_order()
@@ -305,19 +320,19 @@ async def recorded_stream(
         return
     with frame.ledger.lock:
         frame.ledger.advance()
-    if pending.run.is_held_up:
+    if pending.ledger.is_held_up:
         await pending.run.synced()
 
     async def end(outcome: str, result: Any) -> None:
         with frame.ledger.lock:
             if effects and frame.is_live():
-                frame.ledger.record(CallStreamEnded(frame.job, frame.scope, pending.number))
+                frame.ledger.record(CallStreamEnded(frame.job_id, frame.scope, pending.number))
         await pending.settle(outcome, result)
         if meter and last is not None:
             meter.count(place, last, is_replayed=False)
 
     # In a step with one task, all that the log has after a call that was cut off was made for it.
-    was_cut_off = replay and not (pending.attempt.state.concurrent or replay.owed_call())
+    was_cut_off = replay and not (pending.attempt.job.concurrent or replay.owed_call())
     try:
         if meter:
             meter.admit(place)

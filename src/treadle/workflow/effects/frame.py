@@ -1,4 +1,4 @@
-"""Where an effect is made: in an attempt at a step, or in a recorded call inside one.
+"""Frames: where an effect is made, which is an attempt at a step or a recorded call inside one.
 
 Each effect comes through its frame, which replays it if the log has it, and else records it.
 """
@@ -6,32 +6,62 @@ Each effect comes through its frame, which replays it if the log has it, and els
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import Context, ContextVar, copy_context
+from typing import Any, Protocol
 
+from treadle.journal.protocol import Status
+from treadle.support.concurrency import running_loop
 from treadle.support.errors import ContextStateError, ReplayError, StateConflict, WorkflowError
 from treadle.workflow.core.ledger import Ledger
 from treadle.workflow.core.records import EditOpened, EffectRefused, KeyRead, StepWentConcurrent
-from treadle.workflow.core.work import Job, Log, Scope
+from treadle.workflow.core.work import Job, LiveValue, Log, Scope
+from treadle.workflow.definition.base import Config
+from treadle.workflow.definition.events import Event
+from treadle.workflow.definition.graph import Graph
 from treadle.workflow.effects.reads import ReadHistory
 from treadle.workflow.effects.replay import Replay, ResultOrder, warn_changed
-
-if TYPE_CHECKING:
-    from treadle.workflow.context import Context
-    from treadle.workflow.effects.calls import RecordedCall
-    from treadle.workflow.runtime.run import Run
-    from treadle.workflow.store.draft import Drafts
+from treadle.workflow.effects.stream import Stream
 
 current: ContextVar["Frame | None"] = ContextVar("treadle_frame", default=None)
 
 _MAX_UNCOMMITTED = 1000
 
 
+class Driver(Protocol):
+    """What an effect needs of the run that it is made in, beside the run's ledger."""
+
+    ledger: Ledger
+    graph: Graph
+    config: Config
+    stream: Stream
+    loop: asyncio.AbstractEventLoop
+    sleepers: dict[str, tuple["Attempt", "asyncio.Future[None]"]]
+    """By its id, the attempt that sleeps in each open wait, and what wakes it."""
+    expected: dict[tuple[str, str], Sequence[type[Event]]]
+    """By step and buffer, what `collect_events` last asked for."""
+
+    def is_failing(self) -> bool: ...
+    def has_had_children(self) -> bool: ...
+    def update_blocked(self, attempt: "Attempt") -> None: ...
+    def announce(self, question: Event, number: int) -> None: ...
+    def read_mail(self) -> None: ...
+    def end(self, status: Status, ending: LiveValue, job: int = 0) -> None: ...
+    def suspend(self, error: BaseException | None = None) -> None: ...
+    async def synced(self) -> None: ...
+
+
+class UnwrittenChanges(Protocol):
+    """What a frame's code has changed in place in the store's values."""
+
+    def flush(self, *, replayed: bool, final: bool = False) -> None: ...
+    async def wait_to_write(self) -> None: ...
+
+
 def this_task() -> object:
     """The task, or else the thread, that is running."""
-    loop = asyncio._get_running_loop()
+    loop = running_loop()
     return (loop and asyncio.current_task(loop)) or threading.get_ident()
 
 
@@ -39,18 +69,15 @@ class Frame:
     """A frame with no attempt stands for code outside any step, whose effects are not logged."""
 
     __slots__ = (
-        *(
-            "attempt",
-            "effects",
-            "job",
-            "ledger",
-            "outer",
-            "replay",
-            "scope",
-            "drafts",
-            "is_cut_off",
-        ),
-        "pending",
+        "attempt",
+        "drafts",
+        "effects",
+        "is_cut_off",
+        "job_id",
+        "ledger",
+        "outer",
+        "replay",
+        "scope",
     )
 
     def __init__(
@@ -58,16 +85,14 @@ class Frame:
     ) -> None:
         self.ledger, self.outer = ledger, outer
         self.attempt: Attempt | None = outer.attempt if outer else None
-        self.job: int = outer.job if outer else 0
+        self.job_id: int = outer.job_id if outer else 0
         self.scope: Scope = (*outer.scope, number) if outer else ()
         self.replay = Replay(log) if log else None
-        self.drafts: Drafts | None = None
+        self.drafts: UnwrittenChanges | None = None
         self.effects = 0
         """Grows with each read, write, send or streamed event."""
         self.is_cut_off = False
         """Its call failed or was cancelled, though a thread of it may go on."""
-        self.pending: RecordedCall | None = None
-        """The call that it is the frame of."""
 
     def is_live(self) -> bool:
         """False once its step or call has ended, or its run has stopped."""
@@ -82,8 +107,8 @@ class Frame:
         self.effects += 1
         if self.replay and self.replay.unread.get(key):
             return self.replay.read(key)
-        if self.job:
-            self.ledger.record(KeyRead(self.job, self.scope, key))
+        if self.job_id:
+            self.ledger.record(KeyRead(self.job_id, self.scope, key))
         return self.ledger.state.store.share(key)
 
     def will_replay(self, mark: str) -> bool:
@@ -108,7 +133,7 @@ class Frame:
         elif replay.has_mark(mark):
             logged = replay.take_mark(mark, digest)
             if logged != digest and None not in (logged, digest) and not replay.is_quiet:
-                if attempt.state.concurrent:
+                if attempt.job.concurrent:
                     # Perhaps this task overtook the one that made the logged effect. If that one
                     # comes after all, this effect is made in its place.
                     replay.displaced[mark, logged] = digest, perform
@@ -125,7 +150,7 @@ class Frame:
         assert self.attempt and self.replay
         if model := self.replay.borrowed:
             raise self.attempt.diverge(mark, f"changed its request to {model}, and then that value")
-        warn_changed(self.attempt.state.step, mark)
+        warn_changed(self.attempt.job.step, mark)
 
     def _perform(self, mark: str, perform: Callable[[], None]) -> None:
         """A refusal is logged too, because the step may catch it and take another path."""
@@ -133,7 +158,7 @@ class Frame:
             perform()
         except (StateConflict, ValueError) as error:
             conflict = str(error) if isinstance(error, StateConflict) else ""
-            self.ledger.record(EffectRefused(self.job, self.scope, mark, conflict))
+            self.ledger.record(EffectRefused(self.job_id, self.scope, mark, conflict))
             raise
 
     def limit_buffer(self) -> None:
@@ -147,16 +172,15 @@ class Frame:
         if (
             attempt
             and self.replay
-            and not attempt.state.concurrent
+            and not attempt.job.concurrent
             and (owed := self.replay.binding())
         ):
             raise attempt.diverge(owed, actual)
 
     async def wait_to_write(self) -> None:
         """Before a barrier: changes made in place queue behind an open block, as any write does."""
-        edits = self.ledger.edits
-        if edits and self.drafts and edits.blocks(self) and self.drafts.is_changed():
-            await edits.when_free(self, bool)
+        if self.drafts:
+            await self.drafts.wait_to_write()
 
     def barrier(self, *, replayed: bool) -> None:
         """Write the changes made in place. Those before a replayed barrier were written then."""
@@ -169,7 +193,7 @@ class Frame:
             self.check_path("returned")
             for mark, _ in self.replay.displaced:
                 self._note_changed(mark)
-        if self.drafts and self.drafts.by_key:
+        if self.drafts:
             self.drafts.flush(replayed=False, final=True)
 
     def abandon(self) -> None:
@@ -179,74 +203,103 @@ class Frame:
                 self.drafts.flush(replayed=False, final=True)
 
     def close(self) -> None:
-        self.attempt = self.drafts = self.pending = None
+        self.attempt = self.drafts = None
 
 
 class Attempt(Frame):
     """One try at a job, and the frame of the step's own code."""
 
     __slots__ = (
-        *("run", "state", "started", "task", "first_task", "order", "context"),
-        *(
-            "waits",
-            "woken",
-            "children",
-            "is_blocked",
-            "lifted",
-            "on_cancel",
-            "reads",
-            "calling",
-        ),
+        *("run", "job", "started", "task", "first_task", "order", "context", "reads", "calling"),
+        *("waits", "woken", "time_limits", "is_blocked", "is_cancelled", "lifted", "on_cancel"),
     )
 
-    def __init__(self, run: "Run", job: Job, now: float) -> None:
-        self.ledger = self.run = run
-        self.attempt, self.outer, self.job, self.scope = self, None, job.id, ()
+    def __init__(self, run: Driver, job: Job, now: float) -> None:
+        self.run, self.ledger = run, run.ledger
+        self.attempt, self.outer, self.job_id, self.scope = self, None, job.id, ()
         self.replay = Replay(job.log) if job.log else None
-        self.drafts, self.effects, self.is_cut_off, self.pending = None, 0, False, None
+        self.drafts, self.effects, self.is_cut_off = None, 0, False
         self.reads: dict[str, ReadHistory] = {}
         self.calling = 0
         """How many of its calls and tool calls are in flight."""
-        self.state, self.started = job, now
+        self.job, self.started = job, now
         self.task: asyncio.Task[None] | None = None
         self.first_task: object = None
         self.order = ResultOrder(job) if job.concurrent else None
-        self.context: Context[Any] | None = None
+        self.context: Any = None
+        """The step's `ctx`, once it has one."""
         self.waits = 0
+        """How many of its waits are open."""
         self.woken: asyncio.Future[None] | None = None
         """The wait that was answered last, which returns once the job has a slot again."""
-        self.children: dict[Run, bool] | None = None
-        """The child runs that it started, and whether each is waiting for an event."""
+        self.time_limits = 0
+        """How many `within` blocks it is in."""
         self.is_blocked = False
+        """It holds its slot only to await child runs that are waiting."""
+        self.is_cancelled = False
         self.lifted: str | None = None
         """The id of a child's question that the step wrote to its own stream."""
         self.on_cancel: list[Callable[[], Coroutine[Any, Any, None]]] | None = None
         """What ends the work that it started elsewhere, if the run is cancelled before it ends."""
 
+    def cancel(self) -> None:
+        if self.task and not self.is_cancelled:
+            self.is_cancelled = True
+            self.task.cancel()
+
     def seconds(self) -> float:
         return round(time.time() - self.started, 3)
 
     def note_task(self) -> None:
-        if not self.state.concurrent:
+        if not self.job.concurrent:
             task = this_task()
             if (
                 self.first_task is None
             ):  # a sync step's own is the thread that makes its first effect
                 self.first_task = task if isinstance(task, int) else self.task
             if task != self.first_task:
-                self.run.record(StepWentConcurrent(self.job))
+                self.ledger.record(StepWentConcurrent(self.job_id))
 
     def diverge(self, recorded: str, actual: str) -> ReplayError:
         """Stop the run, even if the step catches the error."""
         error = ReplayError(
-            f"Step '{self.state.step}' took another path when it was resumed: the journal has "
-            f"`{recorded}`, but the step {actual}. Nothing was called, and run {self.run.run_id!r} "
-            "can still be resumed. Restore the step's code, and get whatever varies (times, random "
-            "values, outside data) through `ctx.call`. If a call's arguments may rightly vary, "
-            "make it with `ctx.call_as(name, ...)`. A fork would make this step's calls again."
+            f"Step '{self.job.step}' took another path when it was resumed: the journal has "
+            f"`{recorded}`, but the step {actual}. Nothing was called, and run "
+            f"{self.ledger.run_id!r} can still be resumed. Restore the step's code, and get "
+            "whatever varies (times, random values, outside data) through `ctx.call`. If a call's "
+            "arguments may rightly vary, make it with `ctx.call_as(name, ...)`. A fork would make "
+            "this step's calls again."
         )
         self.run.suspend(error)
         return error
+
+
+def is_in_a_step() -> bool:
+    return (frame := current.get()) is not None and frame.attempt is not None
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """In the block, calls and child runs belong to no step, so none is journalled or replayed."""
+    token = current.set(None)
+    try:
+        yield
+    finally:
+        current.reset(token)
+
+
+def set_timer(
+    loop: asyncio.AbstractEventLoop,
+    seconds: float,
+    action: Callable[[], object],
+    variables: Context | None = None,
+) -> asyncio.TimerHandle:
+    """A timer of the engine's. It belongs to no step, so it doesn't keep a run from parking."""
+    variables = variables or copy_context()
+    if variables.get(current):
+        variables = variables.copy()
+        variables.run(current.set, None)
+    return loop.call_later(seconds, action, context=variables)
 
 
 def frame_in(ledger: Ledger, attempt: Attempt | None) -> Frame:

@@ -1,4 +1,4 @@
-"""What any process may put in a run's inbox. `inbox` reads it."""
+"""Inbox messages: what any process may send to a stored run. `runtime.inbox` reads them."""
 
 import json
 import time
@@ -11,11 +11,8 @@ from treadle.workflow.core.records import QuestionAnswered
 from treadle.workflow.definition.events import Event
 from treadle.workflow.effects.questions import is_question_id
 
-NUDGE = b'{"child": null}'
-"""A letter that says nothing, and so only makes a served run due."""
 
-
-def letter(
+def event_message(
     event: Event | None,
     step: str | None = None,
     *,
@@ -36,23 +33,23 @@ def letter(
     return json.dumps(message | rest).encode()
 
 
-def letter_by_name(event_type: str, fields: dict[str, Any]) -> bytes:
+def named_event_message(event_type: str, fields: dict[str, Any]) -> bytes:
     """The same, from a process that lacks the event's class. The run's owner validates `fields`."""
     return json.dumps({"type": event_type, "fields": fields, "sent": time.time()}).encode()
 
 
-def child_letter(run_id: str) -> bytes:
+def child_message(run_id: str) -> bytes:
     """Tells a parent that this child has parked or ended while driven elsewhere, or not at all."""
     return json.dumps({"child": run_id}).encode()
 
 
-def result_letter(job: int, scope: Sequence[int], number: int, result: Any) -> bytes:
+def result_message(job: int, scope: Sequence[int], number: int, result: Any) -> bytes:
     """What a call returned after its run had stopped."""
     return json.dumps({"call": [job, scope, number], "result": codec.dumps(result)}).encode()
 
 
 def answer_in(data: bytes) -> QuestionAnswered | None:
-    """None unless the letter answers a question. It is read without the event's class."""
+    """None unless the message answers a question. It is read without the event's class."""
     message = json.loads(data)
     fields = dict(message.get("fields") or plain.read(message.get("event")) or {})
     named = message.get("answers") or fields.pop("question_id", None)

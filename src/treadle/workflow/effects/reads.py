@@ -4,6 +4,7 @@ A write is merged against the last read in its own frame. That is not enough whe
 another read: an earlier one, one in another frame, or one that a sibling task has overtaken.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from treadle.workflow.core.diff import Path
@@ -31,7 +32,7 @@ class Miss:
     excused: set[object] = field(default_factory=set)
 
 
-def overlap(one: Path, other: Path) -> bool:
+def overlap(one: Sequence[object], other: Sequence[object]) -> bool:
     return one[: len(other)] == other[: len(one)]
 
 

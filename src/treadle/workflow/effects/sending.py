@@ -5,7 +5,6 @@ function here is called with the run's lock held.
 """
 
 import logging
-from typing import TYPE_CHECKING
 
 from treadle.support.concurrency import on_loop
 from treadle.support.errors import WorkflowRuntimeError, did_you_mean
@@ -23,21 +22,19 @@ from treadle.workflow.definition.events import (
     HumanResponseEvent,
     InputRequiredEvent,
     StopEvent,
+    asked_as,
+    stamped,
 )
 from treadle.workflow.effects import questions
-from treadle.workflow.effects.frame import Frame
-from treadle.workflow.effects.stream import REPEATED
-
-if TYPE_CHECKING:
-    from treadle.workflow.runtime.run import Run
+from treadle.workflow.effects.frame import Driver, Frame
 
 _log = logging.getLogger("treadle")
 
 
-def packed_event(run: "Run", event: Event) -> LiveValue:
+def packed_event(run: Driver, event: Event) -> LiveValue:
     if not isinstance(event, Event):
         raise _not_an_event(event)
-    return run.pack(event, type(event).__name__)
+    return run.ledger.pack(event, type(event).__name__)
 
 
 def _not_an_event(given: object) -> WorkflowRuntimeError:
@@ -47,19 +44,19 @@ def _not_an_event(given: object) -> WorkflowRuntimeError:
     )
 
 
-def make_room(run: "Run", events: int) -> None:
-    if run.state.pending + events > run.max_pending:
+def make_room(run: Driver, events: int) -> None:
+    if run.ledger.state.pending + events > (most := run.config.max_pending_events):
         raise WorkflowRuntimeError(
-            f"Run {run.run_id!r} would have over {run.max_pending:,} pending events. Send the work "
+            f"Run {run.ledger.run_id!r} would have over {most:,} pending events. Send the work "
             "in batches or child runs, or raise Workflow(max_pending_events=...)."
         )
 
 
-def check_target(run: "Run", event: Event, step: str) -> None:
+def check_target(run: Driver, event: Event, step: str) -> None:
     steps = run.graph.steps
     if step not in steps:
         raise WorkflowRuntimeError(f"There is no step {step!r}.{did_you_mean(step, steps)}")
-    is_awaited = type(event).__qualname__ in map(questions.qualname, run.state.waits)
+    is_awaited = type(event).__qualname__ in map(questions.qualname, run.ledger.state.waits)
     if not steps[step].takes(type(event)) and not is_awaited:
         raise WorkflowRuntimeError(
             f"Step {step!r} takes no {type(event).__name__}. Send it to a step that does."
@@ -68,9 +65,9 @@ def check_target(run: "Run", event: Event, step: str) -> None:
         raise WorkflowRuntimeError(f"Step {step} collects a fan-out: return the event in a list.")
 
 
-def emit(run: "Run", packed: LiveValue, step: str | None = None) -> Output:
+def emit(run: Driver, packed: LiveValue, step: str | None = None) -> Output:
     """Do what an event from inside the run does besides reaching steps; gives it ready to route."""
-    event, state = packed.value, run.state
+    event, state = packed.value, run.ledger.state
     answered = (
         questions.answer(run, packed, step, questions.waits_for(run, event)) if state.waits else ()
     )
@@ -82,32 +79,32 @@ def emit(run: "Run", packed: LiveValue, step: str | None = None) -> Output:
     if answered:
         return Output(name, packed, [state.job_of(wait).step for wait in answered])
     if name not in state.plan["routes"] and not isinstance(event, InputRequiredEvent):
-        run.record(EventHeld(packed, True))
+        run.ledger.record(EventHeld(packed, True))
         let_go_soon(run, packed)
     return Output(name, packed, ())
 
 
-def let_go_soon(run: "Run", *passing: Payload) -> None:
-    """Drop passing events once the steps that are due have had their first turn."""
+def let_go_soon(run: Driver, *passing: Payload) -> None:
+    """Drop passing events once the steps that are due have begun."""
 
     def let_go() -> None:
-        with run.lock:
+        with run.ledger.lock:
             for payload in passing:
-                if run.is_open and payload in run.state.passing:
-                    run.record(EventReleased(run.state.passing.index(payload), True))
+                if run.ledger.is_open and payload in run.ledger.state.passing:
+                    run.ledger.record(EventReleased(run.ledger.state.passing.index(payload), True))
 
     on_loop(run.loop, run.loop.call_soon, run.loop.call_soon, let_go)
 
 
-def name_of(run: "Run", event: Event) -> str:
+def name_of(run: Driver, event: Event) -> str:
     graph = run.graph
     name = graph.names.get(type(event)) or graph.name(type(event))
-    if graph.plan is not run.state.plan:
-        run.record(Planned(graph.plan))
+    if graph.plan is not run.ledger.state.plan:
+        run.ledger.record(Planned(graph.plan))
     return name
 
 
-def send(run: "Run", frame: Frame, event: Event, step: str | None) -> None:
+def send(run: Driver, frame: Frame, event: Event, step: str | None) -> None:
     """`ctx.send_event` in a step."""
     packed = packed_event(run, event)
     name = name_of(run, event)
@@ -115,7 +112,7 @@ def send(run: "Run", frame: Frame, event: Event, step: str | None) -> None:
     is_replayed = frame.will_replay(mark)
     if step is not None and not is_replayed:
         check_target(run, event, step)
-    routes = run.state.plan["routes"].get(name)
+    routes = run.ledger.state.plan["routes"].get(name)
     if routes and all(run.graph.steps[taker].collects for taker, _ in routes):
         _log.warning("A sent %s joins no fan-out, so no step gets it. Return it instead.", name)
 
@@ -123,21 +120,23 @@ def send(run: "Run", frame: Frame, event: Event, step: str | None) -> None:
         make_room(run, 1)
         frame.barrier(replayed=False)
         if isinstance(event, StopEvent):
-            return run.end("completed", packed, frame.job)
-        run.record(EventSent(frame.job, frame.scope, digest, emit(run, packed, step), step))
-        run.advance()
+            return run.end("completed", packed, frame.job_id)
+        run.ledger.record(
+            EventSent(frame.job_id, frame.scope, digest, emit(run, packed, step), step)
+        )
+        run.ledger.advance()
 
     if is_replayed:
         frame.barrier(replayed=True)
     frame.effect(mark, digest, perform)
 
 
-def stream(run: "Run", frame: Frame, event: Event) -> None:
+def stream(run: Driver, frame: Frame, event: Event) -> None:
     """`ctx.write_event_to_stream`."""
     if not isinstance(event, Event):
         raise _not_an_event(event)
     if event.__live_only__:
-        return run.stream.add(run.state.streamed, False, event)
+        return run.stream.add(run.ledger.state.streamed, False, event)
     if frame.attempt and (lifted := lifted_id(run, event)):
         frame.attempt.lifted = lifted
         return
@@ -147,42 +146,27 @@ def stream(run: "Run", frame: Frame, event: Event) -> None:
         frame.replay.streamed[name] -= 1
     elif isinstance(event, InputRequiredEvent):
         ask(run, packed_event(run, event), frame)
-        run.advance()
+        run.ledger.advance()
     else:
-        run.record(EventStreamed(frame.job, frame.scope, packed_event(run, event), None, name))
-        run.stream.add(run.state.streamed, True, event)
-        frame.limit_buffer() if frame.job else run.advance()
+        run.ledger.record(
+            EventStreamed(frame.job_id, frame.scope, packed_event(run, event), None, name)
+        )
+        run.stream.add(run.ledger.state.streamed, True, event)
+        frame.limit_buffer() if frame.job_id else run.ledger.advance()
 
 
-def ask(run: "Run", question: LiveValue, frame: Frame | None = None) -> str:
+def ask(run: Driver, question: LiveValue, frame: Frame | None = None) -> str:
     """Open a question, and put it on the stream. Gives its id."""
-    state = run.state
-    ask_id = f"q-{state.uid[:8]}-{state.streamed + 1}"
-    place = (frame.job, frame.scope) if frame else (0, ())
-    run.record(EventStreamed(*place, question, ask_id, type(question.value).__name__))
-    announce(run, stamped(question.value, ask_id), state.streamed)
+    state = run.ledger.state
+    ask_id = questions.question_id(state, state.streamed + 1)
+    place = (frame.job_id, frame.scope) if frame else (0, ())
+    run.ledger.record(EventStreamed(*place, question, ask_id, type(question.value).__name__))
+    run.announce(stamped(question.value, ask_id), state.streamed)
     return ask_id
 
 
-def lifted_id(run: "Run", event: Event) -> str | None:
+def lifted_id(run: Driver, event: Event) -> str | None:
     """The id of a child's question, which is on this run's stream already."""
-    ask_id: str | None = getattr(event, "_question_id", None)
-    is_below = (
-        ask_id and run.children is not None and not ask_id.startswith(f"q-{run.state.uid[:8]}")
-    )
+    ask_id = asked_as(event)
+    is_below = ask_id and run.has_had_children() and not questions.is_own(run.ledger.state, ask_id)
     return ask_id if is_below else None
-
-
-def stamped(question: Event, ask_id: str | None) -> Event:
-    if ask_id:
-        question = question.model_copy()
-        object.__setattr__(question, "_question_id", ask_id)
-    return question
-
-
-def announce(run: "Run", question: Event, number: int) -> None:
-    """Show a question on the run's stream, and on those of the runs that it is a child of."""
-    run.stream.add(number, number != REPEATED, question)
-    while run.parent:
-        run = run.parent.run
-        run.stream.add(run.state.streamed, False, question)

@@ -56,7 +56,7 @@ class Stream:
         if len(self._entries) > KEPT_EVENTS + KEPT_EVENTS // 100:
             self._drop(len(self._entries) - KEPT_EVENTS)
         if self.readers:
-            self._wake()
+            self.wake_readers()
 
     def _drop(self, count: int) -> None:
         self._lost = max(self._lost, self._entries[count - 1][0])
@@ -69,7 +69,7 @@ class Stream:
             extra = len(self._marks) - _MARK * KEPT_EVENTS
             self._marks, self._marks_dropped = self._marks[extra:], self._marks_dropped + extra
         if self.readers:
-            self._wake()
+            self.wake_readers()
 
     def steps(self) -> set[str] | None:
         """The steps that have started, or None if the first are no longer known."""
@@ -78,9 +78,9 @@ class Stream:
 
     def end(self) -> None:
         self.is_over = True
-        self._wake()
+        self.wake_readers()
 
-    def _wake(self) -> None:
+    def wake_readers(self) -> None:
         readers, self.readers = self.readers, []
         for reader in readers:
             wake(reader)

@@ -12,8 +12,9 @@ from typing import Any
 
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import ContextSerdeError, JournalError
+from treadle.workflow.effects.calls import key_of
 from treadle.workflow.effects.frame import current
-from treadle.workflow.effects.mail import result_letter
+from treadle.workflow.effects.mail import result_message
 
 _MOST_KEPT = 1000
 _calls: dict[str, tuple[object, Future[list[Any]]]] = {}
@@ -23,12 +24,12 @@ _calls: dict[str, tuple[object, Future[list[Any]]]] = {}
 async def call_in_thread(function: Callable[[], Any]) -> Any:
     """Call the function of the recorded call whose frame is the current one."""
     frame = current.get()
-    pending = frame.pending if frame and frame.is_live() else None
-    if not (frame and pending and (journal := pending.run.journal)):
+    if not (frame and frame.outer and frame.is_live() and (journal := frame.ledger.journal)):
         return await in_thread(function)
-    run, key = pending.run, pending.key
+    ledger, place = frame.ledger, (frame.job_id, frame.outer.scope, frame.scope[-1])
+    key = key_of(ledger, *place)
     claim, earlier = _calls.pop(key, (None, None))
-    if earlier and claim is not run.claim:
+    if earlier and claim is not ledger.claim:
         _calls[key] = claim, earlier
         if given := await asyncio.shield(asyncio.wrap_future(earlier)):
             _calls.pop(key, None)
@@ -36,18 +37,17 @@ async def call_in_thread(function: Callable[[], Any]) -> Any:
 
     def call() -> Any:
         ended, given = Future[list[Any]](), []
-        _calls[key] = run.claim, ended
+        _calls[key] = ledger.claim, ended
         try:
             result = function()
             if not (frame.effects or inspect.isawaitable(result)):  # else those would be lost
                 given.append(result)
-            if given and not run.is_open:
-                place = pending.frame.job, pending.frame.scope, pending.number
+            if given and not ledger.is_open:
                 with suppress(JournalError, ContextSerdeError):  # then the call is made again
-                    journal.deliver(run.run_id, result_letter(*place, result))
+                    journal.deliver(ledger.run_id, result_message(*place, result))
             return result
         finally:
-            if run.is_open or not given or len(_calls) > _MOST_KEPT:
+            if ledger.is_open or not given or len(_calls) > _MOST_KEPT:
                 _calls.pop(key, None)
             ended.set_result(given)
 

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Awaitable
+from functools import partial
 from typing import TypeVar
 
-from treadle.workflow.effects.frame import Attempt, current
+from treadle.workflow.effects.frame import Attempt, current, set_timer
 
 T = TypeVar("T")
 
@@ -27,9 +28,11 @@ async def within(seconds: float, work: Awaitable[T], overdue: str) -> T:
         if left <= 0:
             limit.reschedule(now)
         else:
-            timer = loop.call_later(interval, tick, left, now)
+            timer = set_timer(loop, interval, partial(tick, left, now))
 
-    timer = loop.call_later(interval, tick, seconds, loop.time())
+    timer = set_timer(loop, interval, partial(tick, seconds, loop.time()))
+    if attempt:
+        attempt.time_limits += 1
     try:
         async with asyncio.timeout(None) as limit:
             return await work
@@ -39,13 +42,14 @@ async def within(seconds: float, work: Awaitable[T], overdue: str) -> T:
         raise
     finally:
         timer.cancel()
+        if attempt:
+            attempt.time_limits -= 1
 
 
 def waits_for_a_person(attempt: Attempt) -> bool:
     """By a wait of its own, or through its child runs."""
-    run = attempt.run
-    with run.lock:
+    with attempt.ledger.lock:
         if not attempt.waits:
             return attempt.is_blocked
-        asks = (ask for ask in run.state.asks.values() if ask.job == attempt.job)
+        asks = (ask for ask in attempt.ledger.state.asks.values() if ask.job == attempt.job_id)
         return any(ask.question or ask.is_for_a_person for ask in asks)

@@ -22,7 +22,7 @@ from treadle.workflow.core.records import (
 from treadle.workflow.core.work import OPEN, RETURNED, Ask
 from treadle.workflow.definition.events import Event, HumanResponseEvent, StopEvent
 from treadle.workflow.effects import questions
-from treadle.workflow.effects.mail import answer_in, letter
+from treadle.workflow.effects.mail import answer_in, event_message
 from treadle.workflow.effects.sending import check_target, make_room, name_of, packed_event
 
 if TYPE_CHECKING:
@@ -31,38 +31,31 @@ if TYPE_CHECKING:
 _log = logging.getLogger("treadle")
 
 
-def send(run: "Run", event: Event, step: str | None) -> None:
-    if run.deferred is not None:
-        return run.deferred.append(lambda: send(run, event, step))
-    if not run.is_open:
-        if run.journal and run.can_resume():
-            run.journal.deliver(run.run_id, letter(event, step))
-        else:
-            _warn_dropped(run, event)
-        return
-    run.flush_outside()
+def receive(run: "Run", event: Event, step: str | None) -> None:
+    """Take an event that this process sent."""
+    run.store.flush_outside()
     if step is not None:
         check_target(run, event, step)
     if isinstance(event, StopEvent):
         return run.end("completed", packed_event(run, event))
     if not deliver(run, event, step):
-        _warn_dropped(run, event)
-    run.advance()
+        run.warn_dropped(event)
+    run.ledger.advance()
 
 
-def read_letter(run: "Run", data: bytes) -> None:
+def read_message(run: "Run", data: bytes) -> None:
     message = json.loads(data)
     if "child" in message:
-        for child in list(run.children or ()):
+        for child in list(run.children.live):
             if child.run_id == message["child"]:
-                child.look()
+                child.refresh()
         return
     if "call" in message:
         job, scope, number = message["call"]
         return _take_result(run, job, scope, number, message["result"])
     answer = answer_in(data)
-    is_open = answer is not None and _is_unanswered(run, answer.question_id)
-    if answer and not is_open and answer.question_id.startswith(f"q-{run.state.uid[:8]}"):
+    is_open = answer is not None and answer.question_id in questions.unanswered(run.ledger.state)
+    if answer and not is_open and questions.is_own(run.ledger.state, answer.question_id):
         return None  # its sender is told so
     try:
         if "type" in message:
@@ -71,34 +64,29 @@ def read_letter(run: "Run", data: bytes) -> None:
         elif message["event"] is None:
             return run.cancel()
         else:
-            event = run.unpack.strict(message["event"])
+            event = run.ledger.unpack.strict(message["event"])
             if message.get("fill"):
                 event = event.model_copy(update=_required(run, event.question_id))
         if caller := message.get("caller"):
-            run.record(CallerNamed(caller, type(event).__name__))
+            run.ledger.record(CallerNamed(caller, type(event).__name__))
         is_passed, is_sole = message.get("passed", False), message.get("sole", False)
         if deliver(run, event, message.get("step"), message["sent"], is_passed, is_sole):
             if answer and is_open:
-                run.record(answer)
+                run.ledger.record(answer)
         elif not is_passed:
-            _warn_dropped(run, event)
+            run.warn_dropped(event)
     except JournalError:
         raise
-    except Exception as error:  # noqa: BLE001 - a validator's; one letter must not block the rest
+    except Exception as error:  # noqa: BLE001 - a validator's; one message must not block the rest
         _log.warning("Run %r dropped an event from its inbox: %r", run.run_id, error)
-
-
-def _is_unanswered(run: "Run", question_id: str) -> bool:
-    held = (questions.named_id(run.unpack.strict(payload)) for payload in run.state.early)
-    return question_id in run.state.asks and question_id not in held
 
 
 def _take_result(run: "Run", job: int, scope: list[int], number: int, result: str) -> None:
     """It comes too late for a step that has begun again."""
-    if job in run.state.jobs and job not in run.attempts:
+    if job in run.ledger.state.jobs and job not in run.attempts:
         with suppress(IndexError):
-            if run.state.log(job, tuple(scope)).calls[number].outcome == OPEN:
-                run.record(CallEnded(job, scope, number, RETURNED, result))
+            if run.ledger.state.call_at(job, scope, number).outcome == OPEN:
+                run.ledger.record(CallEnded(job, scope, number, RETURNED, result))
 
 
 def deliver(
@@ -115,7 +103,7 @@ def deliver(
     """
     if is_sole or not passed:
         event, is_sole = _addressed(run, event, sent)
-    state, packed = run.state, packed_event(run, event)
+    state, packed = run.ledger.state, packed_event(run, event)
     named = questions.named_ask(run, event)
     is_for_another = named is None and questions.named_id(event) is not None
     waits = [] if is_for_another else questions.waits_for(run, event, named, sent)
@@ -129,19 +117,21 @@ def deliver(
     answered = questions.answer(run, packed, step, waits)
     if goes_to_steps:
         passed_over = [state.job_of(wait).step for wait in answered]
-        run.record(EventSent(0, (), None, Output(name_of(run, event), packed, passed_over), step))
+        run.ledger.record(
+            EventSent(0, (), None, Output(name_of(run, event), packed, passed_over), step)
+        )
     if named and goes_to_steps:
-        run.record(AskClosed(named.id))
+        run.ledger.record(AskClosed(named.id))
     elif answered or (goes_to_steps and _is_answer(run, event)):
         questions.close_oldest(run, answered)
     is_taken = bool(answered or goes_to_steps)
     # A step that waits on its child's question passes the answer on itself.
-    is_relayed = any(wait.id.split("-")[1] != state.uid[:8] for wait in answered)
+    is_relayed = any(not questions.is_own(state, wait.id) for wait in answered)
     if named is None and step is None and not is_relayed:
         is_taken |= _pass_down(run, event, is_sole)
     if not (is_taken or is_for_another) and _is_early(run, named, passed):
         make_room(run, 1)
-        run.record(EventHeld(packed, False))
+        run.ledger.record(EventHeld(packed, False))
         return True
     return is_taken
 
@@ -166,7 +156,7 @@ def _addressed(run: "Run", event: Event, sent: float | None) -> tuple[Event, boo
         if wait := next(fitting, None):
             oldest[wait.id] = questions.needs_own_answer(member, wait)
     if not any(oldest.values()):
-        return event, not oldest and sum(len(member.absent or ()) for member in family) == 1
+        return event, not oldest and sum(len(member.children.absent) for member in family) == 1
     if len(oldest) > 1:  # the questions of different runs have no order
         _log.warning("Run %r has several open questions. Give an answer a question_id.", run.run_id)
         return event, False
@@ -175,7 +165,7 @@ def _addressed(run: "Run", event: Event, sent: float | None) -> tuple[Event, boo
 
 def _is_early(run: "Run", named: Ask | None, passed: bool) -> bool:
     """Whether a step has asked and not yet come to its wait, or the run has only just begun."""
-    state = run.state
+    state = run.ledger.state
     asked = {job.question for job in state.jobs.values()} & state.asks.keys()
     if named is not None:
         return named.id in asked or bool(named.job and not named.requirements)
@@ -185,18 +175,18 @@ def _is_early(run: "Run", named: Ask | None, passed: bool) -> bool:
 
 def _pass_down(run: "Run", event: Event, is_sole: bool = False) -> bool:
     is_taken = False
-    for child in list(run.children or ()):
-        if child.is_open and deliver(child, event, passed=True, is_sole=is_sole):
-            child.advance()
-            is_taken = True
-    for child_id, mail in (run.absent or {}).items():  # children that the replay has yet to reach
+    for child in list(run.children.live):
+        is_taken |= child.take_from_parent(event, is_sole)
+    for child_id, kept in run.children.absent.items():
         is_taken = True
-        if run.journal is None or child_id in (run.adopted or ()):
-            mail.append((event, is_sole))
+        if run.ledger.journal is None or child_id in run.children.saved:
+            kept.append((event, is_sole))
             continue
         with suppress(RunEndedError):
             # Unsynced: a power cut that loses it also loses the commit that passed it on.
-            run.journal.deliver(child_id, letter(event, passed=True, is_sole=is_sole), sync=False)
+            run.ledger.journal.deliver(
+                child_id, event_message(event, passed=True, is_sole=is_sole), sync=False
+            )
     return is_taken
 
 
@@ -206,20 +196,14 @@ def _is_answer(run: "Run", event: Event) -> bool:
 
 def _required(run: "Run", question_id: object) -> dict[str, Any]:
     """What a wait requires of its answer, with the types that JSON lacks."""
-    wait = run.state.asks.get(str(question_id))
-    return (run.unpack.strict(wait.requirements) if wait else None) or {}
+    wait = run.ledger.state.asks.get(str(question_id))
+    return (run.ledger.unpack.strict(wait.requirements) if wait else None) or {}
 
 
 def _event_class(run: "Run", name: str) -> type[Event]:
     """Only a type that the run waits for, or that one of its steps takes."""
-    waited = (find_class(event_type, run.graph.classes) for event_type in run.state.waits)
+    waited = (find_class(event_type, run.graph.classes) for event_type in run.ledger.state.waits)
     for kind in (*waited, *run.graph.consumed, HumanResponseEvent):
         if kind and kind.__name__ == name and issubclass(kind, Event):
             return kind
     raise ContextSerdeError(f"it takes no {name}.")
-
-
-def _warn_dropped(run: "Run", event: Event) -> None:
-    _log.warning(
-        "Run %r dropped a %s: nothing in it waits for it.", run.run_id, type(event).__name__
-    )

@@ -2,10 +2,8 @@
 
 import asyncio
 from contextvars import Context
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from treadle.workflow.runtime.run import Run
+from treadle.workflow.runtime.handle import RunHandle
 
 _watches: dict[asyncio.AbstractEventLoop, "ShutdownWatch"] = {}
 
@@ -16,12 +14,12 @@ class ShutdownWatch:
     __slots__ = ("_runs", "task")
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._runs: dict[Run, None] = {}
+        self._runs: dict[RunHandle, None] = {}
         self.task = loop.create_task(asyncio.Event().wait(), context=Context())
         self.task.add_done_callback(self._suspend_all, context=Context())
 
     @classmethod
-    def of(cls, run: "Run") -> "ShutdownWatch":
+    def of(cls, run: RunHandle) -> "ShutdownWatch":
         watch = _watches.get(run.loop)
         if watch is None or watch.task.cancelling():
             watch = _watches[run.loop] = cls(run.loop)
@@ -29,10 +27,10 @@ class ShutdownWatch:
         return watch
 
     @staticmethod
-    def runs_on(loop: asyncio.AbstractEventLoop) -> "list[Run]":
+    def runs_on(loop: asyncio.AbstractEventLoop) -> list[RunHandle]:
         return list(watch._runs) if (watch := _watches.get(loop)) else []
 
-    def let_go(self, run: "Run") -> None:
+    def let_go(self, run: RunHandle) -> None:
         del self._runs[run]
         if not self._runs:
             self.task.cancel()

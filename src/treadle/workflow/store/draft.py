@@ -31,8 +31,9 @@ from treadle.workflow.core.values import (
     weight,
 )
 from treadle.workflow.effects.frame import Frame, this_task
-from treadle.workflow.effects.reads import ReadHistory, Written
+from treadle.workflow.effects.reads import ReadHistory, Written, overlap
 from treadle.workflow.store.paths import dotted, locate, set_on_live_object
+from treadle.workflow.store.shared import SharedStore
 from treadle.workflow.store.validation import validated, validated_keys
 
 _FREE_COMPARISONS = 1_000_000
@@ -114,12 +115,12 @@ def conflict_error(step: str, path: Path, other: str) -> StateConflict:
 
 
 class Drafts:
-    """Every method is called with the ledger's lock held."""
+    """One frame's drafts, by key. Every sync method is called with the ledger's lock held."""
 
-    __slots__ = ("by_key", "frame", "listed")
+    __slots__ = ("by_key", "frame", "listed", "shared")
 
-    def __init__(self, frame: Frame) -> None:
-        self.frame = frame
+    def __init__(self, frame: Frame, shared: SharedStore) -> None:
+        self.frame, self.shared = frame, shared
         self.by_key: dict[str, Draft] = {}
         self.listed: list[str] | None = None
         """The keys that `get_state` gave."""
@@ -144,7 +145,7 @@ class Drafts:
         if reads and frame.replay:  # the writes between replayed reads are in no chain
             for _, changed, _ in diff(draft.base, value, (key,)):
                 writer = frame.ledger.state.store.last_writer(tuple(changed))
-                if not (writer and writer.job == frame.job):
+                if not (writer and writer.job == frame.job_id):
                     reads.add(Written(tuple(changed)))
         if (draft.is_private or draft.part) and draft.seen:
             inner = _shared_part(draft.base, value, locate(value, path)[1:] if path else ())
@@ -183,9 +184,9 @@ class Drafts:
         if (attempt := self.frame.attempt) and not is_atomic:
             key, known = path[0], attempt.reads
             if key not in known:
-                last_writes = attempt.run.last_writes
+                last_writes = self.shared.last_writes
                 known[key] = ReadHistory(
-                    attempt.job, last_writes.get(key) or last_writes.setdefault(key, Written())
+                    attempt.job_id, last_writes.get(key) or last_writes.setdefault(key, Written())
                 )
             known[key].renew(path)
             known[key].read(path, self._side_task(), has_parts=has_parts)
@@ -219,7 +220,7 @@ class Drafts:
     def _check_reads(self, path: Path, value: Any, is_blind: bool, made: list[Change]) -> None:
         """Refuse a value that may come from a read which a merge would not check it against."""
         reads, draft = self._reads(path[0]), self.by_key.get(path[0])
-        if not reads or self.frame.ledger.overwrites:
+        if not reads or self.shared.overwrites:
             return
         is_the_copy = draft and not is_immutable(value) and value is at(draft.mine, path[1:])
         for miss, by_sibling in reads.against(path, self._side_task()):
@@ -234,22 +235,22 @@ class Drafts:
     def _note(self, changes: list[Change]) -> None:
         """Add writes that are about to be made to the chains that readers follow."""
         frame, ledger, task = self.frame, self.frame.ledger, self._side_task()
-        if frame.job and task is None and len(ledger.state.jobs) == 1:
+        if frame.job_id and task is None and len(ledger.state.jobs) == 1:
             return
         for verb, path, value in changes:
-            if last := ledger.last_writes.get(path[0]):
+            if last := self.shared.last_writes.get(path[0]):
                 old = at(ledger.state.store.peek(path[0]), path[1:])
                 if not (verb == PUT and same(old, value)):
                     is_addition = verb == GROW or (old is MISSING and len(path) > 1)
-                    written = Written(tuple(path), frame.job, task, is_addition)
-                    last.next = ledger.last_writes[path[0]] = written
+                    written = Written(tuple(path), frame.job_id, task, is_addition)
+                    last.next = self.shared.last_writes[path[0]] = written
 
     def set_scalar(self, key: str, value: Any, mark: str) -> bool:
         """The commonest write, done directly; False if it needs a replay, a merge or a check."""
         frame, ledger, draft = self.frame, self.frame.ledger, self.by_key.get(key)
-        if frame.replay or frame.attempt is None or ledger.model or ledger.edits:
+        if frame.replay or frame.attempt is None or self.shared.model or self.shared.edit_lock:
             return False
-        if ledger.schemas and key in ledger.schemas:
+        if self.shared.schemas and key in self.shared.schemas:
             return False
         if draft is not None:
             read = draft.seen.get((key,), (draft.base,))[0]
@@ -264,7 +265,7 @@ class Drafts:
         frame.attempt.note_task()
         frame.effects += 1
         self._note(changes)
-        ledger.record(StoreWritten(frame.job, frame.scope, mark, packed.digest(), packed))
+        ledger.record(StoreWritten(frame.job_id, frame.scope, mark, packed.digest(), packed))
         frame.limit_buffer()
         if reads:
             reads.replaced((key,), task)
@@ -352,8 +353,11 @@ class Drafts:
         found = ((key, draft, draft.changes(key)) for key, draft in drafts)
         return [change for change in found if change[2]]
 
-    def is_changed(self) -> bool:
-        return bool(self.changes(self.by_key))
+    async def wait_to_write(self) -> None:
+        """Changes made in place queue behind an open block, as any write does."""
+        lock = self.shared.edit_lock
+        if lock and lock.blocks(self.frame) and self.changes(self.by_key):
+            await lock.when_free(self.frame, bool)
 
     def flush(self, *, replayed: bool, final: bool = False, mark: str | None = None) -> None:
         """Write the changes that were made in place."""
@@ -374,9 +378,7 @@ class Drafts:
         for _, draft, changes in changed:
             draft.base, draft.clean = patch(draft.base, changes, 1), 0
             for path, (_, default) in draft.seen.items():
-                if any(
-                    tuple(change[1][: len(path)]) == path[: len(change[1])] for change in changes
-                ):
+                if any(overlap(tuple(changed), path) for _, changed, _ in changes):
                     draft.seen[path] = (at(draft.base, path[1:]), default)
 
     def _write(self, mark: str | None, intent: list[Change], merges: list[Any] | None) -> None:
@@ -388,16 +390,20 @@ class Drafts:
 
         def perform() -> None:
             changes = intent if merges is None else self._merged(merges, mark)
-            if ledger.model is not None:
-                changes = validated(ledger.model, ledger.state.store, changes)
-            elif ledger.schemas:
-                changes = validated_keys(ledger.schemas, ledger.state.store, changes)
-            if ledger.edits and ledger.edits.holder is not None and not ledger.edits.is_mine():
-                ledger.edits.holder.refuse_overlap(changes, self._step())
+            if self.shared.model is not None:
+                changes = validated(self.shared.model, ledger.state.store, changes)
+            elif self.shared.schemas:
+                changes = validated_keys(self.shared.schemas, ledger.state.store, changes)
+            if (
+                self.shared.edit_lock
+                and self.shared.edit_lock.holder is not None
+                and not self.shared.edit_lock.is_mine()
+            ):
+                self.shared.edit_lock.holder.refuse_overlap(changes, self._step())
             is_as_asked = asked and len(changes) == len(intent) and all(map(same, changes, intent))
             packed = asked if asked and is_as_asked else ledger.pack(changes, _describe(changes))
             self._note(changes)
-            ledger.record(StoreWritten(frame.job, frame.scope, mark, digest, packed))
+            ledger.record(StoreWritten(frame.job_id, frame.scope, mark, digest, packed))
             for _, path, _ in changes if mark and mark.startswith(("update", "close")) else ():
                 if reads := self._reads(path[0]):  # this step is now the last writer
                     reads.renew(tuple(path))
@@ -426,7 +432,7 @@ class Drafts:
                 if is_immutable(value) and not (
                     asked or same(now, value)
                 ):  # set back as it was read
-                    if not self.frame.ledger.overwrites:
+                    if not self.shared.overwrites:
                         self._conflict(path)
                     is_blind, asked = True, [put(path, value)]
             if is_blind:
@@ -435,7 +441,7 @@ class Drafts:
             elif now is base and base is not MISSING:
                 changes += asked
             else:
-                conflict = overwrite if self.frame.ledger.overwrites else self._conflict
+                conflict = overwrite if self.shared.overwrites else self._conflict
                 changes += merge(base, value, now, path, conflict)
         return changes
 
@@ -443,10 +449,10 @@ class Drafts:
         """Made by this step, and not by a call that runs beside this one."""
         job, scope = writer.job, writer.scope
         mine = self.frame.scope
-        return job == self.frame.job and scope[: len(mine)] == mine[: len(scope)]
+        return job == self.frame.job_id and scope[: len(mine)] == mine[: len(scope)]
 
     def _step(self) -> str:
-        return self.frame.attempt.state.step if self.frame.attempt else "outside the run"
+        return self.frame.attempt.job.step if self.frame.attempt else "outside the run"
 
     def _other_writer(self, path: Path) -> str | None:
         writer = self.frame.ledger.state.store.last_writer(path)

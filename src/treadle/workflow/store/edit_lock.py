@@ -5,24 +5,29 @@ from collections import Counter, deque
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import Protocol, TypeVar
 
 from treadle.support.concurrency import wake
-
-if TYPE_CHECKING:
-    from treadle.workflow.core.ledger import Ledger
-    from treadle.workflow.effects.frame import Frame
-    from treadle.workflow.store.store import Edit
+from treadle.workflow.core.diff import Change
+from treadle.workflow.core.ledger import Ledger
+from treadle.workflow.effects.frame import Frame
 
 T = TypeVar("T")
 
-editing: ContextVar["Edit | None"] = ContextVar("treadle_editing", default=None)
+
+class Block(Protocol):
+    """An open `edit_state` block."""
+
+    def refuse_overlap(self, changes: list[Change], writer: str) -> None: ...
+
+
+editing: ContextVar[Block | None] = ContextVar("treadle_editing", default=None)
 """The block that this task is inside."""
 
 
 @dataclass(slots=True, eq=False)
 class _Place:
-    frame: "Frame"
+    frame: Frame
     signal: asyncio.Future[None]
 
 
@@ -32,14 +37,14 @@ class EditLock:
     __slots__ = ("_frames", "_line", "holder")
 
     def __init__(self) -> None:
-        self.holder: Edit | None = None
+        self.holder: Block | None = None
         self._line: deque[_Place] = deque()
         self._frames: Counter[Frame] = Counter()
 
     def is_mine(self) -> bool:
         return self.holder is not None and self.holder is editing.get()
 
-    def blocks(self, frame: "Frame") -> bool:
+    def blocks(self, frame: Frame) -> bool:
         if self.holder is not None:
             return not self.is_mine()
         state = frame.ledger.state
@@ -49,9 +54,9 @@ class EditLock:
         is_on_its_way = list(frame.scope) == state.editor_scope or (
             frame.replay and frame.replay.owed()
         )
-        return not (frame.job == state.editor and is_on_its_way)
+        return not (frame.job_id == state.editor and is_on_its_way)
 
-    async def when_free(self, frame: "Frame", work: Callable[[], T]) -> T:
+    async def when_free(self, frame: Frame, work: Callable[[], T]) -> T:
         """Do `work` as soon as no other block is open; this doesn't yield if none is.
 
         The tasks of one frame never overtake each other, so a replay opens their blocks in the
@@ -80,7 +85,7 @@ class EditLock:
                         del self._frames[frame]
                 self.call_next(ledger)
 
-    def call_next(self, ledger: "Ledger") -> None:
+    def call_next(self, ledger: Ledger) -> None:
         with ledger.lock:
             for place in self._line if self.holder is None else ():
                 if not place.signal.done() and not self.blocks(place.frame):

@@ -9,16 +9,17 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel
 
 from treadle.support.errors import ContextStateError, InputError, StateConflict, did_you_mean
-from treadle.workflow.core.diff import GROW, PUT, Change
-from treadle.workflow.core.ledger import Ledger
-from treadle.workflow.core.records import EditClosed, EditOpened, StoreWritten
+from treadle.workflow.core.diff import Change
+from treadle.workflow.core.records import EditClosed, EditOpened
 from treadle.workflow.core.store_values import KEYS, OWN
 from treadle.workflow.core.values import ATOMS, MISSING, copy, entries
 from treadle.workflow.effects.frame import Attempt, Frame, frame_in, refuse_if_cut_off
+from treadle.workflow.effects.reads import overlap
 from treadle.workflow.store.draft import Draft, Drafts
 from treadle.workflow.store.edit_lock import EditLock, editing
 from treadle.workflow.store.lazy import lazy_copy
 from treadle.workflow.store.paths import dotted, parse
+from treadle.workflow.store.shared import SharedStore
 from treadle.workflow.store.unawaited import Unawaited, plain, proxy_of
 from treadle.workflow.store.validation import DictState
 
@@ -40,24 +41,26 @@ class Store(Generic[S]):
     unless the two changes touch different entries, or both add to a list.
     """
 
-    __slots__ = ("_attempt", "_ledger", "_prefix")
+    __slots__ = ("_attempt", "_ledger", "_prefix", "_shared")
 
-    def __init__(self, ledger: Ledger, attempt: Attempt | None, prefix: str = "") -> None:
-        self._ledger, self._attempt, self._prefix = ledger, attempt, prefix
+    def __init__(self, shared: SharedStore, attempt: Attempt | None, prefix: str = "") -> None:
+        self._shared, self._ledger = shared, shared.ledger
+        self._attempt, self._prefix = attempt, prefix
 
     def _drafts(self, *, reading: bool = False) -> Drafts:
         """Outside a step, writes are blind; reads are kept so that changes in place count."""
-        ledger = self._ledger
-        frame = frame_in(ledger, self._attempt)
+        shared, frame = self._shared, frame_in(self._ledger, self._attempt)
         if frame.attempt is None and not reading:
-            refuse_if_cut_off(ledger)
+            refuse_if_cut_off(self._ledger)
         if frame.attempt is None and self._attempt is None:
             if reading:
-                ledger.outside = ledger.outside or Drafts(frame)
-                return ledger.outside
-            ledger.flush_outside()
-        drafts = frame.drafts = frame.drafts or Drafts(frame)
-        return drafts
+                if not isinstance(shared.outside, Drafts):
+                    shared.outside = Drafts(frame, shared)
+                return shared.outside
+            shared.flush_outside()
+        if not isinstance(frame.drafts, Drafts):
+            frame.drafts = Drafts(frame, shared)
+        return frame.drafts
 
     def _get(self, path: str, default: Any, updating: Drafts | None = None) -> tuple[Draft, Any]:
         drafts, where = updating or self._drafts(reading=True), parse(path, self._prefix)
@@ -69,18 +72,12 @@ class Store(Generic[S]):
             )
         return draft, default if found is MISSING else found
 
-    def _peek(self, key: str, default: Any) -> Any:
-        """The value itself, not a private copy, which must therefore not be changed."""
-        with self._ledger.lock:
-            value = frame_in(self._ledger, self._attempt).read(self._prefix + key)
-        return default if value is MISSING else value
-
     async def _write(self, work: Callable[[], T]) -> T:
         ledger = self._ledger
         with ledger.lock:
-            if ledger.edits is None:
+            if self._shared.edit_lock is None:
                 return work()
-        return await ledger.edits.when_free(frame_in(ledger, self._attempt), work)
+        return await self._shared.edit_lock.when_free(frame_in(ledger, self._attempt), work)
 
     def get(self, path: str, default: Any = MISSING) -> Any:
         """Await this for the value at `path`; a dict or a list also works without `await`.
@@ -99,7 +96,7 @@ class Store(Generic[S]):
     async def set(self, path: str, value: Any) -> None:
         """Store `value` at `path`, making the dicts that lead to it."""
         with self._ledger.lock:
-            if self._ledger.edits is None:
+            if self._shared.edit_lock is None:
                 return self.__setitem__(path, value)
         await self._write(lambda: self.__setitem__(path, value))
 
@@ -156,13 +153,13 @@ class Store(Generic[S]):
             drafts = self._drafts()
             drafts.listed = keys = drafts.frame.read(KEYS)
             values = {key: drafts.get((key,), MISSING)[1] for key in keys}
-        model = self._ledger.model
+        model = self._shared.model
         state: Any = model.model_construct(**values) if model else DictState(**values)
         return state  # type: ignore[no-any-return]
 
     async def set_state(self, state: S) -> None:
         """Replace the state. An instance of the model's base sets only that base's fields."""
-        model = self._ledger.model
+        model = self._shared.model
         values = state.to_dict() if isinstance(state, DictState) else entries(state)
         is_related = model and (isinstance(state, model) or issubclass(model, type(state)))
         if values is None or (model and not is_related):
@@ -174,7 +171,7 @@ class Store(Generic[S]):
 
     async def clear(self) -> None:
         """Remove every key or, with a model, go back to its defaults."""
-        model = self._ledger.model
+        model = self._shared.model
         values = model.model_construct().__dict__ if model else {}
         await self._write(lambda: self._replace(values, keep_others=False, blind=True))
 
@@ -197,34 +194,19 @@ class Store(Generic[S]):
 
         The changes are one write, made when the block ends, and undone if it raises.
         """
-        return Edit(self._ledger, self._attempt)
+        return Edit(self._shared, self._attempt)
 
 
-class OwnStore(Store[Any]):
-    """The framework's part of the store, apart from the user's keys.
+def move(store: Store[Any], shared: SharedStore) -> None:
+    """Have a store that was made before a run, and that the user may hold, follow that run."""
+    store._shared, store._ledger = shared, shared.ledger
 
-    `peek`, `put` and `push` copy and compare nothing, so their values must never be changed.
-    """
 
-    __slots__ = ()
-
-    peek = Store._peek
-
-    def put(self, key: str, value: Any) -> None:
-        """Store the value itself."""
-        self._change(f"set {key}", [PUT, [self._prefix + key], value])
-
-    def push(self, key: str, item: Any) -> None:
-        """Add the item itself to a list."""
-        self._change(f"append {key}", [GROW, [self._prefix + key], [item]])
-
-    def _change(self, mark: str, change: Change) -> None:
-        ledger = self._ledger
-        with ledger.lock:
-            frame = frame_in(ledger, self._attempt)
-            packed = ledger.pack([change], f'The value for "{dotted(change[1])}"')
-            record = StoreWritten(frame.job, frame.scope, mark, packed.digest(), packed)
-            frame.effect(mark, record.digest, lambda: ledger.record(record))
+def peek(store: Store[Any], key: str, default: Any) -> Any:
+    """The value itself, not a private copy, which must therefore not be changed."""
+    with store._ledger.lock:
+        value = frame_in(store._ledger, store._attempt).read(store._prefix + key)
+    return default if value is MISSING else value
 
 
 def _checked(key: str) -> str:
@@ -239,13 +221,13 @@ class Edit(MutableMapping[str, Any]):
     _drafts: Drafts
     _state: BaseModel | None = None
 
-    def __init__(self, ledger: Ledger, attempt: Attempt | None) -> None:
-        self._ledger, self._attempt = ledger, attempt
+    def __init__(self, shared: SharedStore, attempt: Attempt | None) -> None:
+        self._shared, self._ledger, self._attempt = shared, shared.ledger, attempt
 
     async def __aenter__(self) -> Any:
         ledger = self._ledger
         with ledger.lock:
-            lock = ledger.edits = ledger.edits or EditLock()
+            lock = self._shared.edit_lock = self._shared.edit_lock or EditLock()
         if lock.is_mine():
             raise ContextStateError("edit_state blocks can't nest. Use the outer block's state.")
         refuse_if_cut_off(ledger)
@@ -254,13 +236,13 @@ class Edit(MutableMapping[str, Any]):
 
     def _open(self, lock: EditLock, frame: Frame) -> Any:
         ledger, mark = self._ledger, "open edit_state"
-        if frame.job:
+        if frame.job_id:
             frame.barrier(replayed=frame.will_replay(mark))
-            frame.effect(mark, None, lambda: ledger.record(EditOpened(frame.job, frame.scope)))
-        self._drafts, self._lock = Drafts(frame), lock
+            frame.effect(mark, None, lambda: ledger.record(EditOpened(frame.job_id, frame.scope)))
+        self._drafts, self._lock = Drafts(frame, self._shared), lock
         lock.holder, self._token = self, editing.set(self)
-        if ledger.model:
-            self._state = ledger.model.model_construct(**self)
+        if self._shared.model:
+            self._state = self._shared.model.model_construct(**self)
             return self._state
         state = DictState()
         object.__setattr__(state, "_data", self)
@@ -283,7 +265,7 @@ class Edit(MutableMapping[str, Any]):
                     drafts.flush(replayed=is_replayed, final=True, mark=mark)
             finally:
                 if frame.is_live() and error is not None:
-                    Drafts(frame).flush(replayed=is_replayed, mark=mark)
+                    Drafts(frame, self._shared).flush(replayed=is_replayed, mark=mark)
                 drafts.frame = Frame(ledger)
                 self._lock.holder = None
                 editing.reset(self._token)
@@ -296,12 +278,12 @@ class Edit(MutableMapping[str, Any]):
             if (draft := self._drafts.by_key.get(path[0])) is None:
                 continue
             mine = [change[1] for _, _, made in self._drafts.changes(path[:1]) for change in made]
-            overlaps = any(other[: len(path)] == path[: len(other)] for other in mine)
-            if (overlaps or type(draft.base) in ATOMS) and not self._ledger.overwrites:
+            overlaps = any(overlap(other, path) for other in mine)
+            if (overlaps or type(draft.base) in ATOMS) and not self._shared.overwrites:
                 attempt = self._drafts.frame.attempt
                 raise StateConflict(
                     f"step '{writer}' wrote \"{dotted(path)}\" while "
-                    f"{f'step {attempt.state.step!r}' if attempt else 'other code'} had it open in "
+                    f"{f'step {attempt.job.step!r}' if attempt else 'other code'} had it open in "
                     f'an edit_state block.\nUse `await ctx.store.set("{dotted(path)}", value)` or '
                     "`update`, which wait for the block to end."
                 )
