@@ -167,6 +167,14 @@ def test_an_unknown_run_is_named(journal, create):
             method("other")
 
 
+def test_text_that_a_database_refuses_is_no_id_and_can_be_a_problem(journal):
+    enqueue(journal, "a")
+    with pytest.raises(JournalError, match="no run"):
+        journal.info("a\0\ud800")
+    assert journal.postpone("a", time.time(), "No file \udcff.")
+    assert journal.info("a").problem.startswith("No file")
+
+
 def test_erasing_takes_all_or_none_and_frees_the_id(journal, create):
     claim = create("a")
     journal.append(claim, b"2", snapshot=b"snapshot")

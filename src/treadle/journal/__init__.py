@@ -17,10 +17,12 @@ def open_journal(spec: JournalSpec) -> Journal:
         if isinstance(spec, Journal):
             return spec
         raise InputError(f"journal={spec!r} is not a path. Give one such as 'runs.db'.")
-    if is_postgres_url(spec):
-        from treadle.journal.postgres import journal
+    from treadle.journal.base import journal_at  # here, so that a run in memory loads none of it
 
-        return journal.journal_at(str(spec))
+    if is_postgres_url(spec):
+        from treadle.journal.postgres.journal import PostgresJournal
+
+        return journal_at(str(spec), PostgresJournal)
     path = os.fspath(spec).removeprefix("sqlite:///")
     if "://" in path:  # only the scheme is shown: the rest may hold a password
         scheme = path.partition("://")[0][-30:]
@@ -34,6 +36,6 @@ def open_journal(spec: JournalSpec) -> Journal:
         raise InputError("Give a Postgres journal as a URL: postgresql://USER@HOST:PORT/DATABASE.")
     if path in ("", ":memory:"):
         raise InputError("A journal needs a file's path. Leave it out to keep runs in memory.")
-    from treadle.journal.sqlite.journal import journal_at
+    from treadle.journal.sqlite.journal import SQLiteJournal
 
-    return journal_at(Path(path).expanduser())
+    return journal_at(Path(path).expanduser().resolve(), SQLiteJournal)

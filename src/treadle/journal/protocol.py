@@ -1,4 +1,4 @@
-"""What a journal holds, and the protocol that every journal follows.
+"""What a journal holds, and the three protocols that every journal follows.
 
 A run is a row of facts, a list of commits, at most one snapshot, and an inbox. Commits, snapshots
 and messages are opaque to a journal: the engine writes and reads them.
@@ -74,22 +74,19 @@ class Claim:
     """Called, from any thread, while the run's inbox is not empty."""
     is_behind: bool = False
     """Commits of it are held, to be sent with others' or once the database is back."""
-    refusal: RunOwnedError | None = None
-    """A held commit found the run taken over. This fails no `sync`, which other runs share."""
+    refusal: JournalError | None = None
+    """Why a commit that `append` accepted is not stored. If it was lost, every `sync` fails until
+    the claim is released. If the run was taken over, none does, since other runs share them."""
 
 
-@runtime_checkable
-class Journal(Protocol):
-    """Every method may be called from any thread, and raises `JournalError` when it fails."""
+class RunLog(Protocol):
+    """Stores each run's facts and commits, and lets one owner at a time add to them."""
 
     def hold(self) -> AbstractContextManager[object]:
         """Make the journal if it is missing, and keep it open for the block, as a server does."""
 
     def create(self, run: RunInfo, first_commit: bytes) -> Claim | None:
         """Store a new run and claim it; None if the id is taken. A served run is due now."""
-
-    def enqueue(self, run: RunInfo, first_commit: bytes) -> bool:
-        """The same, but leave it unclaimed; False if the id is taken."""
 
     def claim(self, run_id: str, *, force: bool = False) -> tuple[Claim, History]:
         """Take over a run; `RunOwnedError` if it has a live owner, unless `force`.
@@ -105,10 +102,10 @@ class Journal(Protocol):
         snapshot: bytes | None = None,
         read_mail: int | None = None,
     ) -> None:
-        """Atomically add a commit, set the status and snapshot, and drop mail up to `read_mail`.
+        """Atomically add a commit, set status and snapshot, and drop messages up to `read_mail`.
 
-        The commit survives a killed process. A claim of an older epoch gets `RunOwnedError`.
-        Or else it is held, and the claim `is_behind` until a `sync` has stored it.
+        The commit survives a killed process, unless the journal holds it back: then the claim
+        `is_behind` until a `sync` has stored it. A claim of an older epoch gets `RunOwnedError`.
         A status in `ENDED` clears `due`; another makes a served run due now if `due` was None.
         """
 
@@ -118,48 +115,11 @@ class Journal(Protocol):
     def release(self, claim: Claim) -> None:
         """Give a claim up. This never fails."""
 
-    def park(self, claim: Claim, until: float | None, letters: int) -> bool:
-        """Set `due`, unless the run's count of letters is no longer `letters`: then give False.
-
-        The claim is kept. One of an older epoch gets `RunOwnedError`.
-        """
-
-    def postpone(
-        self, run_id: str, until: float, problem: str | None = None, *, seen: RunInfo | None = None
-    ) -> bool:
-        """Set `due`, and `problem` if one is given. False, and no change, if `due` is None, or if
-        `due` or `letters` is no longer as `seen`."""
-
-    def due(self, names: Collection[str], now: float, limit: int) -> list[RunInfo]:
-        """Runs served under these names that are due and have no live owner, longest due first."""
-
-    def backlog(self, names: Collection[str], now: float) -> int:
-        """How many runs served under these names are due or at work, and not waiting in memory."""
-
-    def deliver(self, run_id: str, message: bytes, *, sync: bool = True) -> str | None:
-        """Put a message in a run's inbox. Any process may; a final run refuses.
-
-        The nearest served run among it and its ancestors, unless that has ended, counts a letter
-        and becomes due, if it was not yet. Gives that run's id.
-        """
-
-    def inbox(self, run_id: str) -> list[tuple[int, bytes]]:
-        """The messages that the run has not read, numbered, oldest first."""
-
     def read(self, run_id: str, *, whole: bool = False) -> History:
         """The snapshot and the tail after it or, with `whole`, every commit."""
 
     def tail(self, run_id: str, start: int) -> list[bytes]:
         """The commits after the first `start`, which may be none."""
-
-    def publish(self, run_id: str, message: bytes) -> None:
-        """Pass a line of JSON to the run's subscribers, in order. It never waits or fails, and the
-        message may be lost: a journal need not even reach other processes."""
-
-    def subscribe(
-        self, run_id: str, receive: Callable[[bytes], None]
-    ) -> AbstractContextManager[object]:
-        """For the block, have `receive` called, from any thread, with what is published."""
 
     def info(self, run_id: str) -> RunInfo:
         """The facts about one run."""
@@ -184,6 +144,64 @@ class Journal(Protocol):
         """Remove all trace of these runs; `RunOwnedError`, and no change, if one has an owner."""
 
 
+class RunQueue(Protocol):
+    """Keeps the messages that runs have yet to read, and knows which served runs need driving."""
+
+    def enqueue(self, run: RunInfo, first_commit: bytes) -> bool:
+        """Store a new run and leave it unclaimed; False if the id is taken."""
+
+    def park(self, claim: Claim, until: float | None, letters: int) -> bool:
+        """Set `due`, or give False if the run's count of messages is no longer `letters`.
+
+        The claim is kept. One of an older epoch gets `RunOwnedError`.
+        """
+
+    def postpone(
+        self, run_id: str, until: float, problem: str | None = None, *, seen: RunInfo | None = None
+    ) -> bool:
+        """Set `due`, and `problem` if one is given. False, and no change, if `due` is None, or if
+        `due` or `letters` is no longer as `seen`."""
+
+    def due(self, names: Collection[str], now: float, limit: int) -> list[RunInfo]:
+        """Runs served under these names that are due and have no live owner, longest due first."""
+
+    def backlog(self, names: Collection[str], now: float) -> int:
+        """How many runs served under these names are due or at work, and not waiting in memory."""
+
+    def deliver(self, run_id: str, message: bytes, *, sync: bool = True) -> str | None:
+        """Put a message in a run's inbox. Any process may; a final run refuses.
+
+        The nearest served run among it and its ancestors, unless that has ended, counts the
+        message and becomes due, if it was not yet. Gives that run's id.
+        """
+
+    def inbox(self, run_id: str) -> list[tuple[int, bytes]]:
+        """The messages that the run has not read, numbered, oldest first."""
+
+
+class LiveEvents(Protocol):
+    """Carries what a run streams to those who are following it, and stores none of it."""
+
+    def publish(self, run_id: str, message: bytes) -> None:
+        """Pass a line of JSON to the run's subscribers, in order, and never wait or fail.
+
+        The message may be lost: a journal need not even reach other processes.
+        """
+
+    def subscribe(
+        self, run_id: str, receive: Callable[[bytes], None]
+    ) -> AbstractContextManager[object]:
+        """For the block, have `receive` called, from any thread, with what is published."""
+
+
+@runtime_checkable
+class Journal(RunLog, RunQueue, LiveEvents, Protocol):
+    """A journal is all three in one database, so that one transaction can change log and queue.
+
+    Every method may be called from any thread, and raises `JournalError` when it fails.
+    """
+
+
 class MissingJournalError(JournalError):
     """No run has been stored at the journal's address yet."""
 
@@ -205,7 +223,7 @@ _hurried = threading.local()
 
 @contextmanager
 def in_a_hurry() -> Iterator[None]:
-    """For code on an event loop: in the block, a journal doesn't wait for its database."""
+    """In the block, a journal doesn't wait out an outage, which would stall an event loop."""
     was, _hurried.now = is_hurried(), True
     try:
         yield

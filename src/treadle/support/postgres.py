@@ -40,7 +40,7 @@ def is_postgres_url(spec: object) -> bool:
     return isinstance(spec, str) and spec.startswith(("postgresql://", "postgres://"))
 
 
-def masked(url: str) -> str:
+def _masked(url: str) -> str:
     """The URL with no password in it. It still works where PGPASSWORD or ~/.pgpass has one."""
     if not (parts := _URL.fullmatch(url)):
         raise _malformed()
@@ -61,10 +61,13 @@ def _malformed() -> InputError:
 
 
 class Pool:
-    """At most `size` autocommit connections, opened when needed, for any thread of any fork.
+    """Lends at most `size` autocommit connections, opened when needed, to any thread of any fork.
 
     psycopg's errors leave as `error`s, whose `__cause__` is the original. `prepare` is given each
     new connection before anything else is.
+
+    A connection is made by the thread that needs it. psycopg-pool makes them in the background, so
+    that a wrong password and an outage look alike, as a timeout, and it does not notice a fork.
     """
 
     def __init__(
@@ -79,7 +82,7 @@ class Pool:
             import psycopg
         except ImportError:
             raise MissingExtraError("cluster") from None
-        self.name = masked(url)
+        self.name = _masked(url)
         try:
             given = psycopg.conninfo.conninfo_to_dict(url)
         except (psycopg.Error, UnicodeError):
@@ -94,7 +97,7 @@ class Pool:
         weakref.finalize(self, _close, self._idle, self._pid)
 
     def connect(self) -> "Connection":
-        """A connection outside the pool, as for LISTEN. It raises psycopg's own errors."""
+        """Open a connection outside the pool, as for LISTEN. It raises psycopg's own errors."""
         import psycopg
 
         db = psycopg.connect(autocommit=True, **self._options)
@@ -161,17 +164,13 @@ class Pool:
             db.close()
 
     def explain(self, error: "psycopg.Error") -> TreadleError:
-        """One line that names the database, what went wrong, and the fix."""
+        """Put an error in one line that names the database, what went wrong, and the fix."""
         line = str(error).strip().partition("\n")[0]
         cause = re.split(r"failed: |FATAL: |fe_sendauth: ", line)[-1].strip().rstrip(".")
         advice = next((fix for sign, fix in _ADVICE.items() if re.search(sign, cause)), "")
         if not advice and is_outage(error):
             advice = "Check the host and port, and that Postgres is running."
         return self._error(f"Can't use {self.name}: {cause}. {advice}".rstrip())
-
-    def close(self) -> None:
-        """Close the idle connections. The pool can still be used."""
-        _close(self._idle, self._pid)
 
 
 def is_outage(error: BaseException | None) -> bool:

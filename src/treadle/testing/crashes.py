@@ -1,12 +1,14 @@
 """Running a workflow on a journal that dies at a chosen commit, then resuming it, for tests."""
 
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from treadle.journal.memory import MemoryJournal
-from treadle.journal.protocol import Claim, RunInfo
+from treadle.journal.protocol import Claim, RunInfo, UnknownRunError
 from treadle.support.errors import InputError, JournalError
 from treadle.workflow.core import records
 from treadle.workflow.core.commits import records_in
@@ -47,12 +49,12 @@ class MortalJournal(MemoryJournal):
     def __init__(self, crash: Crash | None, on_commit: Callable[[], None]) -> None:
         super().__init__()
         self.crash, self._on_commit, self.commits = crash, on_commit, 0
-        self._is_down = False
+        self._is_down, self._writing = False, threading.RLock()
         self.fatal: tuple[str, int, bytes] | None = None
         """The run, position and content of the commit at which it died."""
 
     def _write(self, run_id: str, position: int, commit: bytes, store: Callable[[], Any]) -> Any:
-        with self._lock:
+        with self._writing:
             self._check_up()
             self.commits += 1
             crash = self.crash if self.crash and self.crash.barrier == self.commits else None
@@ -71,7 +73,8 @@ class MortalJournal(MemoryJournal):
 
     def create(self, run: RunInfo, first_commit: bytes) -> Claim | None:
         self._check_up()
-        if run.run_id in self._runs:
+        with suppress(UnknownRunError):
+            self.info(run.run_id)
             return None
         store = super().create
         claim: Claim = self._write(run.run_id, 0, first_commit, lambda: store(run, first_commit))
@@ -88,10 +91,9 @@ class MortalJournal(MemoryJournal):
         return super().deliver(run_id, message, sync=sync)
 
     def restart(self) -> None:
-        with self._lock:
+        with self._writing:
             self._is_down = False
-            for run in self._runs.values():
-                run.claim = None
+            self.release_all()
 
     def finished_calls(self) -> Counter[str]:
         """How often each recorded call has returned, in all runs."""

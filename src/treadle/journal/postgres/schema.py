@@ -1,4 +1,4 @@
-"""The Postgres journal's tables, and every statement that changes them.
+"""The Postgres journal's tables, and the statements that are its own.
 
 Each change is one statement that commits by itself, so a client that freezes holds no lock. Each
 may be sent again when its reply is lost, and then does nothing twice. Rows are locked from child
@@ -7,19 +7,17 @@ to parent. A commit does not wait for the disk unless its statement says so.
 
 from typing import TYPE_CHECKING
 
+from treadle.journal import statements
 from treadle.journal.ownership import LEASE_SECONDS
-from treadle.journal.protocol import FORMAT, too_new
+from treadle.journal.protocol import FORMAT, MissingJournalError, too_new
 from treadle.support.errors import JournalError
 
 if TYPE_CHECKING:
     from treadle.support.postgres import Connection
 
-MAIL, LIVE = "treadle_mail", "treadle_live"
-
-IS_DUE = "due <= %(now)s AND served || '' = ANY(%(names)s)"  # || keeps it on the index of times
+INBOX_CHANNEL, LIVE_CHANNEL = "treadle_mail", "treadle_live"
 
 _SYNCED = "set_config('synchronous_commit', 'on', true)"
-_IS_OPEN = "served IS NOT NULL AND status IN ('running', 'waiting')"
 _LEASE_END = f"now() + interval '{LEASE_SECONDS} seconds'"
 _EXISTS = "SELECT FROM pg_tables WHERE schemaname = 'treadle_journal' AND tablename = 'format'"
 
@@ -74,12 +72,12 @@ BEGIN
         INSERT INTO inbox (run, token, data) VALUES (r.number, key, message);
     END IF;
     PERFORM {_SYNCED};
-    IF r.owner IS NOT NULL THEN PERFORM pg_notify('{MAIL}', addressee); END IF;
+    IF r.owner IS NOT NULL THEN PERFORM pg_notify('{INBOX_CHANNEL}', addressee); END IF;
     WHILE r.parent IS NOT NULL AND r.served IS NULL LOOP
         SELECT * INTO r FROM runs WHERE run_id = r.parent;
     END LOOP;
     UPDATE runs SET letters = letters + 1, due = least(due, at)
-    WHERE number = r.number AND {_IS_OPEN} RETURNING run_id INTO woken;
+    WHERE number = r.number AND {statements.IS_QUEUED} RETURNING run_id INTO woken;
 END $$;
 
 CREATE FUNCTION erase(numbers bigint[], epochs bigint[]) RETURNS boolean LANGUAGE plpgsql AS $$
@@ -109,13 +107,9 @@ _LEASE_IF_SHORT = _lease(f"""%(me)s::text IS NOT NULL AND NOT EXISTS (SELECT FRO
 
 ADD = f"""
 WITH lease AS ({_LEASE_IF_SHORT}), run AS (
-    INSERT INTO runs
-        (run_id, workflow, input, parent, status, created, updated, owner, epoch, served, due)
-    VALUES (%(run_id)s, %(workflow)s, %(input)s, %(parent)s, %(status)s, %(now)s, %(now)s, %(me)s,
-        %(epoch)s, %(served)s, %(due)s)
-    ON CONFLICT (run_id) DO NOTHING RETURNING number, epoch)
+    {statements.ADD_RUN} ON CONFLICT (run_id) DO NOTHING RETURNING number, epoch)
 INSERT INTO commits SELECT number, 0, epoch, %(data)s FROM run
-RETURNING run, CASE WHEN %(me)s::text IS NULL THEN {_SYNCED} END"""
+RETURNING run, true, CASE WHEN %(me)s::text IS NULL THEN {_SYNCED} END"""
 
 # Writing the row again, unchanged, makes this wait until whoever added the run has it on disk.
 ADDED = f"""
@@ -125,8 +119,7 @@ RETURNING number, (SELECT epoch FROM commits WHERE run = number AND position = 0
 
 CLAIM = f"""
 WITH lease AS ({_LEASE_IF_SHORT})
-UPDATE runs SET owner = %(me)s, epoch = %(epoch)s, problem = NULL,
-    due = CASE WHEN {_IS_OPEN} THEN least(due, %(now)s) END
+{statements.TAKE_OVER}
 WHERE number = %(number)s AND epoch IN (%(seen)s, %(epoch)s) RETURNING commits"""
 
 # The epoch fences an old owner. The count refuses a gap after a crash, and a commit sent twice.
@@ -148,20 +141,16 @@ WITH run AS (
     RETURNING sent.*)
 INSERT INTO commits SELECT run, position, epoch, data FROM run RETURNING run"""
 
-APPEND = """
+APPEND = f"""
 WITH run AS (
-    UPDATE runs SET commits = commits + 1, status = coalesce(%(status)s::text, status),
-        updated = CASE WHEN %(status)s::text IS NULL THEN updated ELSE %(now)s END,
-        due = CASE WHEN %(status)s::text IS NULL THEN due
-            WHEN served IS NOT NULL AND %(status)s::text IN ('running', 'waiting')
-            THEN coalesce(due, %(now)s) END
+    UPDATE runs SET commits = commits + 1, {statements.SET_STATUS}
     WHERE number = %(number)s AND epoch = %(epoch)s AND commits = %(position)s
     RETURNING number, commits, epoch
 ), snapshot AS (
     INSERT INTO snapshots
     SELECT number, commits, %(snapshot)s::bytea FROM run WHERE %(snapshot)s::bytea IS NOT NULL
     ON CONFLICT (run) DO UPDATE SET commits = excluded.commits, data = excluded.data
-), mail AS (
+), messages AS (
     UPDATE inbox SET data = NULL
     WHERE run = (SELECT number FROM run) AND id <= %(read_mail)s::bigint AND data IS NOT NULL)
 INSERT INTO commits SELECT number, commits - 1, epoch, %(data)s FROM run RETURNING true"""
@@ -186,17 +175,23 @@ UPDATE runs SET due = CASE WHEN letters = %(letters)s THEN %(until)s::float8 ELS
 WHERE number = %(number)s AND epoch = %(epoch)s AND commits = %(position)s
 RETURNING letters = %(letters)s"""
 
-POSTPONE = """
-UPDATE runs SET due = %(until)s, problem = coalesce(%(problem)s, problem)
-WHERE run_id = %(run_id)s AND due IS NOT NULL
-    AND (%(letters)s::bigint IS NULL OR (due, letters) = (%(due)s::float8, %(letters)s::bigint))
-RETURNING true"""
+# A snapshot comes first, and its position is minus the number of commits that it stands for.
+READ = """
+SELECT piece.position, piece.data FROM runs
+LEFT JOIN snapshots ON snapshots.run = number AND %(with_snapshot)s
+LEFT JOIN LATERAL (
+    SELECT -snapshots.commits, snapshots.data WHERE snapshots.data IS NOT NULL
+    UNION ALL SELECT position, data FROM commits
+    WHERE run = number AND position >= coalesce(snapshots.commits, %(start)s)
+) piece (position, data) ON true
+WHERE run_id = %(run_id)s ORDER BY 1"""
 
 _SENT_UNTIL = "sent_until = now() + make_interval(secs => %(seconds)s)"
 _IS_NEW = "commits = 1 AND owner IS NULL"
 TAKE_UNSENT = f"""
 UPDATE runs SET sent_due = due, {_SENT_UNTIL} WHERE number = ANY(ARRAY(
-    SELECT number FROM runs WHERE {IS_DUE} AND (sent_due IS DISTINCT FROM due OR sent_until < now())
+    SELECT number FROM runs WHERE due <= %(now)s AND served || '' = ANY(%(names)s)
+        AND (sent_due IS DISTINCT FROM due OR sent_until < now())
         AND NOT EXISTS (SELECT FROM leases WHERE owner = runs.owner AND expires > now())
         AND (NOT ({_IS_NEW}) OR number = ANY(ARRAY(
             SELECT number FROM unnest(%(names)s::text[]) name, LATERAL (
@@ -209,9 +204,7 @@ ACKNOWLEDGE = f"""
 UPDATE runs SET {_SENT_UNTIL} WHERE number = ANY(ARRAY(
     SELECT number FROM runs WHERE run_id = ANY(%(run_ids)s) ORDER BY number DESC FOR UPDATE))"""
 
-RELEASE = "UPDATE runs SET owner = NULL WHERE number = %(number)s AND epoch = %(epoch)s"
-
-# Also lets go of runs whose release was lost, and gives the held runs that have mail.
+# Also lets go of runs whose release was lost, and gives the held runs that have messages.
 RENEW = f"""
 WITH lease AS ({_lease()}), ended AS (
     DELETE FROM leases WHERE owner IN (
@@ -229,11 +222,13 @@ def set_up(db: "Connection") -> None:
     db.execute(_SESSION)
 
 
-def identify(db: "Connection", name: str, *, create: bool) -> str | None:
-    """The journal's identity, or None if it has not been made. A newer format is refused."""
+def identify(db: "Connection", name: str, *, create: bool) -> str:
+    """Read the journal's identity, making the journal if `create`. A newer format is refused."""
     if db.execute(_EXISTS).fetchone() is None:
         if not create:
-            return None
+            raise MissingJournalError(
+                f"There is no journal in {name} yet. Check the database's name."
+            )
         db.execute(_CREATE)
     [(version,)] = db.execute("SELECT version FROM format")
     if version > FORMAT:

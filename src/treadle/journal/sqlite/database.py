@@ -1,12 +1,15 @@
 """A journal's SQLite file: its schema, the checks made before it is touched, and its errors."""
 
 import os
+import re
 import sqlite3
 import sys
 import time
+from functools import lru_cache
 from pathlib import Path
 
 from treadle.journal.protocol import FORMAT, MissingJournalError, too_new
+from treadle.journal.statements import Values, storable
 from treadle.support.errors import JournalError
 
 _APPLICATION_ID = int.from_bytes(b"trdl")
@@ -55,15 +58,35 @@ def connect(path: Path, *, create: bool) -> sqlite3.Connection:
         db.execute("PRAGMA wal_autocheckpoint = 4000")
         _use_wal(db)
         if is_new:
-            db.execute("BEGIN IMMEDIATE")
-            if _is_new(db, path):
-                for statement in _SCHEMA:
+            with begin(db):
+                for statement in _SCHEMA if _is_new(db, path) else ():
                     db.execute(statement)
-            db.execute("COMMIT")
     except BaseException:
         db.close()
         raise
     return db
+
+
+def in_memory() -> sqlite3.Connection:
+    db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+    db.executescript(";".join(("PRAGMA temp_store = MEMORY", *_SCHEMA)))
+    return db
+
+
+def begin(db: sqlite3.Connection, mode: str = "IMMEDIATE") -> sqlite3.Connection:
+    """Start a transaction, which `with` then commits or rolls back."""
+    db.execute(f"BEGIN {mode}")
+    return db
+
+
+def execute(db: sqlite3.Connection, statement: str, values: Values) -> sqlite3.Cursor:
+    """Run a statement whose parameters are written `%(name)s`, as the shared ones are."""
+    return db.execute(_with_colons(statement), storable(values))
+
+
+@lru_cache
+def _with_colons(statement: str) -> str:
+    return re.sub(r"%\((\w+)\)s", r":\1", statement)
 
 
 def _is_new(db: sqlite3.Connection, path: Path) -> bool:
