@@ -14,6 +14,8 @@ from treadle import (
     step,
 )
 from treadle.runs import history, hosting
+from treadle.runs.answers import named_question, send
+from treadle.runs.questions import open_questions
 
 
 class Echo(Workflow):
@@ -55,8 +57,7 @@ async def race(journal, wake, *, seed=0, runs=12, rounds=4, spread=0.03):
             [question] = await until(lambda: unanswered(journal, run_id), pause=0.005)
             await asyncio.sleep(chance.uniform(0, spread))
             data = {"response": n} | ({"question_id": question.id} if chance.random() < 0.5 else {})
-            questions = await asyncio.to_thread(history.open_questions, journal, run_id)
-            if woken := await hosting.send(journal, run_id, HumanResponseEvent, data, questions):
+            if woken := await sent(journal, run_id, HumanResponseEvent, data):
                 await wake(woken)
             await until(lambda asked=question: asked not in unanswered(journal, run_id))
         await until(lambda: journal.info(run_id).status == "completed")
@@ -66,4 +67,15 @@ async def race(journal, wake, *, seed=0, runs=12, rounds=4, spread=0.03):
 
 
 def unanswered(journal, run_id):
-    return [q for q in history.open_questions(journal, run_id) if not q.is_answered]
+    return [q for q in open_questions(journal, run_id) if not q.is_answered]
+
+
+async def sent(journal, run_id, kind, data, caller=None):
+    """Send an event as a server does."""
+
+    def store():
+        questions, named = open_questions(journal, run_id), data.get("question_id")
+        asked = named and named_question(journal, run_id, questions, named)
+        return send(journal, run_id, kind, data, questions, asked, caller=caller)
+
+    return await asyncio.to_thread(store)

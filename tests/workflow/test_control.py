@@ -27,7 +27,10 @@ from treadle import (
 )
 from treadle.journal import open_journal
 from treadle.retry import retry_policy, stop_after_attempt, wait_none
-from treadle.runs import control, history
+from treadle.runs import control
+from treadle.runs.answers import respond
+from treadle.runs.questions import open_questions
+from treadle.runs.summary import summary_of
 from treadle.runs.timeline import Timeline
 
 
@@ -139,7 +142,7 @@ async def test_any_stored_state_reads_as_json(journal):
             return StopEvent(result=[float("nan"), Spot(2)])
 
     await Keeper(journal=journal).run(run_id="r")
-    summary = json.loads(json.dumps(history.summary(journal, "r"), allow_nan=False))
+    summary = json.loads(json.dumps(summary_of(journal, "r"), allow_nan=False))
     assert summary["state"] == {"by_spot": {'{"x": 1}': ["red", 0], "[1, 2]": "2020-01-02"}}
     assert summary["result"] == ["nan", {"x": 2}]
 
@@ -194,13 +197,13 @@ async def test_a_refused_fork_stores_nothing(journal, flow, number, options, mes
 async def test_an_answer_that_would_be_dropped_is_refused(journal, answer, message):
     await leave_waiting(Asking(journal=journal).run(run_id="r"), journal)
     with pytest.raises(InputError, match=message):
-        control.respond(journal, "r", **answer)
-    control.respond(journal, "r", "yes")
+        respond(journal, "r", **answer)
+    respond(journal, "r", "yes")
     with pytest.raises(InputError, match="was answered with"):
-        control.respond(journal, "r", "no")
+        respond(journal, "r", "no")
     assert await Asking(journal=journal).resume("r") is True
     with pytest.raises(JournalError, match="is completed"):
-        control.respond(journal, "r", "no")
+        respond(journal, "r", "no")
 
 
 async def test_an_answer_after_the_deadline_is_refused(journal, monkeypatch):
@@ -208,7 +211,7 @@ async def test_an_answer_after_the_deadline_is_refused(journal, monkeypatch):
     later = time.time() + 61
     monkeypatch.setattr(time, "time", lambda: later)
     with pytest.raises(InputError, match="deadline"):
-        control.respond(journal, "r", "yes")
+        respond(journal, "r", "yes")
 
 
 @pytest.mark.parametrize("asks", [True, False])
@@ -226,17 +229,17 @@ async def test_an_answer_reaches_the_step_whose_type_fits(journal, asks):
             return StopEvent(result=ev.text)
 
     handler = await until_waiting(Desk(journal=journal).run(run_id="r"), journal)
-    control.respond(journal, "r", "hello")
+    respond(journal, "r", "hello")
     assert await handler == "hello"
 
 
 async def test_each_childs_question_is_answered_through_the_parent(journal):
     await leave_waiting(Parent(journal=journal).run(run_id="r"), journal)
     with pytest.raises(InputError, match="has 2 open questions"):
-        control.respond(journal, "r", "yes")
-    ids = {question.text: question.id for question in history.open_questions(journal, "r")}
-    control.respond(journal, "r", "no", question_id=ids["b"])
-    control.respond(journal, "r", "yes")
+        respond(journal, "r", "yes")
+    ids = {question.text: question.id for question in open_questions(journal, "r")}
+    respond(journal, "r", "no", question_id=ids["b"])
+    respond(journal, "r", "yes")
     assert await Parent(journal=journal).resume("r") == [True, False]
 
 

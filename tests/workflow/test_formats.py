@@ -10,12 +10,19 @@ from pathlib import Path
 
 import pytest
 
-from treadle import Context, ContextSerdeError, HumanResponseEvent, InputRequiredEvent, Memory
+from treadle import (
+    Context,
+    ContextSerdeError,
+    HumanResponseEvent,
+    InputRequiredEvent,
+    Memory,
+    PickleSerializer,
+)
 from treadle.journal import open_journal
 from treadle.journal.protocol import FORMAT
 
 from ..services import sql
-from .samples import long_result_sample, team_sample
+from .samples import long_result_sample, pickled_sample, team_sample
 
 pytestmark = [pytest.mark.timeout(60), pytest.mark.filterwarnings("error::RuntimeWarning")]
 
@@ -123,3 +130,9 @@ def test_a_stored_memory_opens(version):
     memory = Memory.model_validate_json((SAMPLES / f"memory-{version}.json").read_text())
     *_, asking, result = memory.get()
     assert asking.tool_calls[0].tool_id == result.tool_id
+
+
+def test_a_pickle_in_a_saved_context_finds_a_class_that_has_moved():
+    saved = json.loads((SAMPLES / "pickled-1.json").read_text())
+    ctx = Context.from_dict(pickled_sample.Idle(), saved, serializer=PickleSerializer())
+    assert ctx.store["held"].event.result == "kept"

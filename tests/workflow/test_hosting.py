@@ -31,14 +31,17 @@ from treadle.cli.report import run_table
 from treadle.journal import open_journal
 from treadle.journal.protocol import RunEndedError
 from treadle.retry import retry_policy, wait_fixed
-from treadle.runs import history, hosting
+from treadle.runs import hosting
+from treadle.runs.answers import ConflictError
 from treadle.runs.dispatcher import LocalDispatcher
+from treadle.runs.follow import follow
+from treadle.runs.summary import summary_of
 from treadle.runs.timeline import Timeline
 from treadle.testing import ScriptedLLM, call
 from treadle.workflow.effects.mail import child_message, event_message
 from treadle.workflow.runtime.run import Run
 
-from .racing import Echo, race, unanswered, until
+from .racing import Echo, race, sent, unanswered, until
 
 NUDGE = child_message("")  # it says nothing, and so only makes a served run due
 
@@ -91,14 +94,12 @@ async def driven(journal, flow, **fields):
 
 
 async def answer(journal, response="yes", run_id="r", caller=None, **data):
-    data = {"response": response, **data}
-    questions = history.open_questions(journal, run_id)
-    return await hosting.send(journal, run_id, HumanResponseEvent, data, questions, caller=caller)
+    return await sent(journal, run_id, HumanResponseEvent, {"response": response, **data}, caller)
 
 
 async def ending(journal, run_id="r"):
     await until(lambda: journal.info(run_id).status not in ("running", "waiting"))
-    summary = history.summary(journal, run_id)
+    summary = summary_of(journal, run_id)
     return summary["error"] or summary["result"]
 
 
@@ -116,9 +117,9 @@ async def test_a_run_is_accepted_once_and_not_driven_until_asked(journal):
     flow, start = Echo(), StartEvent(rounds=0, depth=0)
     for _ in range(2):
         assert await hosting.accept(journal, flow, "flow", start, "r") == "r"
-    with pytest.raises(hosting.ConflictError, match="other input"):
+    with pytest.raises(ConflictError, match="other input"):
         await hosting.accept(journal, flow, "flow", StartEvent(rounds=1), "r")
-    with pytest.raises(hosting.ConflictError, match="another workflow"):
+    with pytest.raises(ConflictError, match="another workflow"):
         await hosting.accept(journal, flow, "other", start, "r")
     assert [run.run_id for run in journal.due(["flow"], time.time(), 9)] == ["r"]
     assert await hosting.drive(journal, flow, "r") == hosting.Outcome("ended")
@@ -328,7 +329,7 @@ async def test_an_answer_at_each_point_of_parking_is_read_or_leaves_the_run_due(
     monkeypatch.setattr(journal, moment, raced)
     while journal.due(["flow"], time.time(), 1):
         await hosting.drive(journal, flow, "r")
-    assert history.summary(journal, "r")["result"] == ["now"]
+    assert summary_of(journal, "r")["result"] == ["now"]
 
 
 async def test_only_events_that_the_run_takes_are_sent(journal):
@@ -342,14 +343,14 @@ async def test_only_events_that_the_run_takes_are_sent(journal):
     [wait] = unanswered(journal, "r")
 
     def send(**data):
-        return hosting.send(journal, "r", Paid, data, history.open_questions(journal, "r"))
+        return sent(journal, "r", Paid, data)
 
     with pytest.raises(ValidationError, match="amount"):
         await send(order=str(order), amount="much")
-    with pytest.raises(hosting.ConflictError, match="no open question"):
+    with pytest.raises(ConflictError, match="no open question"):
         await send(question_id="q-00000000-1", amount=1)
     await send(question_id=wait.id, amount=5)
-    with pytest.raises(hosting.ConflictError):
+    with pytest.raises(ConflictError):
         await send(question_id=wait.id, amount=6)
     await driven(journal, flow)
     assert await ending(journal) == 5
@@ -384,7 +385,7 @@ async def test_a_failed_run_stays_failed_until_it_is_reopened(journal):
     await hosting.reopen(journal, "r")
     async with serving(journal, flow):
         assert await ending(journal) == "fine"
-    with pytest.raises(hosting.ConflictError):
+    with pytest.raises(ConflictError):
         await hosting.reopen(journal, "r")
 
 
@@ -503,7 +504,7 @@ async def test_a_run_that_no_longer_fits_its_code_says_why_and_goes_on_after_a_f
     async with serving(journal, version(2)):
         await until(lambda: journal.info("r").problem)
         await asyncio.sleep(0.5)
-    assert "took another path" in history.summary(journal, "r")["problem"]
+    assert "took another path" in summary_of(journal, "r")["problem"]
     async with serving(journal, version(1)):
         await until(lambda: journal.info("r").status == "completed", 30)
     assert (await ending(journal), tries) == ([1, "yes"], [1, 2, 1])
@@ -578,11 +579,11 @@ async def test_a_stream_is_followed_in_order_across_parks_and_from_any_number(jo
     flow = doing(body)
     await hosting.accept(journal, flow, "flow", StartEvent(), "r")
     async with serving(journal, flow), asyncio.timeout(60):
-        async for event in hosting.follow(journal, "r"):
+        async for event in follow(journal, "r"):
             seen.append(event)
             if event.type == "InputRequiredEvent":
                 await until(lambda: journal.info("r").due is None)
-                late = hosting.follow(journal, "r", after=2)
+                late = follow(journal, "r", after=2)
                 assert await anext(late) == event
                 await late.aclose()
                 await answer(journal, question_id=event.data["question_id"])
@@ -594,8 +595,8 @@ async def test_a_stream_is_followed_in_order_across_parks_and_from_any_number(jo
         (3, "StopEvent", True),
     ]
     assert seen[-1].data == {"result": ["yes"]}
-    assert [event async for event in hosting.follow(journal, "r", 1)] == [seen[2], seen[4]]
-    assert [event async for event in hosting.follow(journal, "r", 3)] == []
+    assert [event async for event in follow(journal, "r", 1)] == [seen[2], seen[4]]
+    assert [event async for event in follow(journal, "r", 3)] == []
 
 
 @pytest.mark.parametrize(("kept", "starts"), [(1000, 1), (0, 2)])

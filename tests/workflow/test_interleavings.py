@@ -21,6 +21,7 @@ from treadle import (
 )
 from treadle.journal import open_journal
 from treadle.runs import control
+from treadle.runs.answers import respond
 
 from .stopping import interrupt, questions
 
@@ -79,10 +80,10 @@ async def test_an_answer_whose_validator_breaks_leaves_the_question_open(db, cap
 
     handler = flow(body, journal=db).run(run_id="r")
     await questions(handler, 1)
-    control.respond(open_journal(db), "r", "maybe")
+    respond(open_journal(db), "r", "maybe")
     while open_journal(db).inbox("r"):
         await asyncio.sleep(0.01)
-    control.respond(open_journal(db), "r", "y")
+    respond(open_journal(db), "r", "y")
     assert await handler == "yes"
     assert "maybe" in caplog.text
 

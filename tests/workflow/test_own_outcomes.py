@@ -19,7 +19,8 @@ from treadle import (
     step,
 )
 from treadle.journal import open_journal
-from treadle.runs import history
+from treadle.runs.questions import open_questions
+from treadle.runs.summary import summary_of
 from treadle.testing import ScriptedLLM
 
 from .own_outcomes import check
@@ -133,7 +134,7 @@ async def test_resuming_a_failed_run_repeats_none_of_its_writes_and_sends(db):
         with pytest.raises(ValueError):
             await Paying(journal=db).run(run_id="r")
     await Paying(journal=db).resume("r")
-    state = history.summary(open_journal(db), "r")["state"]
+    state = summary_of(open_journal(db), "r")["state"]
     assert state == {"balance": 70, "count": 1, "log": ["before", "after"], "edits": 1}
     assert len(heard) == 1
 
@@ -230,9 +231,7 @@ async def test_a_durable_run_has_no_time_limits_but_the_users(db, monkeypatch):
         await ask(ctx)
 
     await park(Scripted(body, db))
-    assert [question.deadline for question in history.open_questions(open_journal(db), "r")] == [
-        None
-    ]
+    assert [question.deadline for question in open_questions(open_journal(db), "r")] == [None]
 
 
 async def test_events_of_one_name_from_two_modules_are_told_apart():

@@ -16,7 +16,9 @@ from treadle.cli.report import call_text, how_to_answer, needed_fields, result_t
 from treadle.cli.terminal import leave, show, show_json, tell
 from treadle.cli.tracebacks import users_traceback
 from treadle.journal.protocol import Journal
-from treadle.runs import control, history
+from treadle.runs import answers
+from treadle.runs.questions import Question, open_questions
+from treadle.runs.summary import summary_of
 from treadle.support.errors import (
     InputError,
     TreadleError,
@@ -56,14 +58,14 @@ def attend(
     run_id, error = handler.run_id, handler.exception()
     resume = command(journal, "resume", run_id, target)
     if as_json:
-        show_json(history.summary(journal, run_id))
+        show_json(summary_of(journal, run_id))
     if error is None:
         if not as_json and handler.result() is not None:
             show(result_text(handler.result()))
         return
     if attendance.has_left:
         tell(f"Run {run_id} is waiting, and there is no one here to ask.")
-        for question in history.open_questions(journal, run_id):
+        for question in open_questions(journal, run_id):
             tell(f"To answer: {how_to_answer(journal, run_id, question)}")
         tell(f"Then: {resume}")
     elif handler.cancelled():
@@ -157,9 +159,9 @@ class _Attendance:
     def _is_idle(self) -> bool:
         return self.journal.info(self.run_id).status == "waiting"
 
-    def _questions(self) -> list[history.Question]:
+    def _questions(self) -> list[Question]:
         """Those of the run and of the children that it still drives."""
-        questions = history.open_questions(self.journal, self.run_id)
+        questions = open_questions(self.journal, self.run_id)
         return [
             question
             for question in questions
@@ -167,7 +169,7 @@ class _Attendance:
             and (question.deadline is None or question.deadline > time.time())
         ]
 
-    def _mention(self, waits: list[history.Question]) -> None:
+    def _mention(self, waits: list[Question]) -> None:
         """Say once what the run waits for that is not a person's answer."""
         for wait in waits:
             if wait.id not in self._mentioned:
@@ -195,6 +197,6 @@ class _Attendance:
         try:
             data = parsed_object(line, "That") if (as_data or needed) and line[:1] == "{" else None
             text = line if data is None else None
-            control.respond(self.journal, self.run_id, text, data, question_id=question.id)
+            answers.respond(self.journal, self.run_id, text, data, question_id=question.id)
         except InputError as error:
             tell(str(error))

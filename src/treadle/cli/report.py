@@ -15,8 +15,9 @@ from treadle.cli.terminal import table
 from treadle.journal.family import descendants
 from treadle.journal.protocol import ENDED, Journal, RunInfo
 from treadle.runs import history
-from treadle.runs.history import Form, Question
+from treadle.runs.questions import Form, Question, open_questions
 from treadle.runs.story import Row, Story
+from treadle.runs.summary import summary_of
 from treadle.runs.timeline import Visit
 from treadle.workflow.core import plain
 from treadle.workflow.definition.events import StopEvent
@@ -80,7 +81,7 @@ def how_to_answer(journal: Journal, run_id: str, question: Question) -> str:
 
 def run_report(journal: Journal, run_id: str, last: int) -> str:
     """All about one run, with the `last` entries of its timeline; all of them for 0."""
-    run, summary = journal.info(run_id), history.summary(journal, run_id)
+    run, summary = journal.info(run_id), summary_of(journal, run_id)
     timeline = Story(journal, run_id)
     facts = [["Run", run_id], ["Workflow", run.workflow], ["Status", _status(run)]]
     facts += [[name, text] for name, text in (("Owner", run.owner), ("Parent", run.parent)) if text]
@@ -88,7 +89,7 @@ def run_report(journal: Journal, run_id: str, last: int) -> str:
     if summary["result_type"] == "AgentOutput" and "text" in result:
         result = result.get("structured_response") or result["text"]
     children = descendants(journal, run_id)
-    questions = history.open_questions(journal, run_id)
+    questions = open_questions(journal, run_id)
     sections = {
         "Timeline": _timeline(timeline, last),
         "Handled failures": _handled(timeline, last),

@@ -16,7 +16,7 @@ from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError
 
-from treadle.cluster import turns
+from treadle.cluster import temporal_workflow
 from treadle.journal.postgres.journal import PostgresJournal
 from treadle.journal.protocol import Journal
 from treadle.support.concurrency import in_thread
@@ -144,11 +144,11 @@ class TemporalDispatcher:
         # Temporal's limit on an id is in bytes. The name counts, as an erased run's id is free.
         digest = hashlib.sha256(f"{name} {run_id}".encode()).hexdigest()[:16]
         await self.client.start_workflow(
-            turns.NAME,
+            temporal_workflow.NAME,
             run_id,
             id=f"{run_id[:40]}-{digest}-{self._cluster}",
             task_queue=self.queue(name),
-            start_signal=turns.WAKE,
-            task_timeout=turns.SILENCE,
+            start_signal=temporal_workflow.WAKE,
+            task_timeout=temporal_workflow.SILENCE,
             rpc_timeout=_PATIENCE,
         )

@@ -1,7 +1,7 @@
 """Spread children halt while a run above them has failed, as a script's children do.
 
-Cancelling them would be final, and the failed run may be resumed. So their next turn is put off,
-and the first turn of a reopened run brings it forward again.
+Cancelling them would be final, and the failed run may be resumed. So their next drive is put off,
+and the first drive of a reopened run brings it forward again.
 """
 
 import time
@@ -13,7 +13,7 @@ HOLD_SECONDS = 24 * 3600.0
 
 
 def failed_above(journal: Journal, run: RunInfo) -> str | None:
-    """Only a served run counts: no turn would begin when another is reopened."""
+    """Only a served run counts: no drive would begin when another is reopened."""
     failed = (
         above for above in ancestors(journal, run) if above.served and above.status == "failed"
     )

@@ -17,9 +17,9 @@ from temporalio import activity
 from temporalio.worker import PollerBehaviorSimpleMaximum
 from temporalio.worker import Worker as Poller
 
-from treadle.cluster import children, orphans, turns
+from treadle.cluster import children, orphans, temporal_workflow
 from treadle.cluster.dispatcher import TemporalDispatcher
-from treadle.cluster.turns import Rest
+from treadle.cluster.temporal_workflow import Rest
 from treadle.journal.protocol import Journal, RunInfo, UnknownRunError
 from treadle.runs import hosting
 from treadle.support.concurrency import in_thread, on_loop
@@ -73,30 +73,32 @@ class Worker:
         )
         self.stop()
         ends = [asyncio.create_task(poller.shutdown()) for poller in pollers]
-        await asyncio.wait(ends, timeout=grace + turns.SILENCE.total_seconds())
+        await asyncio.wait(ends, timeout=grace + temporal_workflow.SILENCE.total_seconds())
         await self._dispatcher.stop(0)
         for task in tasks:
             if task.done():
                 task.result()
 
     def _poller(self, name: str, grace: float) -> Poller:
-        @activity.defn(name=turns.DRIVE)
+        @activity.defn(name=temporal_workflow.DRIVE)
         async def drive(run_id: str) -> Rest:
-            work = asyncio.run_coroutine_threadsafe(self._turn(name, run_id), self._steps)
-            turn = asyncio.wrap_future(work)
+            work = asyncio.run_coroutine_threadsafe(
+                self._drive_in_a_slot(name, run_id), self._steps
+            )
+            driving = asyncio.wrap_future(work)
             try:
-                while not (await asyncio.wait([turn], timeout=_BEAT.total_seconds()))[0]:
+                while not (await asyncio.wait([driving], timeout=_BEAT.total_seconds()))[0]:
                     activity.heartbeat()
             except asyncio.CancelledError:  # the grace is over, or Temporal has moved the run
                 _log.warning("Run %r was cut off here, and goes on elsewhere.", run_id)
-                turn.cancel()
+                driving.cancel()
                 return Rest(0)
-            return turn.result()
+            return driving.result()
 
         return Poller(
             self._dispatcher.client,
             task_queue=self._dispatcher.queue(name),
-            workflows=[turns.Turns],
+            workflows=[temporal_workflow.RunWorkflow],
             activities=[drive],
             max_concurrent_activities=self._limit,
             max_cached_workflows=0,  # else Temporal first waits for the worker that had it last
@@ -108,7 +110,7 @@ class Worker:
             graceful_shutdown_timeout=timedelta(seconds=grace),
         )
 
-    async def _turn(self, name: str, run_id: str) -> Rest:
+    async def _drive_in_a_slot(self, name: str, run_id: str) -> Rest:
         """Each name has its own queue, so together they can bring more runs than the limit."""
         try:
             async with asyncio.timeout(_SLOT_SECONDS):
@@ -131,13 +133,13 @@ class Worker:
         finally:
             on_idle(True)
 
-    def _note_idle(self, turn: object, is_idle: bool) -> None:
+    def _note_idle(self, slot: object, is_idle: bool) -> None:
         """A run that waits but can't park gives up its slot, which its children may need."""
         if is_idle:
-            self._busy.discard(turn)
+            self._busy.discard(slot)
             self._freed.set()
         else:
-            self._busy.add(turn)
+            self._busy.add(slot)
 
     async def _drive(self, name: str, run_id: str, on_idle: Callable[[bool], None]) -> Rest:
         start.placing.set(children.Placer(self._journal, self._workflows, self._hurry))

@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from pydantic import SecretStr
+from pydantic import BaseModel, SecretStr
+
+from treadle.support.pydantic_internals import private_of
 
 _SECRET_NAME = re.compile(
     r"^_*key$|(api|access|private|subscription)[-_]?key|token$|secret|password|authorization", re.I
@@ -37,7 +39,7 @@ def hiding_keys(holder: object) -> Iterator[None]:
 
 def _keys(holder: object, depth: int) -> Iterator[str]:
     if not isinstance(holder, Mapping):
-        private = getattr(holder, "__pydantic_private__", None) or {}
+        private = (isinstance(holder, BaseModel) and private_of(holder)) or {}
         shared = {name: each for name, each in vars(type(holder)).items() if isinstance(each, str)}
         holder = {**shared, **getattr(holder, "__dict__", {}), **private}
     for name, value in list(holder.items()):

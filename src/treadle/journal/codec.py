@@ -26,6 +26,14 @@ from pydantic import AnyUrl, BaseModel
 
 from treadle.journal.classes import find_class, name_of
 from treadle.support.errors import ContextSerdeError
+from treadle.support.pydantic_internals import (
+    MODEL_MARK,
+    assemble,
+    extras_of,
+    fields_of,
+    fields_set_of,
+    private_of,
+)
 from treadle.support.secrets import SECRET, scrubbed
 
 MAX_DEPTH = 100
@@ -126,7 +134,7 @@ def hidden(value: Any) -> dict[str, Any] | None:
     if kind is dict or kind.__module__.startswith("treadle."):
         return None
     if isinstance(value, BaseModel):
-        return value.__pydantic_private__
+        return private_of(value)
     if dataclasses.is_dataclass(kind):
         held, fields = getattr(value, "__dict__", {}), kind.__dataclass_fields__
         return {k: v for k, v in held.items() if not (k in fields or hasattr(kind, k))} or None
@@ -151,7 +159,7 @@ class _Encoder:
         if kind in _SCALARS:
             tag, write, _ = _SCALARS[kind]
             return {"$": tag, "v": write(value)}
-        if hasattr(kind, "__pydantic_generic_metadata__"):  # a model; quicker than isinstance
+        if hasattr(kind, MODEL_MARK):
             return self.model(value, depth)
         return self.collection(value, depth) or self.instance(value, depth)
 
@@ -177,18 +185,17 @@ class _Encoder:
         return [[self.encode(k, depth), self.encode(v, depth)] for k, v in mapping.items()]
 
     def model(self, value: BaseModel, depth: int) -> Any:
-        declared, held = type(value).__pydantic_fields__, value.__dict__
+        declared, held = fields_of(type(value)), value.__dict__
         if len(held) != len(declared):
             held = {name: held[name] for name in declared if name in held}
         data = {"$": self.name(type(value)), "v": self.fields(held, depth, type(value))}
-        if value.__pydantic_extra__:
-            extras = self.fields(value.__pydantic_extra__, depth)
-            data["x"] = list(extras.items())
-        if not (chosen := value.__pydantic_fields_set__).issuperset(held):
+        if extras := extras_of(value):
+            data["x"] = list(self.fields(extras, depth).items())
+        if not (chosen := fields_set_of(value)).issuperset(held):
             data["u"] = [name for name in held if name not in chosen]
-        if value.__pydantic_private__ and hasattr(value, "__live_only__"):
-            data["p"] = self.some(value.__pydantic_private__, depth)
-        elif value.__pydantic_private__ and (private := hidden(value)):
+        if (private := private_of(value)) and hasattr(value, "__live_only__"):
+            data["p"] = self.some(private, depth)
+        elif private and hidden(value):
             data["p"] = self.private(value, private, depth)
         return data
 
@@ -199,7 +206,7 @@ class _Encoder:
         if self.is_whole and lost:
             remade: dict[str, Any] = {}
             if isinstance(holder, BaseModel):
-                remade = _build_model(type(holder), {"v": dict(holder)}).__pydantic_private__ or {}
+                remade = private_of(_build_model(type(holder), {"v": dict(holder)})) or {}
             for name in lost:
                 was, again = values[name], remade.get(name)
                 if type(again) is not type(was) or (_is_secret(name) and again != was):
@@ -287,10 +294,10 @@ class _Fingerprinter(_Encoder):
         chosen = {  # a default may be a time or a random id, but a container may have been filled
             name: held
             for name, held in value.__dict__.items()
-            if name in value.__pydantic_fields_set__
+            if name in fields_set_of(value)
             or (isinstance(held, list | dict | set | BaseModel) and held)
         }
-        return [type(value).__name__, self.fields(chosen | (value.__pydantic_extra__ or {}), depth)]
+        return [type(value).__name__, self.fields(chosen | (extras_of(value) or {}), depth)]
 
     def pairs(self, mapping: Mapping[Any, Any], depth: int) -> list[Any]:
         return sorted(super().pairs(mapping, depth), key=str)
@@ -438,7 +445,7 @@ def _build_named_tuple(cls: Any, stored: list[Any]) -> Any:
 def _build_model(cls: type[BaseModel], data: dict[str, Any]) -> BaseModel:
     stored, fields = data["v"] | dict(data.get("x", ())), {}
     chosen = stored.keys() - data.get("u", ())
-    for name, spec in cls.__pydantic_fields__.items():
+    for name, spec in fields_of(cls).items():
         if name in stored:
             fields[name] = stored.pop(name)
         elif spec.is_required():
@@ -446,16 +453,9 @@ def _build_model(cls: type[BaseModel], data: dict[str, Any]) -> BaseModel:
         else:
             fields[name] = spec.get_default(call_default_factory=True, validated_data=fields)
     extras = stored if cls.model_config.get("extra") == "allow" else None
-    model = cls.__new__(cls)
-    object.__setattr__(model, "__dict__", fields)
-    object.__setattr__(model, "__pydantic_fields_set__", chosen if extras else chosen - set(stored))
-    if not cls.__pydantic_root_model__:
-        object.__setattr__(model, "__pydantic_extra__", extras)
-        object.__setattr__(model, "__pydantic_private__", None)
-    if cls.__pydantic_post_init__:
-        model.model_post_init(None)
-    if model.__pydantic_private__ is not None:
-        model.__pydantic_private__.update(data.get("p", ()))
+    model = assemble(cls, fields, chosen if extras else chosen - set(stored), extras)
+    if (private := private_of(model)) is not None:
+        private.update(data.get("p", ()))
     return model
 
 

@@ -1,10 +1,10 @@
-"""Acting on a stored run from any process: answer it, cancel it, fork it or erase it."""
+"""Acting on a stored run from any process: cancel it, fork it or erase it."""
 
 import time
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from treadle.journal.family import family
 from treadle.journal.protocol import (
@@ -13,13 +13,10 @@ from treadle.journal.protocol import (
     Journal,
     RunEndedError,
     RunInfo,
-    already_ended,
     owned,
 )
-from treadle.runs import answers, history
-from treadle.runs.history import Form, Question
 from treadle.runs.timeline import Timeline
-from treadle.support.errors import InputError, RunOwnedError, did_you_mean
+from treadle.support.errors import InputError, RunOwnedError
 from treadle.workflow.core import snapshot
 from treadle.workflow.core.commits import commit_of, read_commits
 from treadle.workflow.core.ledger import Ledger, Unpacker
@@ -27,7 +24,6 @@ from treadle.workflow.core.records import RunLoaded
 from treadle.workflow.core.work import text_of
 from treadle.workflow.definition.base import WorkflowBase, config_of, graph_of
 from treadle.workflow.definition.graph import Graph
-from treadle.workflow.effects import mail
 from treadle.workflow.runtime import stored
 from treadle.workflow.runtime.start import new_run_id, new_uid
 from treadle.workflow.store.shared import SharedStore
@@ -35,99 +31,6 @@ from treadle.workflow.store.store import Store
 
 CANCEL_SECONDS = 10.0
 """How long `cancel` waits for a run's owner to act."""
-
-_SIMPLE_TYPES = {kind.__name__: kind for kind in (str, int, float, bool, list, dict)}
-
-
-def respond(
-    journal: Journal,
-    run_id: str,
-    text: str | None = None,
-    data: Mapping[str, Any] | None = None,
-    *,
-    event_type: str | None = None,
-    question_id: str | None = None,
-) -> Question:
-    """Answer an open question of a run or its descendants, and give the question.
-
-    `text` fills the one field that the answer still needs, or else `response`. An answer that the
-    run would drop is refused.
-    """
-    if (status := journal.info(run_id).status) in FINAL:
-        raise already_ended(run_id, status)
-    questions = history.open_questions(journal, run_id)
-    is_gone = question_id and all(question.id != question_id for question in questions)
-    if question_id and is_gone and answers.outcome(journal, run_id, question_id):
-        raise answers.closed(journal, run_id, question_id)
-    question = _chosen(questions, run_id, question_id)
-    if question_id is None:
-        history.unnamed_approval(journal, run_id, [question])
-    if question.is_answered:
-        raise answers.closed(journal, run_id, question.id)
-    if question.deadline is not None and question.deadline < time.time():
-        raise InputError(f"The deadline of {question.id} has passed. Resume the run to go on.")
-    given = as_required(question, data or {})
-    event_type = _answer_type(question, event_type, text, given)
-    fields = _filled(event_type, question.answers[event_type], text, given)
-    letter = mail.named_event_message(event_type, {**fields, "question_id": question.id})
-    answers.post(journal, question, letter)
-    journal.sync().result()
-    return question
-
-
-def as_required(question: Question, data: Mapping[str, Any]) -> dict[str, Any]:
-    """An answer's fields, with the values that the wait requires."""
-    for name, required in question.requirements.items():
-        if data.get(name, required) != required:
-            raise InputError(f"{question.id} takes only an answer whose {name} is {required!r}.")
-    return {**data, **question.requirements}
-
-
-def _chosen(questions: list[Question], run_id: str, question_id: str | None) -> Question:
-    if not questions:
-        raise InputError(f"Run {run_id!r} has no open question.")
-    if question_id is None:
-        fitting = [question for question in questions if not question.is_answered] or questions[:1]
-        problem = f"has {len(fitting)} open questions"
-    else:
-        fitting = [question for question in questions if question.id == question_id]
-        problem = f"has no open question {question_id!r}"
-    if len(fitting) != 1:
-        raise InputError(f"Run {run_id!r} {problem}. {history.choices(questions)}")
-    return fitting[0]
-
-
-def _answer_type(
-    question: Question, named: str | None, text: str | None, given: dict[str, Any]
-) -> str:
-    """The type named, or the only one that the question takes, or the only one that fits."""
-    forms = question.answers
-    if not forms:
-        raise InputError(f"No step waits for an answer to {question.id}, or takes one.")
-    if named is not None and named not in forms:
-        hint = did_you_mean(named, forms)
-        raise InputError(f"{question.id} takes {' or '.join(forms)}, not {named}.{hint}")
-    if named is not None or len(forms) == 1:
-        return named or next(iter(forms))
-    fitting = [n for n, form in forms.items() if len(form.keys() - given) <= (text is not None)]
-    if len(fitting) != 1:
-        raise InputError(f"{question.id} takes {' or '.join(forms)}. Name the answer's type.")
-    return fitting[0]
-
-
-def _filled(name: str, form: Form, text: str | None, given: dict[str, Any]) -> dict[str, Any]:
-    needed = [field for field in form if field not in given]
-    if text is not None:
-        given = {**given, needed[0] if len(needed) == 1 else "response": text}
-    if any(field not in given for field in form):
-        shape = ", ".join(f'"{field}": {form[field] or "..."}' for field in needed)
-        raise InputError(f"{name} needs these fields, as JSON: {{{shape}}}")
-    for field, kind in form.items():
-        try:
-            TypeAdapter(_SIMPLE_TYPES.get(kind, Any)).validate_python(given[field])
-        except ValidationError:
-            raise InputError(f"{name}.{field} takes {kind}, not {given[field]!r:.100}.") from None
-    return given
 
 
 def cancel(journal: Journal, run_id: str) -> list[str]:

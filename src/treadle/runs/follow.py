@@ -14,7 +14,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from treadle.journal.protocol import Journal
-from treadle.runs import history
+from treadle.runs.questions import open_questions
 from treadle.support.concurrency import in_thread, on_loop
 from treadle.support.errors import ContextSerdeError
 from treadle.workflow.core import plain
@@ -90,7 +90,7 @@ class _Reader(StoredStream):
             Streamed(self.number, *_shown(question.event, question.id), False)
             for child in reversed(children)
             if child.status in ("running", "waiting")
-            for question in history.open_questions(self._journal, child.run_id)
+            for question in open_questions(self._journal, child.run_id)
             if question.event is not None and not question.is_answered
         ]
 

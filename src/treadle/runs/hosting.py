@@ -7,31 +7,25 @@ only waits, it *parks*: it leaves memory, and the journal keeps the time at whic
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from math import inf
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 from treadle.journal import codec
 from treadle.journal.family import ancestors
 from treadle.journal.protocol import ENDED, Journal, JournalAwayError, RunInfo, in_a_hurry
-from treadle.runs import answers, control, history
+from treadle.runs import control
 from treadle.runs.answers import ConflictError
 from treadle.runs.follow import LOOK_NOW, relay
-from treadle.runs.follow import Streamed as Streamed
-from treadle.runs.follow import follow as follow
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import (
-    InputError,
     JournalError,
     RunOwnedError,
     TreadleError,
 )
 from treadle.workflow.definition.base import WorkflowBase, graph_of, prepare
-from treadle.workflow.definition.events import Event, StartEvent
-from treadle.workflow.effects import mail
-from treadle.workflow.effects import questions as matching
+from treadle.workflow.definition.events import StartEvent
 from treadle.workflow.runtime import idle, start, stored
 from treadle.workflow.runtime.run import Host, Run
 
@@ -92,60 +86,6 @@ def _enqueue(journal: Journal, run: RunInfo, first_commit: bytes) -> None:
         if (earlier.served, earlier.input) != (run.served, run.input):
             other = "with other input" if earlier.served == run.served else "for another workflow"
             raise ConflictError(f"Run {run.run_id!r} was started {other}. Choose another run id.")
-
-
-async def send(
-    journal: Journal,
-    run_id: str,
-    kind: type[Event],
-    data: Mapping[str, Any],
-    questions: Sequence[history.Question],
-    *,
-    caller: str | None = None,
-) -> str | None:
-    """Store an event for a run on disk, and give the id of the run that is due because of it.
-
-    One that names a question must answer one of the run's open `questions`, and goes to the run
-    that asked it. Data that doesn't fit `kind` raises pydantic's `ValidationError`.
-    """
-    asked = await in_thread(question_named, journal, run_id, data, questions)
-    if asked:
-        if kind.__name__ not in asked.answers:
-            raise InputError(f"{asked.id} takes {' or '.join(asked.answers)}, not {kind.__name__}.")
-        data = control.as_required(asked, data)
-    sole = None if asked else _sole_question(run_id, kind, questions)
-    event = await in_thread(kind.model_validate, data)
-    letter = mail.event_message(
-        event, caller=caller, takes_requirements=True, answers=sole.id if sole else None
-    )
-    woken: str | None = await (
-        in_thread(answers.post, journal, asked or sole, letter)
-        if asked or sole
-        else in_thread(journal.deliver, run_id, letter, sync=False)
-    )
-    await asyncio.wrap_future(journal.sync())
-    return woken
-
-
-def _sole_question(
-    run_id: str, kind: type[Event], questions: Sequence[history.Question]
-) -> history.Question | None:
-    """The question that an event is sure to answer, though it names none."""
-    if len(questions) != 1 or (only := questions[0]).run_id != run_id or only.requirements:
-        return None
-    return only if only.event and kind.__name__ in only.answers else None
-
-
-def question_named(
-    journal: Journal, run_id: str, data: Mapping[str, Any], questions: Iterable[history.Question]
-) -> history.Question | None:
-    """The question that an event's data names, if any; `ConflictError` unless it is open."""
-    if not matching.is_question_id(named := data.get("question_id")):
-        return None
-    asked = next((question for question in questions if question.id == named), None)
-    if asked is None or asked.is_answered or (asked.deadline or inf) < time.time():
-        raise answers.closed(journal, run_id, str(named))
-    return asked
 
 
 async def reopen(journal: Journal, run_id: str) -> None:

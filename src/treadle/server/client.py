@@ -27,6 +27,7 @@ from treadle.journal.protocol import ENDED
 from treadle.models.messages import untrusted_messages
 from treadle.models.providers.clients import LoopClients
 from treadle.support.errors import InputError, RemoteError, WorkflowCancelledByUser
+from treadle.support.pydantic_internals import validator_of
 from treadle.workflow.core.work import OPEN, RAISED, RETURNED
 from treadle.workflow.definition import events
 from treadle.workflow.definition.events import Event, InputRequiredEvent, StartEvent, StopEvent
@@ -154,7 +155,7 @@ class WorkflowClient:
         with (
             untrusted_messages()
         ):  # fields come by name, and an event's `__init__` would want aliases
-            validate = kind.__pydantic_validator__.validate_python
+            validate = validator_of(kind).validate_python
             return validate(data, by_name=True, self_instance=kind.__new__(kind))
 
     def _event(self, name: str, data: dict[str, Any]) -> Event:

@@ -12,9 +12,10 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from treadle.agents.step_events import AgentStart
 from treadle.models.messages import untrusted_messages
-from treadle.runs.history import Form
+from treadle.runs.questions import Form
 from treadle.server.guard import invalid
 from treadle.server.screening import screen
+from treadle.support.pydantic_internals import private_names_of
 from treadle.workflow.core.work import form_of
 from treadle.workflow.definition.base import graph_of
 from treadle.workflow.definition.events import Event, HumanResponseEvent, StartEvent, StopEvent
@@ -74,7 +75,7 @@ def checking(kind: type[BaseModel], data: Any, *place: str) -> Iterator[None]:
     """For a block in which a caller's data is validated."""
     if not isinstance(data, dict):
         raise invalid("Input should be a JSON object", *place)
-    for name in data.keys() & {*kind.__private_attributes__, "_question_id"}:
+    for name in data.keys() & {*private_names_of(kind), "_question_id"}:
         raise invalid("A private attribute can't be given.", *place, name)
     try:
         with untrusted_messages():

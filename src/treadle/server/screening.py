@@ -10,22 +10,12 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import SchemaValidator
 
+from treadle.support.pydantic_internals import Blank, core_schema_of
 from treadle.workflow.definition.events import Event
 
 _MANY = 1000
 _CONTAINERS = ("list", "tuple", "set", "frozenset", "dict")
 _OWN_CODE = ("function-before", "function-wrap", "function-plain", "chain", "call")
-
-
-class _Blank:
-    """Stands for a model, whose class would bring its own validator."""
-
-    __slots__ = (
-        "__dict__",
-        "__pydantic_extra__",
-        "__pydantic_fields_set__",
-        "__pydantic_private__",
-    )
 
 
 def screen(kind: type[BaseModel], data: Any) -> None:
@@ -42,7 +32,7 @@ def screen(kind: type[BaseModel], data: Any) -> None:
 @cache
 def _validator(kind: type[BaseModel]) -> SchemaValidator:
     kind.model_rebuild()
-    return SchemaValidator(_loosened(kind.__pydantic_core_schema__))
+    return SchemaValidator(_loosened(core_schema_of(kind)))
 
 
 def _loosened(schema: Any) -> Any:
@@ -66,5 +56,5 @@ def _loosened(schema: Any) -> Any:
     kept = schema.keys() - {"metadata", "serialization", "post_init", "custom_init"}
     loose = {key: schema[key] if key == "config" else _loosened(schema[key]) for key in kept}
     if kind in ("model", "dataclass"):
-        loose["cls"] = _Blank
+        loose["cls"] = Blank
     return loose | {"fail_fast": True} if kind in _CONTAINERS else loose

@@ -30,6 +30,8 @@ if TYPE_CHECKING:  # these need the extra, which is asked for only when a server
     from treadle.server.contract import Contract
     from treadle.server.service import Service
 
+Dispatch = Callable[[Journal, Mapping[str, Workflow]], Dispatcher]
+
 _log = logging.getLogger("treadle")
 
 
@@ -77,8 +79,7 @@ class WorkflowServer:
         self._access = Access(authorize, os.environ.get("TREADLE_TOKEN"), allowed_hosts)
         self._max_runs, self._grace = max_runs, grace
         self._contracts: dict[str, Contract] = {}
-        self._dispatch: Callable[[Journal, Mapping[str, Workflow]], Dispatcher]
-        self._dispatch = partial(LocalDispatcher, limit=concurrency)
+        self._dispatch: Dispatch = partial(LocalDispatcher, limit=concurrency)
         self._starting: asyncio.Task[Service] | None = None
         self._context = contextvars.copy_context()
         self.url: str | None = None
@@ -116,21 +117,6 @@ class WorkflowServer:
         self._contracts[name] = Contract(name, workflow)
         self.app.openapi_schema = None
 
-    def _own_journal(self) -> Journal | None:
-        """The journal that the workflows were made with, if any was."""
-        flows = (contract.workflow for contract in self._contracts.values())
-        own = {
-            str(config_of(flow).journal): config_of(flow).journal
-            for flow in flows
-            if config_of(flow).journal
-        }
-        if len(own) > 1:
-            raise InputError(
-                f"The workflows have different journals ({', '.join(own)}), and a server has one. "
-                "Name it with --journal, or in WorkflowServer(journal=...)."
-            )
-        return next(iter(own.values()), None)
-
     async def _service(self, context: contextvars.Context | None = None) -> Service:
         """Start, unless that is done. Runs must not inherit the context of some request."""
         loop, task = asyncio.get_running_loop(), self._starting
@@ -146,8 +132,8 @@ class WorkflowServer:
     async def _start(self) -> Service:
         from treadle.server.service import Service
 
-        journal = self._journal = self._journal or self._own_journal() or MemoryJournal()
         workflows = {name: contract.workflow for name, contract in self._contracts.items()}
+        journal = self._journal = self._journal or own_journal(workflows) or MemoryJournal()
         dispatcher = self._dispatch(journal, workflows)
         await dispatcher.start()
         return Service(journal, self._contracts, dispatcher, self._max_runs)
@@ -173,24 +159,42 @@ class WorkflowServer:
 
         A `host` that other machines can reach needs `TREADLE_TOKEN` or `authorize`.
         """
-        await self._serve(host, port, lambda _: None)
+        await serve_with(self, host, port)
 
-    async def _serve(self, host: str, port: int, on_ready: Callable[[str], None]) -> None:
-        from treadle.server.listening import Http, listen
 
-        def announce() -> None:
-            shown = f"[{host}]" if ":" in host else host
-            self.url = f"http://{shown}:{listener.getsockname()[1]}"
-            on_ready(self.url)
+async def serve_with(
+    server: WorkflowServer,
+    host: str,
+    port: int,
+    on_ready: Callable[[str], object] = str,
+    dispatch: Dispatch | None = None,
+) -> None:
+    """Like `server.serve`. `on_ready` gets the URL, and `dispatch` has runs driven elsewhere."""
+    from treadle.server.listening import Http, listen
 
-        with listen(host, port, is_guarded=self._access.is_guarded) as listener:
-            async with self.lifespan():
-                service = await self._service()
-                try:
-                    first = await Http(self.app).answer(
-                        listener, announce, partial(service.stop, self._grace)
-                    )
-                finally:
-                    self.url = None
-        if first == signal.SIGINT:
-            raise KeyboardInterrupt
+    def announce() -> None:
+        shown = f"[{host}]" if ":" in host else host
+        server.url = f"http://{shown}:{listener.getsockname()[1]}"
+        on_ready(server.url)
+
+    server._dispatch = dispatch or server._dispatch
+    with listen(host, port, is_guarded=server._access.is_guarded) as listener:
+        async with server.lifespan():
+            stop = partial((await server._service()).stop, server._grace)
+            try:
+                first = await Http(server.app).answer(listener, announce, stop)
+            finally:
+                server.url = None
+    if first == signal.SIGINT:
+        raise KeyboardInterrupt
+
+
+def own_journal(workflows: Mapping[str, Workflow]) -> Journal | None:
+    """The journal that the workflows were made with, if any was."""
+    own = {str(each): each for flow in workflows.values() if (each := config_of(flow).journal)}
+    if len(own) > 1:
+        raise InputError(
+            f"The workflows have different journals ({', '.join(own)}), and a server has one. "
+            "Name it with --journal, or in WorkflowServer(journal=...)."
+        )
+    return next(iter(own.values()), None)

@@ -9,11 +9,12 @@ from typing import Any
 import anyio
 from fastapi import HTTPException
 
-from treadle.agents.tools.approval import decision
 from treadle.journal.classes import find_class
 from treadle.journal.family import ancestors
 from treadle.journal.protocol import ENDED, Journal, RunInfo, UnknownRunError, already_ended
-from treadle.runs import control, history, hosting
+from treadle.runs import answers, control, history, hosting
+from treadle.runs.follow import Streamed, follow
+from treadle.runs.questions import Question, open_questions
 from treadle.server import shapes
 from treadle.server.contract import Contract, checking, schema_of, taken_by
 from treadle.server.forking import check_values
@@ -22,8 +23,8 @@ from treadle.server.inspector.details import Details
 from treadle.server.screening import screen
 from treadle.support.concurrency import in_thread, on_loop
 from treadle.support.errors import RunOwnedError, did_you_mean
-from treadle.workflow.definition.events import Event, HumanResponseEvent
-from treadle.workflow.effects import questions as matching
+from treadle.workflow.definition.events import Event
+from treadle.workflow.effects.questions import is_question_id
 
 RETRY_AFTER = {"Retry-After": "1"}
 _POLL_SECONDS = 0.5
@@ -79,7 +80,7 @@ class Service:
         outcome, questions = dict.fromkeys(("result", "result_type", "error")), []
         if run.status in ENDED:
             outcome = history.outcome(history.state_of(self.journal, run_id))
-        elif questions := history.open_questions(self.journal, run_id):
+        elif questions := open_questions(self.journal, run_id):
             kinds = self._kinds(top, questions)
         asked = [
             {**q.to_json(), "schemas": {n: schema_of(kinds[n]) for n in q.answers if n in kinds}}
@@ -92,7 +93,7 @@ class Service:
             "questions": asked,
         }
 
-    def _kinds(self, top: RunInfo, questions: list[history.Question]) -> dict[str, type[Event]]:
+    def _kinds(self, top: RunInfo, questions: list[Question]) -> dict[str, type[Event]]:
         """The types that the workflow always takes, and those that these questions wait for."""
         contract = self.contract(top.served or "")
         kinds = dict(contract.events)
@@ -130,32 +131,29 @@ class Service:
         return run
 
     async def send(self, run: RunInfo, top: RunInfo, sent: shapes.Send, caller: str | None) -> None:
+        if due := await in_thread(self._send, run, top, sent, caller):
+            await self.dispatcher.wake(due)
+
+    def _send(
+        self, run: RunInfo, top: RunInfo, sent: shapes.Send, caller: str | None
+    ) -> str | None:
         data = sent.data | ({"question_id": sent.question_id} if sent.question_id else {})
-        questions = await in_thread(history.open_questions, self.journal, run.run_id)
-        kinds = await in_thread(self._kinds, top, questions)
-        if sent.question_id and not matching.is_question_id(sent.question_id):
+        questions = open_questions(self.journal, run.run_id)
+        kinds, asked = self._kinds(top, questions), None
+        if is_question_id(named := data.get("question_id")):
+            asked = answers.named_question(self.journal, run.run_id, questions, str(named))
+        elif sent.question_id:
             raise invalid("This is not the id of a question.", "body", "question_id")
-        asked = await in_thread(hosting.question_named, self.journal, run.run_id, data, questions)
         if run.status in ENDED:
             raise already_ended(run.run_id, run.status)
-        if sent.type not in kinds:
+        if (kind := kinds.get(sent.type)) is None:
             takes = " or ".join(kinds) or "no event"
             raise invalid(f"This run takes {takes} from outside now.", "body", "type")
-        if issubclass(kinds[sent.type], HumanResponseEvent):
-            if asked is None:
-                asked = await in_thread(
-                    history.unnamed_approval, self.journal, run.run_id, questions
-                )
-                data |= {"question_id": asked.id} if asked else {}
-            if asked and asked.is_approval:
-                decision(data)
-        with checking(kinds[sent.type], data, "body", "data"):
-            await in_thread(screen, kinds[sent.type], data)
-            due = await hosting.send(
-                self.journal, run.run_id, kinds[sent.type], data, questions, caller=caller
+        with checking(kind, data, "body", "data"):
+            screen(kind, data)
+            return answers.send(
+                self.journal, run.run_id, kind, data, questions, asked, caller=caller
             )
-        if due:
-            await self.dispatcher.wake(due)
 
     async def cancel(self, run: RunInfo, top: RunInfo) -> dict[str, Any]:
         with suppress(RunOwnedError):  # its owner is slow to react, and will find the request
@@ -209,7 +207,7 @@ class Service:
                 return True
             if run.status != "waiting" or not or_stuck:
                 return run.status in ENDED
-            asks = history.open_questions(self.journal, run_id)
+            asks = open_questions(self.journal, run_id)
             return any(a.is_for_a_person for a in asks) and not any(a.is_answered for a in asks)
 
         news = asyncio.Event()
@@ -225,9 +223,9 @@ class Service:
                     news.clear()
         return await self.describe(run_id, top)
 
-    async def follow(self, run_id: str, after: int) -> AsyncGenerator[hosting.Streamed, None]:
+    async def follow(self, run_id: str, after: int) -> AsyncGenerator[Streamed, None]:
         """The run's stream, until it ends or the server stops."""
-        async with aclosing(hosting.follow(self.journal, run_id, after)) as events:
+        async with aclosing(follow(self.journal, run_id, after)) as events:
             while not self.stopped.done():
                 coming: asyncio.Future[Any] = asyncio.ensure_future(anext(events, None))
                 try:

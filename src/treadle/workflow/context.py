@@ -297,7 +297,7 @@ def context_of(run: RunOfContext, attempt: Attempt | None = None) -> Context[Any
 
 
 def hand_over(ctx: Context[Any]) -> SavedRun | None:
-    """Ready a context for a new run. Gives the open work that `from_dict` left in it."""
+    """Prepare a context for a new run. Gives the open work that `from_dict` left in it."""
     if ctx._ledger.is_open:
         raise ContextStateError(
             "This context is already running. Await that run first, or give each run a Context of "

@@ -75,13 +75,14 @@ def show_run(
     from treadle.cli.report import run_report
     from treadle.journal.family import descendants
     from treadle.runs import history
+    from treadle.runs.summary import summary_of
     from treadle.runs.timeline import Timeline
 
     journal = chosen_journal(journal_path)
     if as_json:
         children = [history.facts(child) for child in descendants(journal, run_id)]
         timeline = Timeline(journal, run_id).to_json()
-        show_json({**history.summary(journal, run_id), "children": children, **timeline})
+        show_json({**summary_of(journal, run_id), "children": children, **timeline})
     else:
         show(run_report(journal, run_id, last))
 
@@ -142,14 +143,14 @@ def respond(
     as_json: JsonFlag = False,
 ) -> None:
     """Answer a question of a run, or of one of its children."""
-    from treadle.runs import control, history
+    from treadle.runs import answers, history
 
     if text is None and data is None and event_type is None:
         raise typer.BadParameter("give the answer as TEXT or with --data.")
     fields = None if data is None else parsed_object(data, "--data")
     journal = chosen_journal(journal_path)
     root = history.root_of(journal, run_id)
-    asked = control.respond(
+    asked = answers.respond(
         journal, run_id, text, fields, event_type=event_type, question_id=question
     )
     if as_json:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -46,33 +47,35 @@ def serve(
 ) -> None:
     """Serve workflows and agents over HTTP, with an inspector."""
     from treadle.cli.target import load_named
-    from treadle.server.server import WorkflowServer
+    from treadle.server.server import WorkflowServer, own_journal, serve_with
 
     if concurrency and temporal:
         raise typer.BadParameter("with --temporal, give --concurrency to `treadle worker`.")
+    workflows, dispatch = load_named(targets), None
+    own = own_journal(workflows) if journal_path is None else None
+    journal = own or chosen_journal(journal_path)
     server = WorkflowServer(
+        journal,
         allowed_hosts=allow_host or (),
         concurrency=concurrency or _AT_ONCE,
         max_runs=max_runs,
         grace=grace,
     )
-    for name, workflow in load_named(targets).items():
+    for name, workflow in workflows.items():
         server.add_workflow(name, workflow)
-    own = server._own_journal() if journal_path is None else None
-    server._journal = journal = own or chosen_journal(journal_path)
     if temporal is not None:
         from treadle.cluster.dispatcher import TemporalDispatcher
 
-        server._dispatch = lambda journal, names: TemporalDispatcher(journal, names, temporal)
+        dispatch = partial(TemporalDispatcher, address=temporal)
 
     def announce(url: str) -> None:
-        show(f"Serving {', '.join(server._contracts)} at {url}")
+        show(f"Serving {', '.join(workflows)} at {url}")
         tell(f"Runs are kept in {journal}.")
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     code = 0
     try:
-        asyncio.Runner().run(server._serve(host, port, announce))
+        asyncio.Runner().run(serve_with(server, host, port, announce, dispatch))
     except KeyboardInterrupt:
         code = 130
     tell("Stopped. Unfinished runs go on when the server is started again.")

@@ -19,7 +19,7 @@ class Serializer(Protocol):
 
 
 class JsonSerializer:
-    """JSON that keeps types. Ready it back never imports or runs anything that it names."""
+    """JSON that keeps types. Reading it back never imports or runs anything that it names."""
 
     def serialize(self, value: Any) -> str:
         """The text for a value; `ContextSerdeError` if JSON can't hold it."""

@@ -262,7 +262,7 @@ class State:
         return job
 
     def _forget(self, job: Job, *, keep_model_calls: bool) -> None:
-        """Ready a job for a new attempt: its results and keys stay, its other effects go."""
+        """Prepare a job for a new attempt: its results and keys stay, its other effects go."""
 
         def forget(log: Log) -> None:
             log.reads, log.marks, log.streamed = {}, {}, {}
@@ -271,7 +271,7 @@ class State:
         self._rewind(job, forget, keep_model_calls=keep_model_calls)
 
     def _failed(self, record: records.StepFailed) -> None:
-        """Ready a job to be resumed. What it read of the keys that it wrote is given to it again,
+        """Prepare a job to be resumed. What it read of the keys that it wrote is given to it again,
         so that it decides as it did, unless that led to a conflict."""
         job, writers = self.jobs[record.job], self.store.writers
 

@@ -6,7 +6,7 @@ from treadle.workflow.core.diff import PUT, Change, Path, patch
 from treadle.workflow.core.values import MISSING
 
 KEYS = ""
-"""Ready this gives the user's keys."""
+"""Reading this gives the user's keys."""
 OWN = "."
 """The prefix of the framework's keys. A path can't name one, because dots split it."""
 

@@ -19,6 +19,14 @@ from uuid import UUID
 from pydantic import AnyUrl, BaseModel
 
 from treadle.journal.codec import Substitute, hidden, is_array
+from treadle.support.pydantic_internals import (
+    copy_with,
+    extras_of,
+    fields_of,
+    fields_set_of,
+    private_of,
+    set_private,
+)
 
 
 class _Missing(Enum):
@@ -52,7 +60,7 @@ def entries(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, dict):
         return value
     if isinstance(value, BaseModel):
-        extras = value.__pydantic_extra__
+        extras = extras_of(value)
         return {**value.__dict__, **extras} if extras else value.__dict__
     if dataclasses.is_dataclass(type(value)):
         names = (field.name for field in dataclasses.fields(value))
@@ -101,9 +109,9 @@ def at(value: Any, path: Sequence[Any]) -> Any:
 def set_part(value: Any, key: Any, item: Any) -> None:
     """Change one part in place, past validation and frozen flags. MISSING removes it."""
     if isinstance(value, BaseModel):
-        value.__pydantic_fields_set__.add(key)
-        extras = value.__pydantic_extra__
-        is_field = extras is None or key in value.__dict__ or key in value.__pydantic_fields__
+        fields_set_of(value).add(key)
+        extras = extras_of(value)
+        is_field = extras is None or key in value.__dict__ or key in fields_of(type(value))
         value = value.__dict__ if is_field else extras
     if not isinstance(value, dict | list | deque):
         object.__setattr__(value, key, item)
@@ -118,29 +126,15 @@ def shallow_copy(value: Any) -> Any:
     if type(value) in (dict, list) or isinstance(value, Substitute):
         return value.copy()
     if _is_plain_model(type(value)):
-        return _model_with(value, value.__dict__.copy())
+        return copy_with(value, value.__dict__.copy())
     other = shallow.copy(value)
     if isinstance(value, BaseModel):
-        object.__setattr__(other, "__pydantic_private__", value.__pydantic_private__)
+        set_private(other, private_of(value))
     return other
 
 
 def _is_plain_model(kind: type) -> bool:
     return getattr(kind, "__copy__", None) is BaseModel.__copy__
-
-
-def _model_with(model: BaseModel, fields: dict[str, Any]) -> Any:
-    """What `copy.copy` makes of a model, in a quarter of the time, with these fields."""
-    other, extras, assign = (
-        object.__new__(type(model)),
-        model.__pydantic_extra__,
-        object.__setattr__,
-    )
-    assign(other, "__dict__", fields)
-    assign(other, "__pydantic_extra__", None if extras is None else extras.copy())
-    assign(other, "__pydantic_fields_set__", model.__pydantic_fields_set__.copy())
-    assign(other, "__pydantic_private__", model.__pydantic_private__)
-    return other
 
 
 def copy(value: Any) -> Any:
@@ -161,8 +155,8 @@ def _copy(value: Any) -> Any:
         return {key: item if type(item) in ATOMS else _copy(item) for key, item in value.items()}
     if isinstance(value, Lazy):
         return _copy(value.held())
-    if _is_plain_model(kind) and not (value.__pydantic_extra__ or value.__pydantic_private__):
-        return _model_with(value, _copy(value.__dict__))
+    if _is_plain_model(kind) and not (extras_of(value) or private_of(value)):
+        return copy_with(value, _copy(value.__dict__))
     if isinstance(value, Enum):
         return value
     if kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_fields")):
@@ -175,7 +169,7 @@ def _copy(value: Any) -> Any:
     other = shallow_copy(value)
     if private := hidden(value):
         if isinstance(other, BaseModel):
-            object.__setattr__(other, "__pydantic_private__", _copy(private))
+            set_private(other, _copy(private))
         else:
             vars(other).update(_copy(private))
     for key, item in parts.items():

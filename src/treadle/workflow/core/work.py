@@ -10,6 +10,7 @@ from typing import Any
 from zlib import crc32
 
 from treadle.journal import codec
+from treadle.support.pydantic_internals import fields_of
 
 Scope = Sequence[int]
 """The numbers of the recorded calls that enclose an effect, outermost first."""
@@ -149,5 +150,5 @@ class Ask:
 
 def form_of(kind: Any) -> dict[str, str]:
     """The fields that an event class requires, with their types' names, for those who lack it."""
-    required = {name: spec for name, spec in kind.__pydantic_fields__.items() if spec.is_required()}
+    required = {name: spec for name, spec in fields_of(kind).items() if spec.is_required()}
     return {name: getattr(spec.annotation, "__name__", "") for name, spec in required.items()}

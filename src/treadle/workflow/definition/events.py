@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
+from treadle.support.pydantic_internals import extras_of, private_names_of, validator_of
+
 
 class Event(BaseModel):
     """A message between steps. Declare fields in a subclass; other keywords become extras.
@@ -23,10 +25,10 @@ class Event(BaseModel):
     model_config = ConfigDict(extra="allow", arbitrary_types_allowed=True, defer_build=True)
 
     def __init__(self, /, **fields: Any) -> None:
-        if not self.__private_attributes__:
-            self.__pydantic_validator__.validate_python(fields, self_instance=self)
+        if not private_names_of(self):
+            validator_of(self).validate_python(fields, self_instance=self)
             return
-        private = {name: fields.pop(name) for name in self.__private_attributes__ if name in fields}
+        private = {name: fields.pop(name) for name in private_names_of(self) if name in fields}
         super().__init__(**fields)
         for name, value in private.items():
             setattr(self, name, value)
@@ -45,7 +47,7 @@ class Event(BaseModel):
 
     @property
     def _data(self) -> dict[str, Any]:
-        return {} if self.__pydantic_extra__ is None else self.__pydantic_extra__
+        return {} if (extras := extras_of(self)) is None else extras
 
     def __getitem__(self, name: str) -> Any:
         return self._data[name]

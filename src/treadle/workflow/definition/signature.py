@@ -1,4 +1,4 @@
-"""Ready what a step takes and returns from its type hints, and what it waits for from its code."""
+"""What a step takes and returns, read from its type hints, and what its code waits for."""
 
 import ast
 import inspect

@@ -74,7 +74,7 @@ class Draft:
         return self
 
     def private(self, inner: Path) -> Any:
-        """The part at a path inside the value. Ready one part does not copy the others."""
+        """The part at a path inside the value. Reading one part does not copy the others."""
         is_in_dicts = all(type(at(self.base, inner[:n])) is dict for n in range(len(inner)))
         if inner and is_in_dicts and not (self.is_private or self.part):
             self.part, self.mine = inner, patch(self.base, [put(inner, at(self.base, inner))])

@@ -9,6 +9,7 @@ from typing import Any, get_origin
 from pydantic import BaseModel, ValidationError
 
 from treadle.support.errors import InputError, did_you_mean
+from treadle.support.pydantic_internals import fields_of, has_validator_for, validator_of
 from treadle.workflow.core.diff import GROW, Change, diff, patch
 from treadle.workflow.core.store_values import OWN, StoreValues
 from treadle.workflow.core.values import ATOMS, MISSING, entries, is_frozen, part, shallow_copy
@@ -66,7 +67,7 @@ def with_defaults(model: type[BaseModel], values: dict[str, Any]) -> dict[str, A
 
 
 def require_fields(model: type[BaseModel], values: dict[str, Any]) -> None:
-    if lacking := [name for name in model.__pydantic_fields__ if name not in values]:
+    if lacking := [name for name in fields_of(model) if name not in values]:
         raise InputError(
             f"The state's {model.__name__}.{lacking[0]} has no value. Give the field a default, or "
             "set it on a Context before the run."
@@ -104,13 +105,12 @@ def _touched_parts(
     model: type[BaseModel], before: dict[str, Any], changes: list[Change]
 ) -> dict[str, Any]:
     """The dicts and lists that no validator or constraint sees whole, less what is left alone."""
-    hooks, keys = model.__pydantic_decorators__, {path[0] for _, path, _ in changes}
-    named = {name for hook in hooks.field_validators.values() for name in hook.info.fields}
-    if hooks.model_validators or hooks.root_validators or hooks.validators or named & {*keys, "*"}:
+    keys = {path[0] for _, path, _ in changes}
+    if has_validator_for(model, keys):
         return {}
     parts: dict[str, Any] = {}
     for key in keys:
-        field, value = model.__pydantic_fields__.get(key), before.get(key)
+        field, value = fields_of(model).get(key), before.get(key)
         if field is None or field.metadata:
             continue
         if (get_origin(field.annotation) or field.annotation) is not type(value):
@@ -145,7 +145,7 @@ def conformed(model: type[BaseModel], value: Any) -> Any:
         raise InputError(
             f"The state must be a {model.__name__}, or a dict of its fields, not {value!r:.100}."
         )
-    known = model.__pydantic_fields__
+    known = fields_of(model)
     for key in fields if model.model_config.get("extra") != "allow" else ():
         if key not in known:
             hint = did_you_mean(str(key), known)
@@ -155,7 +155,7 @@ def conformed(model: type[BaseModel], value: Any) -> Any:
 
 
 def _assign(state: BaseModel, key: str, value: Any) -> None:
-    state.__pydantic_validator__.validate_assignment(state, key, value)
+    validator_of(state).validate_assignment(state, key, value)
 
 
 def _revalidated(before: Any, after: Any) -> Any:

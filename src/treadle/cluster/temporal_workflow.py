@@ -16,21 +16,21 @@ NAME, DRIVE, WAKE = "treadle-run-1", "drive", "wake"
 SILENCE = timedelta(seconds=4)
 """A worker that says nothing for this long is taken to be dead."""
 
-_TURNS = 10  # before the history starts afresh; each of Temporal's tasks replays all of it
+_DRIVES = 10  # before the history starts afresh; each of Temporal's tasks replays all of it
 _LONGEST_REST = 24 * 3600.0
 
 
 @dataclass(frozen=True)
 class Rest:
-    """How a turn ended. A wake that came since the turn began cuts any rest short."""
+    """How a drive ended. A wake that came since the drive began cuts any rest short."""
 
     seconds: float | None = None
-    """Until the next turn; None if only a wake can bring one."""
+    """Until the next drive; None if only a wake can bring one."""
     is_over: bool = False
 
 
 @workflow.defn(name=NAME, sandboxed=False)
-class Turns:
+class RunWorkflow:
     def __init__(self) -> None:
         self._wakes = 0
 
@@ -40,9 +40,9 @@ class Turns:
 
     @workflow.run
     async def run(self, run_id: str, has_begun: bool = False) -> None:
-        for turn in range(_TURNS):
+        for drive in range(_DRIVES):
             wakes = self._wakes  # read first, so that an answer sent as the run parks is not lost
-            rest = await _drive(run_id, has_begun or turn > 0)
+            rest = await _drive(run_id, has_begun or drive > 0)
             seconds = _LONGEST_REST if rest.seconds is None else rest.seconds
             if seconds > 0 and not rest.is_over:
                 await self._rest(wakes, seconds)
