@@ -8,7 +8,7 @@ import grimp
 
 SOURCE = Path(__file__).parents[1] / "src" / "treadle"
 FILES = [path for path in SOURCE.rglob("*.py") if "scaffold" not in path.parts]
-NAMED_TUPLE = ("_replace", "_asdict", "_fields")  # public, despite how they look
+NOT_OURS = ("_replace", "_asdict", "_context")  # of named tuples, and of asyncio's timers
 
 
 def test_no_cycle_of_imports_has_more_than_three_files():
@@ -44,7 +44,7 @@ def test_no_package_touches_the_private_attributes_of_another():
                 case ast.Attribute(ast.Name("self" | "cls") | ast.Call(ast.Name("super"))):
                     pass
                 case ast.Attribute(attr=name) | ast.alias(name=name):
-                    if name.startswith("_") and not (name.endswith("__") or name in NAMED_TUPLE):
+                    if name.startswith("_") and not (name.endswith("__") or name in NOT_OURS):
                         uses.add((path, name))
     foreign = [use for use in uses if owners[use[1]] and use[0].parent not in owners[use[1]]]
     assert foreign == []

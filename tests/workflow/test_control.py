@@ -170,11 +170,11 @@ async def test_a_fork_has_keys_of_its_own(journal):
 @pytest.mark.parametrize(
     ("flow", "number", "options", "message"),
     [
-        (Squares, 9, {}, "has steps 1 to 5"),
-        (Squares, 5, {}, "ended the run"),
-        (Squares, 1, {"new_id": "r"}, "already a run"),
-        (Squares, 1, {"values": {"bonus": "much"}}, "bonus can't be 'much'"),
-        (Asking, 1, {}, "has no step of Asking"),
+        (Squares(), 9, {}, "has steps 1 to 5"),
+        (Squares(), 5, {}, "ended the run"),
+        (Squares(), 1, {"new_id": "r"}, "already a run"),
+        (Squares(), 1, {"values": {"bonus": "much"}}, "bonus can't be 'much'"),
+        (Asking(), 1, {}, "has no step of Asking"),
     ],
 )
 async def test_a_refused_fork_stores_nothing(journal, flow, number, options, message):

@@ -20,7 +20,7 @@ def figures(page: int) -> str:
 
 async def review(ctx, message):
     if [each.tool_kwargs for each in message.tool_calls] == [{"page": 2}]:
-        await ctx.wait_for_event(HumanResponseEvent, InputRequiredEvent())
+        await ctx.wait_for_event(HumanResponseEvent, InputRequiredEvent(), timeout=None)
 
 
 def agent(replies, journal):
