@@ -1,14 +1,17 @@
 """Spreads work over the cores with threads, which need no `__main__` guard and suit a notebook."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import copy_context
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_abandoned: ContextVar[threading.Event | None] = ContextVar("treadle_abandoned", default=None)
 
 
 def in_order(
@@ -24,7 +27,7 @@ def in_order(
         return
     pending: deque[Future[R]] = deque()
     source, failure = iter(items), None
-    pool = ThreadPoolExecutor(workers, "treadle-ingest")
+    pool, abandoned = ThreadPoolExecutor(workers, "treadle-ingest"), threading.Event()
     try:
         while True:
             try:
@@ -34,15 +37,24 @@ def in_order(
             except Exception as error:  # noqa: BLE001 - raised after the results before it
                 failure = error
                 break
-            pending.append(pool.submit(copy_context().run, work, item))
+            context = copy_context()
+            context.run(_abandoned.set, abandoned)
+            pending.append(pool.submit(context.run, work, item))
             while pending and (len(pending) > workers or pending[0].done()):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
+        abandoned.set()
         pool.shutdown(cancel_futures=True)
     if failure:
         raise failure
+
+
+def stop_if_abandoned() -> None:
+    """Long work calls this now and then, so that Ctrl-C need not wait for its end."""
+    if (abandoned := _abandoned.get()) and abandoned.is_set():
+        raise CancelledError
 
 
 def _cores() -> int:

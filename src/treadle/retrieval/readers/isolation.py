@@ -15,40 +15,38 @@ import threading
 import time
 import warnings
 from contextlib import suppress
-from pkgutil import resolve_name
 from queue import SimpleQueue
+from typing import Any
 
-from treadle.retrieval.readers.parts import Part, UnreadableFile, check_length, damaged
+from treadle.retrieval.readers.content import parse
+from treadle.retrieval.readers.parts import Part, UnreadableFile, on_ocr_page
+from treadle.support.parallel import stop_if_abandoned
 
 SECONDS, SECONDS_PER_MB = 60, 20
 MAX_MEMORY_BYTES = 4_000_000_000
 
-_Requests = SimpleQueue[tuple[str, bytes | str, float]]
+_Requests = SimpleQueue[tuple[float, tuple[Any, ...]]]
 _idle: "list[subprocess.Popen[bytes]]" = []
 
 
-def parse(reader: str, content: bytes | str) -> list[Part]:
-    """What the built-in `reader` makes of `content`, in this process."""
-    read = resolve_name(f"treadle.retrieval.readers.{reader}")
-    try:
-        parts: list[Part] = read(content)
-    except (UnreadableFile, ImportError):
-        raise
-    except Exception as error:  # parsers raise anything at all on a damaged file
-        raise damaged(error) from error
-    check_length(sum(len(part.text) for part in parts))
-    return parts
-
-
-def parse_apart(reader: str, content: bytes | str) -> list[Part]:
+def parse_apart(file: str, show_progress: bool, reader: str, data: bytes, *how: Any) -> list[Part]:
     """`parse`, in a helper process with limits on its time and memory."""
-    helper, seconds = _helper(), SECONDS + SECONDS_PER_MB * len(content) / 10**6
+    from treadle.support.progress import Bar
+
+    helper, seconds = _helper(), SECONDS + SECONDS_PER_MB * len(data) / 10**6
     assert helper.stdin and helper.stdout
-    started = time.monotonic()
+    started, bar = time.monotonic(), None
     try:
-        pickle.dump((reader, content, seconds), helper.stdin)
+        pickle.dump((seconds, (reader, data, *how)), helper.stdin)
         helper.stdin.flush()
-        outcome: list[Part] | Exception = pickle.load(helper.stdout)
+        while isinstance(outcome := pickle.load(helper.stdout), tuple):
+            stop_if_abandoned()
+            if bar is None:  # on a terminal it is always shown, since OCR can take minutes
+                hidden = False if show_progress else None
+                bar = Bar(desc=f"OCR of {file!r}", unit="page", leave=False, disable=hidden)
+            started, (done, bar.total) = time.monotonic(), outcome
+            bar.n = done
+            bar.refresh()
     except (EOFError, OSError, pickle.UnpicklingError) as error:
         _end(helper)
         if time.monotonic() - started >= seconds:
@@ -57,10 +55,13 @@ def parse_apart(reader: str, content: bytes | str) -> list[Part]:
     except BaseException:
         _end(helper)
         raise
+    finally:
+        if bar is not None:
+            bar.close()
     _idle.append(helper)
     if isinstance(outcome, Exception):
         raise outcome
-    return outcome
+    return list(outcome)
 
 
 def _helper() -> "subprocess.Popen[bytes]":
@@ -102,13 +103,23 @@ def _serve(memory: int) -> None:
     os.dup2(nowhere, 1)
     requests: _Requests = SimpleQueue()
     threading.Thread(target=_listen, args=[requests], daemon=True).start()
+
+    def start_timer() -> None:
+        """This timer needs neither the interpreter's lock nor a living parent."""
+        faulthandler.dump_traceback_later(seconds, exit=True, file=nowhere)
+
+    def report(done: int, pages: int) -> None:
+        pickle.dump((done, pages), replies)
+        replies.flush()
+        start_timer()
+
+    on_ocr_page.set(report)
     try:
         while True:
-            reader, content, seconds = requests.get()
-            # This timer needs neither the interpreter's lock nor a living parent.
-            faulthandler.dump_traceback_later(seconds, exit=True, file=nowhere)
+            seconds, arguments = requests.get()
+            start_timer()
             try:
-                pickle.dump(parse(reader, content), replies)
+                pickle.dump(parse(*arguments), replies)
             except (UnreadableFile, ImportError) as error:
                 pickle.dump(error, replies)
             faulthandler.cancel_dump_traceback_later()

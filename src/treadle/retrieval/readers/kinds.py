@@ -12,26 +12,28 @@ _CODE = """
     .conf .properties .xml .jsonc .json5
 """
 _CODE_NAMES = {"makefile", "dockerfile", "containerfile", "gemfile", "rakefile", "jenkinsfile"}
-CODE, PROSE = "text:read_code", "text:read_text"
+CODE, PROSE, HTML = "text:read_code", "text:read_text", "html:read_html"
+CSV, WORKBOOK = "sheets:read_csv", "office:read_workbook"
+_TEXT = {
+    PROSE: _PROSE,
+    CODE: _CODE,
+    CSV: ".csv .tsv",
+    "records:read_json": ".json .jsonl .ndjson",
+}
+OFFICE = {
+    "office:read_word": ".docx .docm .dotx .doc .dot .odt .ott .rtf",
+    "office:read_slides": ".pptx .pptm .ppsx .potx .ppt .pps .odp",
+    WORKBOOK: ".xlsx .xlsm .xltx .xlsb .xls .ods",
+}
+BINARY = {
+    **OFFICE,
+    "pdf.reader:read_pdf": ".pdf",
+}
+"""The readers that take bytes. The others take text."""
 _READERS = {
     suffix.strip("-"): reader
-    for reader, suffixes in {
-        PROSE: _PROSE,
-        CODE: _CODE,
-        "sheets:read_csv": ".csv .tsv",
-        "records:read_json": ".json .jsonl .ndjson",
-        "html:read_html": ".html .htm .xhtml",
-        "pdf.reader:read_pdf": ".pdf",
-        "office:read_word": ".docx",
-        "office:read_slides": ".pptx",
-        "office:read_workbook": ".xlsx .xlsm",
-    }.items()
+    for reader, suffixes in (_TEXT | BINARY | {HTML: ".html .htm .xhtml"}).items()
     for suffix in suffixes.split()
-}
-NEWER_FORMATS = {
-    **dict.fromkeys((".doc", ".odt", ".rtf"), ".docx"),
-    **dict.fromkeys((".ppt", ".odp"), ".pptx"),
-    **dict.fromkeys((".xls", ".ods"), ".xlsx"),
 }
 CLUTTER = re.compile(
     r"~\$.*|\.~lock\..*|\._.*|\.git|\.DS_Store|Thumbs\.db|desktop\.ini"

@@ -1,7 +1,9 @@
 """What every reader returns, and how it refuses a file."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 from treadle.support.errors import InputError
 
@@ -10,23 +12,32 @@ MAX_UNPACKED_BYTES = 500_000_000
 MAX_CHARACTERS = 100_000_000  # 100,000 rows of 40 columns, each cell with its label
 MAX_TITLE = 120
 
+on_ocr_page: ContextVar[Callable[[int, int], object]] = ContextVar("treadle_ocr_page", default=max)
+"""A reader calls this before each page that OCR reads, with how many are done and how many there
+are. That shows progress, and gives the page its own limit of time."""
+
 
 @dataclass(frozen=True)
 class Part:
     """The text of a page, a slide, a sheet or a whole file, and the title that it goes under.
 
-    `headings` are those of earlier pages that it starts under.
+    `headings` are those of earlier pages that it starts under. `unread` says what a person would
+    see here and the text lacks, and reads on from "page 3" or the file's name, as in "has a picture
+    that is too large for OCR". `metadata` is added to the document's.
     """
 
     text: str
     page: int | None = None
     title: str | None = None
     headings: str = ""
+    is_ocr: bool = False
+    unread: str = ""
+    metadata: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Skipped:
-    """A file that was left out, and why."""
+    """A file that was left out, in whole or in part, and why."""
 
     file: str
     reason: str
@@ -53,6 +64,11 @@ def check_length(characters: int) -> None:
 def power_mark(raised: str) -> str:
     """What goes before raised text, so that ten cubed, or a year with a footnote, is no 103."""
     return "^" if re.match(r"[-+\u2212]?\d", raised) else ""
+
+
+def struck_out(text: str) -> str:
+    """Text with a line through it, kept apart from what replaces it."""
+    return f" ~~{text.strip()}~~ " if text.strip() else text
 
 
 def opening_title(text: str) -> str | None:

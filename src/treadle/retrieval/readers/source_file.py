@@ -11,7 +11,8 @@ from uuid import NAMESPACE_URL, uuid5
 from treadle.retrieval.nodes import Document
 from treadle.retrieval.readers import kinds
 from treadle.retrieval.readers.base import BaseReader, dotted, installed_reader
-from treadle.retrieval.readers.isolation import parse, parse_apart
+from treadle.retrieval.readers.content import parse
+from treadle.retrieval.readers.isolation import parse_apart
 from treadle.retrieval.readers.parts import (
     MAX_FILE_BYTES,
     Part,
@@ -47,8 +48,7 @@ class File:
         if not self.is_named and self._has_secret_name():
             raise UnreadableFile(_SECRET)
         if not (self.reader or self.builtin_reader or installed_reader(suffix)):
-            fix = f"; save it as {newer}" if (newer := kinds.NEWER_FORMATS.get(suffix)) else ""
-            raise UnreadableFile(f"is of an unsupported kind ({spelled(suffix)}){fix}")
+            raise UnreadableFile(f"is of an unsupported kind ({spelled(suffix)})")
         try:
             if self.path.stat().st_size > MAX_FILE_BYTES:
                 raise UnreadableFile(f"is larger than {MAX_FILE_BYTES // 10**6} MB")
@@ -90,12 +90,9 @@ class File:
         )
 
     def _parts(self, reader: str, data: bytes) -> list[Part]:
-        from treadle.retrieval.readers.text import decode, encoding_of
-
-        if reader.startswith(("pdf.", "office:")):
-            return parse_apart(reader, data)
-        text = decode(data, self.encoding or encoding_of(data, self.name), self.errors)
-        return parse_apart(reader, text) if reader.startswith("html:") else parse(reader, text)
+        if reader in kinds.BINARY or reader == kinds.HTML:
+            return parse_apart(self.name, False, reader, data, self.encoding, self.errors)
+        return parse(reader, data, self.encoding, self.errors)
 
     def _document(self, part: Part, extra: dict[str, Any] | None) -> Document:
         name = PurePath(self.name)
@@ -109,6 +106,8 @@ class File:
                 "file_path": spelled(self.path),
                 **({"page_label": str(part.page)} if part.page else {}),
                 **({"headings": part.headings} if part.headings else {}),
+                **({"ocr": True} if part.is_ocr else {}),
+                **part.metadata,
                 **(extra or {}),
             },
             # A file's name stays out of its vectors, so that they outlive a rename.

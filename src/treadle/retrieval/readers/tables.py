@@ -10,8 +10,17 @@ HEADER_WITHIN = 30  # rows
 _NUMBER = re.compile(r"[-+]?[\d.,]+%?")
 
 
-def table_text(rows: Iterable[Iterable[str]], *, has_header: bool = True) -> str:
-    """One line a row: `Team: Blues; Cups: 1`. Titles above the header are kept as they are."""
+class Merged(str):
+    """A place in a table that a merged cell covers, other than its first, with the cell's text."""
+
+
+def table_text(
+    rows: Iterable[Iterable[str]], *, has_header: bool = True, header_rows: int = 0
+) -> str:
+    """One line a row: `Team: Blues; Cups: 1`. Titles above the header are kept as they are.
+
+    `header_rows` is how many rows the file itself marks as the header, if it does.
+    """
     tidy = filter(any, ([" ".join(cell.split()) for cell in row] for row in rows))
     top = list(islice(tidy, HEADER_WITHIN))
     header_at = find_header(top) if has_header else None

@@ -40,8 +40,9 @@ def encoding_of(data: bytes, name: str) -> str:
     return found
 
 
-def decode(data: bytes, encoding: str, errors: str) -> str:
+def decode(data: bytes, encoding: str | None = None, errors: str = "replace") -> str:
     """The text of a file, with Unix line ends."""
+    encoding = encoding or encoding_of(data, "")
     try:
         return io.TextIOWrapper(io.BytesIO(data), encoding, errors).read().removeprefix("\ufeff")
     except UnicodeError as error:
