@@ -13,7 +13,7 @@ _CODE = """
 """
 _CODE_NAMES = {"makefile", "dockerfile", "containerfile", "gemfile", "rakefile", "jenkinsfile"}
 CODE, PROSE, HTML = "text:read_code", "text:read_text", "html:read_html"
-CSV, WORKBOOK = "sheets:read_csv", "office:read_workbook"
+CSV, WORKBOOK = "sheets:read_csv", "sheets:read_workbook"
 _TEXT = {
     PROSE: _PROSE,
     CODE: _CODE,

@@ -1,4 +1,4 @@
-"""Reads Word, PowerPoint and Excel files."""
+"""Reads Word and PowerPoint files."""
 
 import io
 import re
@@ -15,7 +15,6 @@ from treadle.retrieval.readers.parts import (
     opening_title,
     power_mark,
 )
-from treadle.retrieval.readers.sheets import sheet_parts
 from treadle.retrieval.readers.tables import table_text
 
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # how both encrypted and pre-2007 files begin
@@ -117,8 +116,3 @@ def _shape_texts(shapes: Any) -> Iterator[str]:
             yield table_text([cell.text for cell in row.cells] for row in shape.table.rows)
         elif getattr(shape, "has_chart", False) and shape.chart.has_title:
             yield shape.chart.chart_title.text_frame.text
-
-
-def read_workbook(data: bytes) -> list[Part]:
-    """One part a sheet, under the sheet's name."""
-    return sheet_parts(_package(data))

@@ -12,7 +12,7 @@ from functools import lru_cache
 from itertools import chain, groupby, islice, pairwise, repeat, starmap, zip_longest
 from typing import Any
 
-from treadle.retrieval.readers.parts import MAX_CHARACTERS, Part
+from treadle.retrieval.readers.parts import MAX_CHARACTERS, MAX_UNPACKED_BYTES, Part, UnreadableFile
 from treadle.retrieval.readers.tables import table_text
 
 Rows = Iterator[list[str]]
@@ -44,10 +44,15 @@ def _fit(sample: str, delimiter: str) -> tuple[int, int]:
     return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
 
-def sheet_parts(workbook: io.BytesIO) -> list[Part]:
+def read_workbook(data: bytes) -> list[Part]:
     """One part for each sheet with text, under the sheet's name."""
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise UnreadableFile("is locked with a password, or in an old format; save a plain copy")
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise UnreadableFile(f"unpacks to over {MAX_UNPACKED_BYTES // 10**6} MB")
     parts = []
-    for name, rows in sheet_rows(workbook):
+    for name, rows in sheet_rows(io.BytesIO(data)):
         if text := "\n\n".join(filter(None, map(table_text, _tables(rows)))):
             title = None if re.fullmatch(r"Sheet ?\d*", name) else name
             parts.append(Part(f"# {name}\n{text}", title=title))
