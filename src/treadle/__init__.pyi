@@ -96,9 +96,9 @@ from treadle.retrieval.engines.query import CustomQueryEngine as CustomQueryEngi
 from treadle.retrieval.engines.query import RetrieverQueryEngine as RetrieverQueryEngine
 from treadle.retrieval.engines.responses import Response as Response
 from treadle.retrieval.engines.responses import StreamingResponse as StreamingResponse
+from treadle.retrieval.engines.router import LLMMultiSelector as LLMMultiSelector
+from treadle.retrieval.engines.router import LLMSingleSelector as LLMSingleSelector
 from treadle.retrieval.engines.router import RouterQueryEngine as RouterQueryEngine
-from treadle.retrieval.engines.selectors import LLMMultiSelector as LLMMultiSelector
-from treadle.retrieval.engines.selectors import LLMSingleSelector as LLMSingleSelector
 from treadle.retrieval.engines.synthesis import BaseSynthesizer as BaseSynthesizer
 from treadle.retrieval.engines.synthesis import CompactAndRefine as CompactAndRefine
 from treadle.retrieval.engines.synthesis import Refine as Refine
@@ -134,9 +134,11 @@ from treadle.retrieval.readers.base import BaseReader as BaseReader
 from treadle.retrieval.readers.directory import SimpleDirectoryReader as SimpleDirectoryReader
 from treadle.retrieval.search.postprocessors import BaseNodePostprocessor as BaseNodePostprocessor
 from treadle.retrieval.search.postprocessors import (
+    SentenceTransformerRerank as SentenceTransformerRerank,
+)
+from treadle.retrieval.search.postprocessors import (
     SimilarityPostprocessor as SimilarityPostprocessor,
 )
-from treadle.retrieval.search.rerank import SentenceTransformerRerank as SentenceTransformerRerank
 from treadle.retrieval.search.retrievers import BaseRetriever as BaseRetriever
 from treadle.retrieval.stores.docstore import SimpleDocumentStore as SimpleDocumentStore
 from treadle.retrieval.stores.vector_store import VectorStore as VectorStore

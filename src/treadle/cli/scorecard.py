@@ -58,7 +58,7 @@ def comparison_json(other: str, pairs: Pairs) -> dict[str, Any]:
 
 
 def comparison_text(other: str, run_id: str, pairs: Pairs) -> str:
-    """The same, for a person."""
+    """Both runs' totals and the results that changed, as text."""
     before, after = (_measures(Totals.of(side)) for side in zip(*pairs, strict=True))
     rows = [(name, before[name], after[name]) for name in after]
     totals = table([("in both runs", other, run_id), *(r for r in rows if r[1:] != ("-", "-"))])

@@ -99,7 +99,7 @@ def _is_workflow(value: object) -> bool:
 
 
 def _import_file(file: Path) -> ModuleType:
-    """As the module that `import` would make of it, with its neighbours importable."""
+    """Import a file under the name that `import` would give it, with its neighbours importable."""
     if not file.is_file():
         raise InputError(f"There is no file {file}.")
     file = file.resolve()

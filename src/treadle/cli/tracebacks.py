@@ -15,7 +15,7 @@ _PYTHON = Path(sysconfig.get_path("stdlib"))
 
 @contextmanager
 def users_code(doing: str) -> Iterator[None]:
-    """What the code prints is not the command's result, and its failure is one line."""
+    """Run the user's code, with its prints sent to stderr and its failure told in one line."""
     try:
         with redirect_stdout(sys.stderr):
             yield

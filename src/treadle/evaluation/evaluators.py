@@ -1,13 +1,13 @@
 """LlamaIndex's evaluators, for scoring a retriever or an engine of your own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from math import log2
 from typing import Any, Literal, Protocol, Self
 
 from pydantic import BaseModel
 
 from treadle.evaluation.answers import is_right
-from treadle.evaluation.rank_metrics import METRICS, measured
 from treadle.models.llm import LLM
 from treadle.models.prompts.templates import PromptTemplate
 from treadle.models.registry import llm_or_none
@@ -23,6 +23,15 @@ from treadle.support.errors import InputError
 from treadle.support.jobs import run_jobs
 
 _SHORT_REFERENCE = 8  # words; a right answer seldom repeats a longer one word for word
+# From the relevant hits' ranks, how many chunks were retrieved, and how many were expected.
+_METRICS: dict[str, Callable[[Sequence[int], int, int], float]] = {
+    "hit_rate": lambda ranks, got, wanted: float(bool(ranks)),
+    "mrr": lambda ranks, got, wanted: 1 / ranks[0] if ranks else 0.0,
+    "precision": lambda ranks, got, wanted: len(ranks) / got if got else 0.0,
+    "recall": lambda ranks, got, wanted: len(ranks) / wanted,
+    "ap": lambda ranks, got, wanted: sum(n / rank for n, rank in enumerate(ranks, 1)) / wanted,
+    "ndcg": lambda ranks, got, wanted: _gain(ranks) / _gain(range(1, wanted + 1)),
+}
 _GRADING = PromptTemplate(
     "Grade the answer to this question from 1 to 5. Give 5 if it is right and complete, 4 if it is "
     "right, 2 or 3 if it is on the subject but has mistakes, and 1 if it is wrong or no answer. "
@@ -83,8 +92,8 @@ class RetrieverEvaluator:
         retriever: BaseRetriever,
         node_postprocessors: Iterable[BaseNodePostprocessor] | None = None,
     ) -> None:
-        if not all(isinstance(name, str) and name in METRICS for name in metrics):
-            raise InputError(f"Give a list of metrics from {list(METRICS)}, not {metrics!r:.100}.")
+        if not all(isinstance(name, str) and name in _METRICS for name in metrics):
+            raise InputError(f"Give a list of metrics from {list(_METRICS)}, not {metrics!r:.100}.")
         self.metrics, self.retriever = list(metrics), retriever
         self._search = Search(retriever, node_postprocessors)
 
@@ -107,13 +116,15 @@ class RetrieverEvaluator:
             raise InputError(f"expected_ids is a list of one id or more, not {expected_ids!r:.60}.")
         hits = await self._search.hits(query)
         ids = [hit.node_id for hit in hits]
+        got, wanted = dict.fromkeys(ids), set(expected_ids)  # an id counts once, at its best rank
+        ranks = [rank for rank, id_ in enumerate(got, 1) if id_ in wanted]
         return RetrievalEvalResult(
             query=query,
             expected_ids=expected_ids,
             expected_texts=expected_texts,
             retrieved_ids=ids,
             retrieved_texts=[hit.text for hit in hits],
-            metric_vals_dict=measured(self.metrics, ids, expected_ids),
+            metric_vals_dict={m: _METRICS[m](ranks, len(got), len(wanted)) for m in self.metrics},
         )
 
     def evaluate(
@@ -259,3 +270,7 @@ class CorrectnessEvaluator(_AnswerEvaluator):
                 _Grade, _GRADING, query=query, reference=reference or "none", response=response
             )
         return grade.score >= self._threshold, grade.score, grade.reason
+
+
+def _gain(ranks: Sequence[int]) -> float:
+    return sum(1 / log2(rank + 1) for rank in ranks)

@@ -47,7 +47,7 @@ class QuestionResult(BaseModel):
 
 
 class Share(BaseModel):
-    """So many, out of those to which a measure applies."""
+    """A `count` of results, out `of` those to which a measure applies."""
 
     count: int
     of: int

@@ -18,7 +18,7 @@ NAME = "Evaluation"
 
 
 class Exam(StartEvent):
-    """What a run is of. `model` is None where only retrieval is scored."""
+    """The input of an evaluation. `model` is None where only retrieval is scored."""
 
     folder: str
     model: str | None
@@ -39,7 +39,7 @@ class Evaluation(Workflow[list[QuestionResult]]):
         return StopEvent(result=[await ctx.call(self.ask, question) for question in ev.questions])
 
     async def ask(self, question: KnownQuestion) -> QuestionResult:
-        """Nothing within is journalled: a question that was cut off is asked and timed whole."""
+        """Ask one question. Its calls are not journalled, so if cut off it is timed afresh."""
         with unrecorded():
             return await self._examine(question)
 

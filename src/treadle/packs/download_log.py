@@ -42,7 +42,7 @@ def note(name: str, version: str, source: str, folder: Path | None = None) -> No
 
 
 def downloads() -> list[Download]:
-    """Those made from the running environment, oldest first."""
+    """The downloads made from the running environment, oldest first."""
     found = []
     for line in _file().read_bytes().splitlines() if _file().exists() else ():
         with suppress(ValidationError):  # cut short by a crash, or of a later format

@@ -5,6 +5,7 @@ import keyword
 import re
 import shutil
 import sys
+from dataclasses import replace
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -60,17 +61,7 @@ def write_copy(entry: Entry, folder: Path) -> None:
     name = canonicalize_name(re.sub("[^A-Za-z0-9]+", "-", folder.resolve().name).strip("-"))
     if not re.match(NAME, name) or name in ("treadle", entry.name):
         name = f"my-{entry.name}"
-    copy = Entry(
-        name,
-        entry.class_name,
-        "folder",
-        module,
-        entry.description,
-        entry.requires_python,
-        entry.requires_treadle,
-        origin(entry),
-        dependencies=entry.dependencies,
-    )
+    copy = replace(entry, name=name, module=module, copied_from=origin(entry))
     texts["pyproject.toml"] = _pyproject(copy, path, list(texts) if is_package else None)
     _write(folder, files | {Path(name): text.encode() for name, text in texts.items()})
     source = str(entry.source or entry.status)

@@ -7,7 +7,7 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 from textwrap import shorten
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -201,7 +201,7 @@ def run(
     try:
         with redirect_stdout(sys.stderr):  # what the pack prints is not its result
             result = kind(**options).run(*(arguments or ()), **keywords)
-            result = asyncio_run(_awaited(result)) if inspect.isawaitable(result) else result
+            result = asyncio_run(result) if inspect.isawaitable(result) else result
     except KeyboardInterrupt:
         tell("\nInterrupted.")
         leave(130)
@@ -212,10 +212,6 @@ def run(
         show_json({"pack": entry.name, "result": plain.jsonable(plain.of(result))})
     elif result is not None:
         show("\n".join(map(result_text, result if isinstance(result, list) else [result])))
-
-
-async def _awaited(result: Any) -> Any:
-    return await result
 
 
 def _find(pack: str, catalogues: list[str] | None) -> "Entry | Source":

@@ -47,13 +47,8 @@ def run(
 def _start(workflow: "Workflow", run_id: str | None, fields: dict[str, Any]) -> "WorkflowHandler":
     from pydantic import ValidationError
 
-    objects = inspect.signature(workflow.run).parameters.keys() & {
-        "ctx",
-        "start_event",
-        "run_id",
-        "memory",
-    }
-    if reserved := objects & fields.keys():
+    objects = {"ctx", "start_event", "run_id", "memory"}
+    if reserved := objects & inspect.signature(workflow.run).parameters.keys() & fields.keys():
         raise InputError(f"--input can't have a field {min(reserved)!r}: run() uses that name.")
     check_fit(workflow.run, "run", [], {"run_id": run_id, **fields}, "--input JSON")
     try:

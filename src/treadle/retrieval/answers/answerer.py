@@ -16,7 +16,6 @@ from treadle.retrieval.answers import prompts
 from treadle.retrieval.answers.arithmetic import calculate
 from treadle.retrieval.answers.checker import NOTHING, Checker, Finding
 from treadle.retrieval.answers.evidence import asking_part
-from treadle.retrieval.answers.from_tables import described, queried
 from treadle.retrieval.answers.tasks import Tasks
 from treadle.retrieval.citations.claim_check import support_for
 from treadle.retrieval.citations.passages import Passage
@@ -24,9 +23,10 @@ from treadle.retrieval.citations.sources import Sources
 from treadle.retrieval.citations.wording import NOT_STATED, Wording
 from treadle.retrieval.indexes.base import BaseIndex
 from treadle.retrieval.search.retrievers import MAX_QUERY
-from treadle.retrieval.tables.tables import Tables
+from treadle.retrieval.tables.tables import QueryResult, Table, Tables
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
+from treadle.workflow.effects.calls import recorded
 
 Kind = Literal["fact", "yes_or_no", "calculation", "overview"]
 OnDraft = Callable[[str], object] | None
@@ -39,6 +39,8 @@ _CLOSEST = 3
 _MOST_JOINED = 2
 """A sentence that joins more passages may join the wrong parts, so the model reads again."""
 _REMEMBERED, _LONGEST_MESSAGE = 6, 600  # the newest messages, and characters of each
+_MOST_TABLES = 3
+_TRIES = 3
 
 
 class Answerer:
@@ -143,8 +145,8 @@ class Answerer:
         is_in_prose = prose[:1] == [passages[0]] and await self._finds(question, prose)
         if is_in_prose and (found := await read(prose, kind)).text:
             return found
-        if description := await described(self._tables, tables, question):
-            if by_query := await queried(self._tasks, self._tables, description, question):
+        if description := await _described_tables(self._tables, tables, question):
+            if by_query := await _queried(self._tasks, self._tables, description, question):
                 return by_query
             if kind == "calculation":  # a total of the few rows that were found would be wrong
                 passages = prose
@@ -276,7 +278,7 @@ async def _relevance(question: str, texts: list[str]) -> list[float]:
 
 
 def _first_claim(text: str) -> str:
-    """What follows a small model's first sentence is mostly that again, or its memory."""
+    """The first sentence. After it, a small model mostly repeats itself or writes from memory."""
     sentences = Wording(" ".join(text.split())).sentences
     count = 2 if sentences and len(sentences[0].split()) == 1 else 1  # after a yes or no
     return "".join(sentences[:count]).strip()
@@ -284,3 +286,57 @@ def _first_claim(text: str) -> str:
 
 def _in_quotes(passages: Sequence[Passage]) -> str:
     return " ".join(f'"{passage.text}"' for passage in passages)
+
+
+async def _described_tables(tables: Tables, chosen: Sequence[Table], question: str) -> str:
+    """The columns of the first few tables. It is empty if none of them is for querying."""
+
+    async def describe() -> str:
+        texts = [await in_thread(_described, tables, t, question) for t in chosen[:_MOST_TABLES]]
+        return "\n\n".join(filter(None, texts))
+
+    return await recorded("tool", "describe_tables", question, describe)
+
+
+async def _queried(tasks: Tasks, tables: Tables, description: str, question: str) -> Finding | None:
+    """The answer that a query gives. None if the columns don't hold it, or no row matches.
+
+    If no query will run, nothing is found: a total read off a few rows would be wrong.
+    """
+    messages, problem = prompts.querying(description, question), ""
+    for _ in range(_TRIES):
+        reply, sql = await tasks.fields(messages, 200, "sql")
+        if not sql.strip():
+            return NOTHING if problem else None
+        try:
+            result: QueryResult = await in_thread(tables.query, sql)
+        except InputError as error:
+            problem = f"{sql}\n{error}"
+            messages = prompts.followed(messages, reply, f"{error} Write the query again.")
+            continue
+        if result.is_empty:
+            return None
+        text = replace(result, notes=[]).text
+        if len(result.rows) == 1:
+            sentence = await tasks.text(prompts.wording(question, text), 60)
+            text = sentence if _says_only(sentence, result, question) else text
+        files = dict.fromkeys(table.file for table in result.tables)
+        cited = [Passage(file=file, page=None, topic="", quote="") for file in files]
+        return Finding.of(text, cited, "\n".join([result.sql, *result.notes]))
+    return Finding("", [], [], problem)
+
+
+def _described(tables: Tables, table: Table, question: str) -> str:
+    """The description. It is empty for a sheet that is not a single table, such as a form."""
+    try:
+        return tables.describe([table], question)
+    except InputError:
+        return ""
+
+
+def _says_only(sentence: str, result: QueryResult, question: str) -> bool:
+    """Whether a sentence has the result's names and numbers, and no others but the question's."""
+    cells = replace(result, columns=[""] * len(result.columns), notes=[]).text
+    values = Wording(f"So {cells.replace(': ', ' ')}").specifics
+    known = Wording(f"{question} {result.text}").terms
+    return values <= Wording(sentence).terms and Wording(sentence).specifics <= known

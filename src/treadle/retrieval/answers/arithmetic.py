@@ -80,7 +80,7 @@ class _Operand:
 
 @dataclass(frozen=True)
 class _Value:
-    """15% has the size 3/20, and stays a percentage when others are added to it."""
+    """An exact value. 15% has the size 3/20, and stays a percentage when others are added to it."""
 
     size: Fraction
     is_percent: bool = False

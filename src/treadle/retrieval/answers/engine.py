@@ -27,10 +27,8 @@ class ResearchEngine(BaseQueryEngine):
         self, index: VectorStoreIndex, llm: LLM | str | None = None, *, guided: bool | None = None
     ) -> None:
         self._answerer = Answerer(llm, index, guided=guided)
-        self._search = Search(EvidenceRetriever(index, tokens=self._answerer.tokens), None)
-        self._further = Search(
-            EvidenceRetriever(index, tokens=self._answerer.tokens // 2 + 1), None
-        )
+        self._search = Search(EvidenceRetriever(index, tokens=self._answerer.tokens))
+        self._further = Search(EvidenceRetriever(index, tokens=self._answerer.tokens // 2 + 1))
 
     def as_chat_engine(self, memory: Conversation | None = None) -> BaseChatEngine:
         """A conversation with this engine, in which a follow-up is restated to stand alone."""

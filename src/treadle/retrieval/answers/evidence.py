@@ -9,7 +9,7 @@ from treadle.retrieval.citations.wording import Wording
 from treadle.retrieval.indexes.vector import VectorIndexRetriever, VectorStoreIndex, embed_model_of
 from treadle.retrieval.keywords import searchable
 from treadle.retrieval.nodes import MetadataMode, NodeWithScore, QueryBundle, TextNode
-from treadle.retrieval.search.rerank import SentenceTransformerRerank
+from treadle.retrieval.search.postprocessors import SentenceTransformerRerank
 from treadle.retrieval.search.retrievers import MAX_QUERY, BaseRetriever
 from treadle.support.errors import InputError
 

@@ -14,7 +14,7 @@ from treadle.retrieval.citations.wording import Wording
 
 @dataclass(frozen=True)
 class Tasks:
-    """A model. One that `is_small` is cut off after `tokens`; another may need more to think."""
+    """Asks `llm` for short replies. Only one that `is_small` is cut off: others may be thinking."""
 
     llm: LLM
     is_small: bool

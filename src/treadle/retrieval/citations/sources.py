@@ -30,11 +30,11 @@ class Sources:
         sentence = respelled(sentence)
         return Specifics(sentence).lacking(*self.read(self.passages, ""))
 
-    def carrying(self, sentence: str, question: str = "") -> list[Passage]:
+    def carrying(self, sentence: str) -> list[Passage]:
         """The few passages that have most of what `sentence` says. They may not support it."""
         specifics = Specifics(respelled(sentence))
-        ranked = self._ranked(specifics.sentence, question)
-        return self._in_order(self._covered(ranked[:1], ranked, specifics, question)[-1])
+        ranked = self._ranked(specifics.sentence, "")
+        return self._in_order(self._covered(ranked[:1], ranked, specifics, "")[-1])
 
     def candidates(self, specifics: Specifics, question: str = "") -> Iterator[list[Passage]]:
         """Groups that have all the names and numbers of a claim, the smallest first."""

@@ -1,10 +1,10 @@
 """Chat engines: a conversation over an index, which is searched on every turn."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing, suppress
 from enum import StrEnum
-from typing import Protocol, Unpack
+from typing import Protocol
 
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage
@@ -12,7 +12,12 @@ from treadle.models.prompts.templates import BasePromptTemplate, ChatPromptTempl
 from treadle.retrieval.engines import templates
 from treadle.retrieval.engines.query import Index, QueryOptions, Search, retriever_for
 from treadle.retrieval.engines.responses import Answer, Response, relayed, traced
-from treadle.retrieval.engines.synthesis import BaseSynthesizer, mode_named, synthesizer_for
+from treadle.retrieval.engines.synthesis import (
+    mode_named,
+    streamed,
+    synthesizer_for,
+    window_of,
+)
 from treadle.retrieval.engines.templates import Prompted, Template
 from treadle.retrieval.search.retrievers import MAX_QUERY, as_bundle
 from treadle.support.concurrency import asyncio_run
@@ -145,26 +150,27 @@ class BaseChatEngine(Prompted, ABC):
 
 
 class _IndexChat(BaseChatEngine):
+    """The engine that `index.as_chat_engine` gives."""
+
     def __init__(
-        self,
-        search: Search,
-        synthesizer: BaseSynthesizer,
-        mode: ChatMode,
-        memory: Conversation | None,
-        condense_prompt: Template | None,
-        verbose: bool,
+        self, index: Index, chat_mode: str, llm: LLM | str | None, options: ChatOptions
     ) -> None:
+        self._mode = mode_named(ChatMode, chat_mode, "chat_mode")
+        names = ChatOptions.__annotations__.keys() - QueryOptions.__annotations__.keys()
+        retriever, own = retriever_for(index, options, *names)
+        self._search = Search(retriever, own.pop("node_postprocessors", None))
+        memory, history = own.pop("memory", None), own.pop("chat_history", None)
+        condense, self._verbose = own.pop("condense_prompt", None), own.get("verbose", False)
+        if (context := own.pop("context_prompt", None)) is not None:
+            context = templates.checked("context_prompt", context, templates.TEXT_QA)
+            own["text_qa_template"] = _led_by(context)
+        self._synthesizer = synthesizer_for(own.pop("response_synthesizer", None), llm, own)
         super().__init__(memory)
-        self._verbose = verbose
-        self._search, self._synthesizer, self._mode = search, synthesizer, mode
-        condense = templates.checked("condense_prompt", condense_prompt, templates.CONDENSE)
-        self._prompts = {} if mode == ChatMode.CONTEXT else {"condense_prompt": condense}
-
-    def _templates(self) -> dict[str, BasePromptTemplate]:
-        return self._prompts
-
-    def _parts(self) -> Mapping[str, Prompted]:
-        return {"response_synthesizer": self._synthesizer}
+        condense = templates.checked("condense_prompt", condense, templates.CONDENSE)
+        self._templates = {} if self._mode == ChatMode.CONTEXT else {"condense_prompt": condense}
+        self._parts = {"response_synthesizer": self._synthesizer}
+        if history is not None:
+            self._start_from(history)
 
     async def _areply(self, message: str, history: Sequence[ChatMessage]) -> Answer:
         said = [  # a memory shared with an agent also has its tool calls
@@ -180,14 +186,14 @@ class _IndexChat(BaseChatEngine):
         hits = await self._search.recorded_hits(as_bundle(question))
         if self._mode == ChatMode.CONDENSE_QUESTION:
             message, said = question, []
-        reply = self._synthesizer._stream(message, hits, [*system, *said])
+        reply = streamed(self._synthesizer, message, hits, [*system, *said])
         reply.metadata["searched_for"] = question
         return reply
 
     async def _restated(self, message: str, said: Sequence[ChatMessage]) -> str:
         """The message, made to stand alone; or as it is, if there is no room to do that."""
-        window = self._synthesizer._window()
-        prompt, blank = self._filled("condense_prompt", question=message)
+        window = window_of(self._synthesizer)
+        prompt, blank = templates.filled(self, "condense_prompt", question=message)
         try:
             lines = window.shared([str(each) for each in said], window.room(prompt))
             messages = prompt.format_messages(**{blank: lines})
@@ -197,32 +203,11 @@ class _IndexChat(BaseChatEngine):
         return reply.message.content.strip()[:MAX_QUERY] or message
 
 
-def chat_engine_for(
-    index: Index,
-    chat_mode: str = "condense_plus_context",
-    llm: LLM | str | None = None,
-    **options: Unpack[ChatOptions],
-) -> BaseChatEngine:
-    """What `index.as_chat_engine` gives."""
-    mode = mode_named(ChatMode, chat_mode, "chat_mode")
-    names = ChatOptions.__annotations__.keys() - QueryOptions.__annotations__.keys()
-    retriever, own = retriever_for(index, options, "response_synthesizer", *names)
-    search = Search(retriever, own.pop("node_postprocessors", None))
-    memory, history = own.pop("memory", None), own.pop("chat_history", None)
-    condense = own.pop("condense_prompt", None)
-    if (context := own.pop("context_prompt", None)) is not None:
-        own["text_qa_template"] = _led_by(
-            templates.checked("context_prompt", context, templates.TEXT_QA)
-        )
-    synthesizer = synthesizer_for(own.pop("response_synthesizer", None), llm, own)
-    engine = _IndexChat(search, synthesizer, mode, memory, condense, own.get("verbose", False))
-    if history is not None:
-        engine._start_from(history)
-    return engine
+chat_engine_for = _IndexChat  # the class keeps its name, which traces show
 
 
 def _led_by(context: BasePromptTemplate) -> BasePromptTemplate:
-    """With no place for the message, the prompt is the system's, and the message follows."""
+    """The prompt. One with no `query_str` becomes the system prompt, and the message follows."""
     if "query_str" in context.template_vars:
         return context
     messages = [("system", context.get_template()), ("user", "{query_str}")]

@@ -5,13 +5,12 @@ from typing import Annotated
 from pydantic import Field, create_model
 
 from treadle.models.llm import LLM
-from treadle.models.prompts.templates import BasePromptTemplate
 from treadle.models.registry import default_llm, llm_or_none
 from treadle.models.window import Window
 from treadle.retrieval.engines import templates
 from treadle.retrieval.engines.templates import Prompted, Template
 from treadle.retrieval.engines.writer import CONCURRENT_CALLS, form_about
-from treadle.retrieval.search.rerank import Rerank
+from treadle.retrieval.search.postprocessors import Rerank
 from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError
 from treadle.support.jobs import run_jobs
@@ -39,10 +38,7 @@ class LLMRerank(Rerank, Prompted):
             raise InputError(f"choice_batch_size must be at least 1, not {choice_batch_size}.")
         self._llm, self._batch_size = llm_or_none(llm), choice_batch_size
         name = "choice_select_prompt"
-        self._prompts = {name: templates.checked(name, choice_select_prompt, templates.RATE)}
-
-    def _templates(self) -> dict[str, BasePromptTemplate]:
-        return self._prompts
+        self._templates = {name: templates.checked(name, choice_select_prompt, templates.RATE)}
 
     def _scores(self, query: str, texts: list[str]) -> list[float]:
         size = self._batch_size
@@ -53,7 +49,7 @@ class LLMRerank(Rerank, Prompted):
     async def _rated(self, query: str, texts: list[str]) -> list[int]:
         one_each = Annotated[list[_Rating], Field(min_length=len(texts), max_length=len(texts))]
         form = create_model("Ratings", ratings=(one_each, ...))
-        prompt = self._filled("choice_select_prompt", query_str=query)
+        prompt = templates.filled(self, "choice_select_prompt", query_str=query)
         numbered = {str(number): text for number, text in enumerate(texts, 1)}
         reply = await form_about(Window.of(self._llm or default_llm()), form, *prompt, numbered)
         ratings: list[int] = reply.model_dump()["ratings"]

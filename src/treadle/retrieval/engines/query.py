@@ -87,7 +87,7 @@ class Search:
     """A retriever, and the postprocessors that its hits pass through."""
 
     def __init__(
-        self, retriever: BaseRetriever, postprocessors: Iterable[BaseNodePostprocessor] | None
+        self, retriever: BaseRetriever, postprocessors: Iterable[BaseNodePostprocessor] | None = ()
     ) -> None:
         if hasattr(postprocessors, "postprocess_nodes"):
             raise InputError("node_postprocessors takes a list. Write [postprocessor].")
@@ -103,7 +103,7 @@ class Search:
         return list(hits)
 
     async def recorded_hits(self, query: str | QueryBundle) -> list[NodeWithScore]:
-        """A replayed answer keeps the sources that it was written from, if the index changes."""
+        """The hits, recorded so that a replayed answer keeps its sources if the index changes."""
         return await recorded("tool", "retrieve", query, lambda: self.hits(query))
 
 
@@ -118,6 +118,7 @@ class RetrieverQueryEngine(BaseQueryEngine):
     ) -> None:
         self._search = Search(retriever, node_postprocessors)
         self._synthesizer = synthesizer_for(response_synthesizer, None, {})
+        self._parts = {"response_synthesizer": self._synthesizer}
 
     @classmethod
     def from_args(
@@ -153,26 +154,20 @@ class RetrieverQueryEngine(BaseQueryEngine):
         """`asynthesize`, blocking."""
         return asyncio_run(self.asynthesize(query, nodes))
 
-    def _parts(self) -> Mapping[str, Prompted]:
-        return {"response_synthesizer": self._synthesizer}
-
     async def _aquery(self, query_bundle: QueryBundle) -> Answer:
         return await self.asynthesize(query_bundle, await self.aretrieve(query_bundle))
-
-
-def query_engine_for(
-    index: Index, llm: LLM | str | None = None, **options: Unpack[QueryOptions]
-) -> RetrieverQueryEngine:
-    """What `index.as_query_engine` gives."""
-    retriever, own = retriever_for(index, options, "response_synthesizer")
-    return RetrieverQueryEngine.from_args(retriever, llm, **own)
 
 
 def retriever_for(
     index: Index, options: Mapping[str, Any], *names: str
 ) -> tuple[BaseRetriever, dict[str, Any]]:
     """The index's retriever, made with the options that are not an engine's, and those that are."""
-    names = (*names, "node_postprocessors", *SynthesisOptions.__annotations__)
+    names = (
+        *names,
+        "response_synthesizer",
+        "node_postprocessors",
+        *SynthesisOptions.__annotations__,
+    )
     rest = {name: value for name, value in options.items() if name not in names}
     for name in rest.keys() - QueryOptions.__annotations__.keys():
         if hint := did_you_mean(name, [*names, *QueryOptions.__annotations__], 0.8):

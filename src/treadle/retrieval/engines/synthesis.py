@@ -8,7 +8,6 @@ from typing import Any, TypedDict, TypeVar
 from treadle.models.llm import LLM
 from treadle.models.messages import ChatMessage
 from treadle.models.prompt_helper import PromptHelper, checked_chunks
-from treadle.models.prompts.templates import BasePromptTemplate
 from treadle.models.registry import default_llm, llm_or_none
 from treadle.models.window import Window
 from treadle.retrieval.citations.cite import checked_sources
@@ -93,15 +92,12 @@ class BaseSynthesizer(Prompted):
         }
         if self._mode == ResponseMode.TREE_SUMMARIZE:
             given = {"summary_template": (summary_template or text_qa_template, templates.SUMMARY)}
-        self._prompts = {name: templates.checked(name, *pair) for name, pair in given.items()}
-
-    def _templates(self) -> dict[str, BasePromptTemplate]:
-        return self._prompts
+        self._templates = {name: templates.checked(name, *pair) for name, pair in given.items()}
 
     async def asynthesize(self, query: str | QueryBundle, nodes: Sequence[NodeWithScore]) -> Answer:
         """The answer to `query` from `nodes`. With none, it says so, and no model is asked."""
         text = query if isinstance(query, str) else query.query_str
-        return await self._delivered(self._stream(text, checked_sources(nodes, NodeWithScore)))
+        return await delivered(self, streamed(self, text, checked_sources(nodes, NodeWithScore)))
 
     def synthesize(self, query: str | QueryBundle, nodes: Sequence[NodeWithScore]) -> Answer:
         """`asynthesize`, blocking."""
@@ -115,18 +111,6 @@ class BaseSynthesizer(Prompted):
         """`aget_response`, blocking."""
         return asyncio_run(self.aget_response(query_str, text_chunks))
 
-    async def _delivered(self, response: StreamingResponse) -> Answer:
-        return response if self._streaming else await response.aget_response()
-
-    def _window(self) -> Window:
-        return Window.of(self._llm or default_llm(), self._helper)
-
-    def _stream(
-        self, query: str, hits: Sequence[NodeWithScore], history: Sequence[ChatMessage] = ()
-    ) -> StreamingResponse:
-        texts = [hit.get_content(MetadataMode.LLM) for hit in hits]
-        return StreamingResponse(self._deltas(query, texts, history), hits, query_str=query)
-
     def _deltas(
         self, query: str, texts: Sequence[str], history: Sequence[ChatMessage] = ()
     ) -> AsyncGenerator[str, None]:
@@ -137,7 +121,7 @@ class BaseSynthesizer(Prompted):
             return Response(NOTHING_FOUND).async_response_gen()
         system = [*self._system, *(each for each in history if each.role == "system")]
         turns = [each for each in history if each.role != "system"]
-        writer = Writer(self, self._verbose, self._window(), query, system, turns)
+        writer = Writer(self, self._verbose, window_of(self), query, system, turns)
         if self._mode == ResponseMode.TREE_SUMMARIZE:
             return writer.fitted().tree(texts)
         return writer.fitted().refine(texts, several=self._mode == ResponseMode.COMPACT)
@@ -181,3 +165,25 @@ def synthesizer_for(
     if llm is not None and llm is not given._llm:  # no error, since LlamaIndex programs give both
         logger.warning("With a response_synthesizer, llm has no effect: that has its own model.")
     return given
+
+
+def streamed(
+    synthesizer: BaseSynthesizer,
+    query: str,
+    hits: Sequence[NodeWithScore],
+    history: Sequence[ChatMessage] = (),
+    texts: Sequence[str] | None = None,
+) -> StreamingResponse:
+    """The answer as a stream. It is written from `texts` if they are given, and else the hits."""
+    texts = [hit.get_content(MetadataMode.LLM) for hit in hits] if texts is None else texts
+    return StreamingResponse(synthesizer._deltas(query, texts, history), hits, query_str=query)
+
+
+async def delivered(synthesizer: BaseSynthesizer, response: StreamingResponse) -> Answer:
+    """The stream itself if the synthesizer is `streaming`, and else the whole answer."""
+    return response if synthesizer._streaming else await response.aget_response()
+
+
+def window_of(synthesizer: BaseSynthesizer) -> Window:
+    """The context window of the synthesizer's model."""
+    return Window.of(synthesizer._llm or default_llm(), synthesizer._helper)

@@ -1,6 +1,7 @@
 """The prompts of engines and their parts, and how users read and replace them."""
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import TypeAlias
 
 from treadle.models.prompts.templates import BasePromptTemplate, PromptTemplate, as_template
@@ -60,20 +61,16 @@ def blank_of(name: str, template: BasePromptTemplate) -> str:
 
 
 class Prompted:
-    """Has templates, or parts that do. A part's are named `part:template`."""
+    """An object with prompt templates. Those of its parts are named `part:template`."""
 
-    def _templates(self) -> dict[str, BasePromptTemplate]:
-        """Its own, in the dict that it reads them from."""
-        return {}
-
-    def _parts(self) -> Mapping[str, "Prompted"]:
-        return {}
+    _templates: Mapping[str, BasePromptTemplate] = MappingProxyType({})
+    _parts: Mapping[str, "Prompted"] = MappingProxyType({})
 
     def get_prompts(self) -> dict[str, BasePromptTemplate]:
         """The templates in use, by the keys that `update_prompts` takes."""
-        return self._templates() | {
+        return dict(self._templates) | {
             f"{name}:{key}": template
-            for name, part in self._parts().items()
+            for name, part in self._parts.items()
             for key, template in part.get_prompts().items()
         }
 
@@ -90,16 +87,9 @@ class Prompted:
         for key, template in prompts_dict.items():
             part, _, rest = key.partition(":")
             if rest:
-                self._parts()[part].update_prompts({rest: template})
+                self._parts[part].update_prompts({rest: template})
             else:
-                self._templates()[key] = as_template(template)
-
-    def _filled(self, name: str, **values: object) -> tuple[BasePromptTemplate, str]:
-        """A template with only its blank left to fill, and the blank's name."""
-        template = self._templates()[name]
-        blank = blank_of(name, template)
-        literal = {each: f"{{{each}}}" for each in template.template_vars if each != blank}
-        return template.partial_format(**literal | template.kwargs | values), blank
+                self._templates = {**self._templates, key: as_template(template)}
 
 
 def checked(name: str, given: Template | None, default: BasePromptTemplate) -> BasePromptTemplate:
@@ -107,3 +97,11 @@ def checked(name: str, given: Template | None, default: BasePromptTemplate) -> B
     template = default if given is None else as_template(given)
     blank_of(name, template)
     return template
+
+
+def filled(owner: Prompted, name: str, **values: object) -> tuple[BasePromptTemplate, str]:
+    """One of `owner`'s templates with only its blank left to fill, and the blank's name."""
+    template = owner._templates[name]
+    blank = blank_of(name, template)
+    literal = {each: f"{{{each}}}" for each in template.template_vars if each != blank}
+    return template.partial_format(**literal | template.kwargs | values), blank

@@ -18,7 +18,7 @@ from treadle.models.messages import ChatMessage, ChatRequest
 from treadle.models.prompts.parsers import PydanticOutputParser
 from treadle.models.prompts.templates import BasePromptTemplate
 from treadle.models.window import Window
-from treadle.retrieval.engines.templates import Prompted
+from treadle.retrieval.engines.templates import Prompted, filled
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import ContextOverflowError
 from treadle.support.jobs import run_jobs
@@ -42,11 +42,11 @@ class Writer:
     limit: int = 2**63
 
     def fitted(self) -> "Writer":
-        """With the newest turns that fit in half of the room, so that passages get the rest."""
+        """A writer with the newest history that fits half the room; passages get the rest."""
         if not self.history:
             return self
         alone = replace(self, history=())
-        left = min(alone.room(name, existing_answer="") for name in self.owner._templates()) // 2
+        left = min(alone.room(name, existing_answer="") for name in self.owner.get_prompts()) // 2
         start = len(self.history)
         for at in reversed(range(len(self.history))):
             if (left := left - self.window.cost([self.history[at]])) < 0:
@@ -66,11 +66,11 @@ class Writer:
         return replace(self, history=self.history[kept[0] :] if kept else ())
 
     def room(self, name: str, **values: str) -> int:
-        prompt, _ = self.owner._filled(name, query_str=self.query, **values)
+        prompt, _ = filled(self.owner, name, query_str=self.query, **values)
         return min(self.window.room(prompt, [*self.system, *self.history]), self.limit)
 
     async def ask(self, name: str, text: str, **values: str) -> AsyncGenerator[str, None]:
-        prompt, blank = self.owner._filled(name, query_str=self.query, **values)
+        prompt, blank = filled(self.owner, name, query_str=self.query, **values)
         if self.verbose:
             print(f"Filling {name} with {text!r:.200}")
         own = prompt.format_messages(**{blank: text})
@@ -90,7 +90,7 @@ class Writer:
             if answer:
                 name = "refine_template"
                 copies = (
-                    self.owner._templates()[name].get_template().count("{existing_answer}") or 1
+                    self.owner.get_prompts()[name].get_template().count("{existing_answer}") or 1
                 )
                 earlier = window.cut(answer, writer.room(name, existing_answer="") // 2 // copies)
             size = window.capped(writer.room(name, existing_answer=earlier))

@@ -8,8 +8,15 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from treadle.models.embeddings import BaseEmbedding
 from treadle.retrieval.filters import MetadataFilters
-from treadle.retrieval.indexes.chunks import Chunks
-from treadle.retrieval.indexes.storage import Kind, Place, StorageContext
+from treadle.retrieval.indexes.storage import (
+    Chunks,
+    Kind,
+    Place,
+    StorageContext,
+    create_store,
+    load_store,
+    rename_index,
+)
 from treadle.retrieval.ingest.fingerprints import Recipe, document_hash, model_name
 from treadle.retrieval.ingest.ingester import Change, Ingester
 from treadle.retrieval.ingest.splitter import SentenceSplitter
@@ -27,7 +34,7 @@ from treadle.support.errors import InputError
 if TYPE_CHECKING:
     from treadle.models.llm import LLM
     from treadle.retrieval.engines.chat import BaseChatEngine, ChatOptions
-    from treadle.retrieval.engines.query import QueryOptions, RetrieverQueryEngine
+    from treadle.retrieval.engines.query import Index, QueryOptions, RetrieverQueryEngine
 
 T = TypeVar("T")
 
@@ -42,7 +49,39 @@ class RefDocInfo:
     metadata: dict[str, Any]
 
 
-class BaseIndex(ABC):
+class Queryable:
+    """This mixin gives query and chat engines to an index or a graph, from its `as_retriever`."""
+
+    def as_query_engine(
+        self: "Index", llm: "LLM | str | None" = None, **options: "Unpack[QueryOptions]"
+    ) -> "RetrieverQueryEngine":
+        """An engine that answers questions from this index, with `llm` or `Settings.llm`.
+
+        It takes the keywords of `as_retriever` and of `get_response_synthesizer`, or a ready
+        `response_synthesizer`; and `node_postprocessors`, which filter or rerank the hits.
+        """
+        from treadle.retrieval.engines.query import RetrieverQueryEngine, retriever_for
+
+        retriever, own = retriever_for(self, options)
+        return RetrieverQueryEngine.from_args(retriever, llm, **own)
+
+    def as_chat_engine(
+        self: "Index",
+        chat_mode: str = "condense_plus_context",
+        llm: "LLM | str | None" = None,
+        **options: "Unpack[ChatOptions]",
+    ) -> "BaseChatEngine":
+        """An engine that holds a conversation over this index. `chat_mode` is a `ChatMode`.
+
+        It takes the keywords of `as_query_engine`, a `memory` or `chat_history` to go on from, and
+        the templates `context_prompt` and `condense_prompt`.
+        """
+        from treadle.retrieval.engines.chat import chat_engine_for
+
+        return chat_engine_for(self, chat_mode, llm, options)
+
+
+class BaseIndex(Queryable, ABC):
     """What `VectorStoreIndex` and `SummaryIndex` share. Use it in type hints; don't subclass it.
 
     Calling either class indexes `nodes` as they are, and `from_documents` cuts documents first. An
@@ -111,13 +150,12 @@ class BaseIndex(ABC):
         kind: Kind = "summary" if not model else "vector" if outside is None else "outside"
         name = model_name(model) if model else None
         if stored_id is None:
-            self.index_id, store = context._create(kind, name)
+            self.index_id, store = create_store(context, kind, name)
         else:
-            self.index_id, store = stored_id, context._load(stored_id, name)
+            self.index_id, store = stored_id, load_store(context, stored_id, name)
         # A program that loads an index seldom repeats its splitter, and doesn't mean to undo it.
-        is_unsaid = transformations is None and Recipe().of(stages) == Recipe().of(
-            [SentenceSplitter()]
-        )
+        recipe = Recipe().of
+        is_unsaid = transformations is None and recipe(stages) == recipe([SentenceSplitter()])
         # Ingestion embeds last anyway, in windows, and only what is new.
         stages = [stage for stage in stages if not isinstance(stage, BaseEmbedding)]
         self.storage_context = context
@@ -125,7 +163,7 @@ class BaseIndex(ABC):
 
     def set_index_id(self, index_id: str) -> None:
         """Name the index, to tell it from others that are persisted to one folder."""
-        self.storage_context._rename(self.index_id, index_id)
+        rename_index(self.storage_context, self.index_id, index_id)
         self.index_id = index_id
 
     def insert(self, document: Document) -> None:
@@ -213,8 +251,7 @@ class BaseIndex(ABC):
     @property
     def docstore(self) -> Chunks:
         """The chunks: `get_node(id)`, `get_nodes(ids)`, and all of them as `docs`."""
-        store = self._own_store()
-        return Chunks(lambda: [store], self.storage_context._added)
+        return Chunks(self.storage_context, self._own_store())
 
     def _own_store(self) -> IndexStore:
         if self._ingester.outside is not None:
@@ -231,37 +268,23 @@ class BaseIndex(ABC):
     ) -> BaseRetriever:
         """A retriever over this index. It sees later changes. `verbose` prints its hits."""
 
-    def as_query_engine(
-        self, llm: "LLM | str | None" = None, **options: "Unpack[QueryOptions]"
-    ) -> "RetrieverQueryEngine":
-        """An engine that answers questions from this index, with `llm` or `Settings.llm`.
 
-        It takes the keywords of `as_retriever` and of `get_response_synthesizer`, or a ready
-        `response_synthesizer`; and `node_postprocessors`, which filter or rerank the hits.
-        """
-        from treadle.retrieval.engines.query import query_engine_for
-
-        return query_engine_for(self, llm, **options)
-
-    def as_chat_engine(
-        self,
-        chat_mode: str = "condense_plus_context",
-        llm: "LLM | str | None" = None,
-        **options: "Unpack[ChatOptions]",
-    ) -> "BaseChatEngine":
-        """An engine that holds a conversation over this index. `chat_mode` is a `ChatMode`.
-
-        It takes the keywords of `as_query_engine`, a `memory` or `chat_history` to go on from, and
-        the templates `context_prompt` and `condense_prompt`.
-        """
-        from treadle.retrieval.engines.chat import chat_engine_for
-
-        return chat_engine_for(self, chat_mode, llm, **options)
+def ingester_of(index: BaseIndex) -> Ingester:
+    """The index's stores and its embedding model, for treadle's own use."""
+    return index._ingester
 
 
-def store_of(index: BaseIndex) -> IndexStore:
-    """The store that knows the index's files and documents."""
-    return index._ingester.store
+def loaded_index(
+    kind: type[BaseIndex],
+    context: StorageContext,
+    index_id: str,
+    transformations: Sequence[Transformation] | None,
+    embed_model: BaseEmbedding | str | None,
+) -> BaseIndex:
+    """The index that `context` holds as `index_id`. Calling its class would make a new one."""
+    index = object.__new__(kind)
+    index._attach(context, index_id, transformations, embed_model)
+    return index
 
 
 def _checked_id(id_: str) -> str:

@@ -4,17 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Self, Unpack
 
 from treadle.models.embeddings import BaseEmbedding
-from treadle.models.llm import LLM
-from treadle.retrieval.engines.chat import BaseChatEngine, ChatOptions, chat_engine_for
-from treadle.retrieval.engines.query import (
-    Index,
-    QueryOptions,
-    RetrieverQueryEngine,
-    SearchOptions,
-    ask,
-    query_engine_for,
-)
-from treadle.retrieval.indexes.base import BaseIndex
+from treadle.retrieval.engines.query import Index, SearchOptions, ask
+from treadle.retrieval.indexes.base import BaseIndex, Queryable
 from treadle.retrieval.nodes import NodeWithScore, QueryBundle, TextNode
 from treadle.retrieval.search.retrievers import BaseRetriever
 from treadle.support.errors import InputError
@@ -23,8 +14,11 @@ from treadle.support.jobs import run_jobs
 _CLOSE = 0.75  # of the best summary's cosine: a runner-up as near as this is searched too
 
 
-class ComposableGraph:
-    """An index whose entries are other indexes, or graphs. `from_indices` makes one."""
+class ComposableGraph(Queryable):
+    """An index whose entries are other indexes, or graphs. `from_indices` makes one.
+
+    Its engines choose children afresh for every question, and write one answer from their hits.
+    """
 
     root_index: BaseIndex
     """The index of the children's summaries."""
@@ -81,21 +75,6 @@ class ComposableGraph:
                         made[id(child)] = child.as_retriever(**options)
                 retriever.children.append(made[id(child)])
         return top
-
-    def as_query_engine(
-        self, llm: LLM | str | None = None, **options: Unpack[QueryOptions]
-    ) -> RetrieverQueryEngine:
-        """An engine that writes one answer from the hits of the chosen children."""
-        return query_engine_for(self, llm, **options)
-
-    def as_chat_engine(
-        self,
-        chat_mode: str = "condense_plus_context",
-        llm: LLM | str | None = None,
-        **options: Unpack[ChatOptions],
-    ) -> BaseChatEngine:
-        """A conversation that chooses children afresh on every turn."""
-        return chat_engine_for(self, chat_mode, llm, **options)
 
 
 class _GraphRetriever(BaseRetriever):

@@ -3,12 +3,12 @@
 import logging
 import os
 import re
+from collections.abc import Iterable, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Literal, Self, cast
 
-from treadle.retrieval.indexes.chunks import Chunks
-from treadle.retrieval.nodes import TextNode
+from treadle.retrieval.nodes import TextNode, checked_nodes
 from treadle.retrieval.stores.atomic import replacing
 from treadle.retrieval.stores.base import IndexStore
 from treadle.retrieval.stores.docstore import NotPersisted
@@ -25,6 +25,49 @@ logger = logging.getLogger(__name__)
 
 _ID = r"\w[\w -]{0,79}"
 _PERSISTED = re.compile(rf"({_ID})\.(vector|summary|outside)\.treadle")
+
+
+class Chunks:
+    """A `docstore`: the chunks of one store, or of a context. Changing one changes no index."""
+
+    def __init__(self, context: "StorageContext", store: IndexStore | None = None) -> None:
+        self._context, self._store, self._added = context, store, context._added
+
+    def _stores(self) -> list[IndexStore]:
+        """The stores that hold their chunks' text, whether or not they have been loaded."""
+        if self._store is not None:
+            return [self._store]
+        opened = self._context._open
+        unloaded: list[IndexStore] = [
+            SQLiteStore(path, None, snapshot=True)
+            for name, (kind, path) in self._context._persisted.items()
+            if name not in opened and kind != "outside"
+        ]
+        return unloaded + [store for kind, store in opened.values() if kind != "outside"]
+
+    @property
+    def docs(self) -> dict[str, TextNode]:
+        """Every chunk, in order."""
+        return self._added | {node.id_: node for store in self._stores() for node in store.nodes()}
+
+    def get_nodes(self, node_ids: Sequence[str]) -> list[TextNode]:
+        """The chunks with these ids, in their order."""
+        found = {id_: self._added[id_] for id_ in node_ids if id_ in self._added}
+        for store in self._stores():
+            found |= store.get_nodes(node_ids)
+        if missing := [id_ for id_ in node_ids if id_ not in found]:
+            raise InputError(f"There is no chunk {missing[0]!r}. `docs` lists them.")
+        return [found[id_] for id_ in node_ids]
+
+    def get_node(self, node_id: str) -> TextNode:
+        """The chunk with this id."""
+        return self.get_nodes([node_id])[0]
+
+    get_document = get_node
+
+    def add_documents(self, docs: Iterable[TextNode]) -> None:
+        """Hold nodes in memory, for look-up by id. Only those in an index are searched or saved."""
+        self._added.update((node.id_, node) for node in checked_nodes(docs, "What is added"))
 
 
 class StorageContext:
@@ -77,7 +120,7 @@ class StorageContext:
 
         `add_documents(nodes)` holds more in memory. Only those in an index are persisted.
         """
-        return Chunks(self._stores, self._added)
+        return Chunks(self)
 
     def persist(self, persist_dir: Place = "./storage") -> None:
         """Write each index to a file in a folder, all at once, in place of its earlier self."""
@@ -102,75 +145,69 @@ class StorageContext:
                 len(loose),
             )
 
-    def _stores(self) -> list[IndexStore]:
-        """Those that hold their chunks' text, whether or not they have been loaded."""
-        unloaded = [held for name, held in self._persisted.items() if name not in self._open]
-        return [
-            *(
-                SQLiteStore(path, None, snapshot=True)
-                for kind, path in unloaded
-                if kind != "outside"
-            ),
-            *(store for kind, store in self._open.values() if kind != "outside"),
-        ]
 
-    def _create(self, kind: Kind, model_name: str | None) -> tuple[str, IndexStore]:
-        """A new index's id and store."""
-        if self._database and kind != "vector":
-            raise InputError("A database holds a VectorStoreIndex. Persist a SummaryIndex instead.")
-        if isinstance(self._database, str):
-            store = PostgresStore(self._database, self._database_id, model_name)
-            self._open[self._database_id] = kind, store
-            return self._database_id, store
-        taken = () if self._database else self._open.keys() | self._persisted.keys()
-        names = (kind if number == 1 else f"{kind}-{number}" for number in count(1))
-        index_id = next(name for name in names if name not in taken)
-        self._open[index_id] = kind, SQLiteStore(self._database, model_name)
-        return index_id, self._open[index_id][1]
+def create_store(
+    context: StorageContext, kind: Kind, model_name: str | None
+) -> tuple[str, IndexStore]:
+    """A new index's id and store."""
+    if context._database and kind != "vector":
+        raise InputError("A database holds a VectorStoreIndex. Persist a SummaryIndex instead.")
+    if isinstance(context._database, str):
+        store = PostgresStore(context._database, context._database_id, model_name)
+        context._open[context._database_id] = kind, store
+        return context._database_id, store
+    taken = () if context._database else context._open.keys() | context._persisted.keys()
+    names = (kind if number == 1 else f"{kind}-{number}" for number in count(1))
+    index_id = next(name for name in names if name not in taken)
+    context._open[index_id] = kind, SQLiteStore(context._database, model_name)
+    return index_id, context._open[index_id][1]
 
-    def _find(self, index_id: str | None) -> tuple[str, Kind]:
-        """The id and kind of the index to load."""
-        if isinstance(self._database, str):
-            return self._database_id if index_id is None else index_id, "vector"
-        kinds = {name: kind for name, (kind, _) in (self._persisted | self._open).items()}
-        if not kinds and self._database and self._database.exists():
-            kinds = {"vector": "vector"}
-        if not kinds:
-            raise NotPersisted(
-                "This storage holds no index. Give StorageContext.from_defaults the persist_dir "
-                "that one was persisted to."
-            )
-        if index_id is None and len(kinds) == 1:
-            (index_id,) = kinds
-        if index_id is None or index_id not in kinds:
-            raise InputError(f"Give index_id as one of this storage's indexes: {sorted(kinds)}.")
-        return index_id, kinds[index_id]
 
-    def _load(self, index_id: str, model_name: str | None) -> IndexStore:
-        if index_id not in self._open:
-            if isinstance(self._database, str):
-                store = PostgresStore(self._database, index_id, model_name, may_create=False)
-                self._open[index_id] = "vector", store
-            elif self._database:
-                return self._create("vector", model_name)[1]
-            else:
-                kind, path = self._persisted[index_id]
-                self._open[index_id] = kind, SQLiteStore(path, model_name, snapshot=True)
-        return self._open[index_id][1]
+def find_index(context: StorageContext, index_id: str | None) -> tuple[str, Kind]:
+    """The id and kind of the index to load."""
+    if isinstance(context._database, str):
+        return context._database_id if index_id is None else index_id, "vector"
+    kinds = {name: kind for name, (kind, _) in (context._persisted | context._open).items()}
+    if not kinds and context._database and context._database.exists():
+        kinds = {"vector": "vector"}
+    if not kinds:
+        raise NotPersisted(
+            "This storage holds no index. Give StorageContext.from_defaults the persist_dir "
+            "that one was persisted to."
+        )
+    if index_id is None and len(kinds) == 1:
+        (index_id,) = kinds
+    if index_id is None or index_id not in kinds:
+        raise InputError(f"Give index_id as one of this storage's indexes: {sorted(kinds)}.")
+    return index_id, kinds[index_id]
 
-    def _rename(self, old: str, new: str) -> None:
-        if not re.fullmatch(_ID, new):
-            raise InputError(
-                f"An index id is 1 to 80 letters, digits, spaces, - or _, not {new!r}."
-            )
-        if new != old and isinstance(self._database, str):
-            raise InputError(
-                f"An index in Postgres is named when it is made. Give index_id={new!r} to "
-                "VectorStoreIndex.open or StorageContext.from_defaults."
-            )
-        if new != old and new in self._open:
-            raise InputError(f"This storage already has an index {new!r}. Choose another id.")
-        self._open[new] = self._open.pop(old)
+
+def load_store(context: StorageContext, index_id: str, model_name: str | None) -> IndexStore:
+    """The store of an index that exists, which is opened on first use."""
+    if index_id not in context._open:
+        if isinstance(context._database, str):
+            store = PostgresStore(context._database, index_id, model_name, may_create=False)
+            context._open[index_id] = "vector", store
+        elif context._database:
+            return create_store(context, "vector", model_name)[1]
+        else:
+            kind, path = context._persisted[index_id]
+            context._open[index_id] = kind, SQLiteStore(path, model_name, snapshot=True)
+    return context._open[index_id][1]
+
+
+def rename_index(context: StorageContext, old: str, new: str) -> None:
+    """Give an open index another id."""
+    if not re.fullmatch(_ID, new):
+        raise InputError(f"An index id is 1 to 80 letters, digits, spaces, - or _, not {new!r}.")
+    if new != old and isinstance(context._database, str):
+        raise InputError(
+            f"An index in Postgres is named when it is made. Give index_id={new!r} to "
+            "VectorStoreIndex.open or StorageContext.from_defaults."
+        )
+    if new != old and new in context._open:
+        raise InputError(f"This storage already has an index {new!r}. Choose another id.")
+    context._open[new] = context._open.pop(old)
 
 
 def _checked_database(database: Place) -> Path | str:

@@ -13,8 +13,8 @@ import numpy as np
 from treadle.models.embedding_registry import default_embed_model, resolve_embed_model
 from treadle.models.embeddings import BaseEmbedding
 from treadle.retrieval.filters import MetadataFilters, checked_filters
-from treadle.retrieval.indexes.base import BaseIndex
-from treadle.retrieval.indexes.storage import Place, StorageContext
+from treadle.retrieval.indexes.base import BaseIndex, ingester_of, loaded_index
+from treadle.retrieval.indexes.storage import Place, StorageContext, find_index
 from treadle.retrieval.indexes.summary import SummaryIndex
 from treadle.retrieval.ingest.fingerprints import model_name
 from treadle.retrieval.ingest.transformations import Transformation, embedding_model_in
@@ -23,8 +23,8 @@ from treadle.retrieval.nodes import NodeWithScore, QueryBundle
 from treadle.retrieval.ranking import default_alpha, unit
 from treadle.retrieval.readers.files import existing
 from treadle.retrieval.search.retrievers import BaseRetriever, reported
-from treadle.retrieval.stores.base import Searchable, SearchRequest
-from treadle.retrieval.stores.vector_store import OutsideSearch, VectorStore
+from treadle.retrieval.stores.base import SearchRequest
+from treadle.retrieval.stores.vector_store import VectorStore, search_in
 from treadle.support.errors import InputError
 from treadle.support.paths import home
 
@@ -119,12 +119,7 @@ class VectorStoreIndex(BaseIndex):
     ) -> "VectorIndexRetriever":
         """A `VectorIndexRetriever`. An index in a `VectorStore` is searched by vector only."""
         return VectorIndexRetriever(
-            self,
-            similarity_top_k,
-            filters=filters,
-            vector_store_query_mode=vector_store_query_mode,
-            alpha=alpha,
-            verbose=verbose,
+            self, similarity_top_k, filters, vector_store_query_mode, alpha, verbose=verbose
         )
 
     def _model_for(
@@ -178,8 +173,6 @@ class VectorIndexRetriever(BaseRetriever):
         self.similarity_top_k = similarity_top_k
         self._index, self._filters, self._verbose = index, checked_filters(filters), verbose
         self._model = None if embed_model is None else resolve_embed_model(embed_model)
-        store, outside = index._ingester.store, index._ingester.outside
-        self._store: Searchable = store if outside is None else OutsideSearch(outside)
         self._alpha = alpha
         self._mode = _MODES[vector_store_query_mode]
         if self._mode == "hybrid" and alpha in (0, 1):
@@ -193,15 +186,15 @@ class VectorIndexRetriever(BaseRetriever):
             vector = unit(np.array(embedding, np.float32))
         count = int(self.similarity_top_k)
         alpha = default_alpha(query_terms(query)) if self._alpha is None else self._alpha
-        hits = self._store.search(
-            SearchRequest(query, vector, count, self._mode, alpha, self._filters, embedding)
-        )
+        request = SearchRequest(query, vector, count, self._mode, alpha, self._filters, embedding)
+        store, outside = ingester_of(self._index).store, ingester_of(self._index).outside
+        hits = store.search(request) if outside is None else search_in(outside, request)
         return reported(query, hits) if self._verbose else hits
 
 
 def embed_model_of(index: VectorStoreIndex) -> BaseEmbedding:
     """The model that embeds the index's chunks."""
-    return cast(BaseEmbedding, index._ingester.model)
+    return cast(BaseEmbedding, ingester_of(index).model)
 
 
 def load_index_from_storage(
@@ -219,16 +212,15 @@ def load_index_from_storage(
         raise InputError(
             "Give load_index_from_storage StorageContext.from_defaults(persist_dir=...)."
         )
-    index_id, kind = storage_context._find(index_id)
+    index_id, kind = find_index(storage_context, index_id)
     if kind != "summary" and (kind == "outside") != (storage_context.vector_store is not None):
         raise InputError(
             f"The index {index_id!r} keeps its chunks in a vector store. Give that as vector_store."
             if kind == "outside"
             else f"The index {index_id!r} holds its own chunks. Load it without vector_store."
         )
-    index: BaseIndex = object.__new__(SummaryIndex if kind == "summary" else VectorStoreIndex)
-    index._attach(storage_context, index_id, transformations, embed_model)
-    return index
+    cls = SummaryIndex if kind == "summary" else VectorStoreIndex
+    return loaded_index(cls, storage_context, index_id, transformations, embed_model)
 
 
 def _index_file(root: Path) -> Path:

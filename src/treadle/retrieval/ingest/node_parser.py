@@ -60,10 +60,7 @@ class NodeParser(TransformComponent):
         self, documents: Sequence[TextNode], show_progress: bool = False
     ) -> list[TextNode]:
         """`get_nodes_from_documents`, without blocking the event loop."""
-        nodes: list[TextNode] = await in_thread(
-            self.get_nodes_from_documents, documents, show_progress
-        )
-        return nodes
+        return list(await in_thread(self.get_nodes_from_documents, documents, show_progress))
 
     def __call__(self, nodes: Sequence[TextNode], show_progress: bool = False) -> list[TextNode]:
         """The same as `get_nodes_from_documents`."""

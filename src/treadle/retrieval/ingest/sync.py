@@ -83,7 +83,7 @@ class _Sync:
         return self._report
 
     def _find_loaded(self, root: Path) -> None:
-        """Note the documents that a reader gave of these files: a first sync takes them over."""
+        """Note the documents already loaded from these files, which a first sync takes over."""
         for id_, (_, metadata) in self._ingester.documents().items():
             path = Path(str(metadata.get("file_path")))
             if "file" in metadata and path.is_relative_to(root):

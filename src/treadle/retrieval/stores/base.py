@@ -53,15 +53,11 @@ class SearchRequest:
     embedding: list[float] | None = None
 
 
-class Searchable(Protocol):
-    """What a retriever needs."""
+class IndexStore(Protocol):
+    """Files, their documents, and the documents' chunks. Each call is one transaction."""
 
     def search(self, search: SearchRequest) -> list[NodeWithScore]:
         """The hits, best first, and oldest first among equals."""
-
-
-class IndexStore(Searchable, Protocol):
-    """Files, their documents, and the documents' chunks. Each call is one transaction."""
 
     def sole_writer(self) -> AbstractContextManager[object]:
         """Hold off other processes' syncs, which would embed the same files. Searches go on."""

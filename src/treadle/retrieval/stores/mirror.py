@@ -7,18 +7,14 @@ the chunks past the last id, and to mark those that are gone.
 import json
 import sqlite3
 from array import array
-from collections import OrderedDict
-from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from treadle.retrieval.filters import FilterCondition, MetadataFilter, MetadataFilters, accepts
 from treadle.retrieval.ranking import Floats, Mask, moved
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 FLOAT = np.dtype("<f4")
 _REMEMBERED = 32  # keys, and filters on each
@@ -34,7 +30,7 @@ class Mirror:
         self._embedded = array("q")  # the places that have vectors
         self._starts = array("q")  # the first row of each of those
         self._vectors_read = 0
-        self._columns: OrderedDict[str, _Column] = OrderedDict()
+        self._column_of = lru_cache(_REMEMBERED)(lambda key: _Column())
 
     @property
     def is_mostly_dead(self) -> bool:
@@ -103,7 +99,7 @@ class Mirror:
         self._vectors_read = len(self.ids)
 
     def _column(self, db: sqlite3.Connection, key: str) -> "_Column":
-        column = _recalled(self._columns, key, _Column)
+        column = self._column_of(key)
         if (known := len(column.codes)) < len(self.ids):
             sql = "SELECT id, metadata FROM chunks WHERE id > ?"
             rows = db.execute(sql, [self._id_before(known)])
@@ -123,7 +119,7 @@ class _Column:
         self.codes: NDArray[np.int32] = np.empty(0, np.int32)
         self._values: list[Any] = [None]
         self._code_of = {repr(None): 0}
-        self._verdicts: OrderedDict[str, bytearray] = OrderedDict()
+        self._verdicts_of = lru_cache(_REMEMBERED)(lambda test: bytearray())
 
     def code(self, value: Any) -> int:
         code = self._code_of.setdefault(repr(value), len(self._values))
@@ -132,17 +128,9 @@ class _Column:
         return code
 
     def passing(self, test: MetadataFilter) -> Mask:
-        verdicts = _recalled(self._verdicts, repr(test), bytearray)
+        verdicts = self._verdicts_of(repr(test))
         verdicts.extend([accepts(test, value) for value in self._values[len(verdicts) :]])
         return np.frombuffer(bytes(verdicts), np.bool_)[self.codes]
-
-
-def _recalled(recent: OrderedDict[K, V], key: K, make: Callable[[], V]) -> V:
-    """`recent[key]`, made if need be, in place of the entry that was used longest ago."""
-    recent[key] = value = recent.pop(key) if key in recent else make()
-    if len(recent) > _REMEMBERED:
-        recent.popitem(last=False)
-    return value
 
 
 def _ids(db: sqlite3.Connection, clause: str, *values: int) -> NDArray[np.int64]:

@@ -65,29 +65,24 @@ def replace_in(store: VectorStore, documents: Sequence[str], nodes: list[TextNod
         store.add(nodes[start : start + _MOST_ADDED])
 
 
-class OutsideSearch:
-    """Vector search of a `VectorStore`, which applies the filters itself."""
-
-    def __init__(self, store: VectorStore) -> None:
-        self._store = store
-
-    def search(self, search: SearchRequest) -> list[NodeWithScore]:
-        if search.embedding is None:
-            raise InputError(
-                "An index in a vector store has no keyword search. Search it by vector, or keep "
-                "it in a file with VectorStoreIndex.open(path)."
-            )
-        found = self._store.query(
-            VectorStoreQuery(search.embedding, search.count, search.text, search.filters)
+def search_in(store: VectorStore, search: SearchRequest) -> list[NodeWithScore]:
+    """The hits of a search by vector. The store applies the filters itself."""
+    if search.embedding is None:
+        raise InputError(
+            "An index in a vector store has no keyword search. Search it by vector, or keep "
+            "it in a file with VectorStoreIndex.open(path)."
         )
-        nodes = found.nodes or ()
-        scores = [None] * len(nodes) if found.similarities is None else found.similarities
-        if len(nodes) != len(scores) or (found.ids and not nodes):
-            raise InputError(
-                f"{type(self._store).__name__}.query must return its `nodes`, with one of "
-                "`similarities` each. treadle keeps no copy of their text."
-            )
-        return [
-            NodeWithScore(node=node, score=score, similarity=score)
-            for node, score in zip(nodes, scores, strict=True)
-        ]
+    found = store.query(
+        VectorStoreQuery(search.embedding, search.count, search.text, search.filters)
+    )
+    nodes = found.nodes or ()
+    scores = [None] * len(nodes) if found.similarities is None else found.similarities
+    if len(nodes) != len(scores) or (found.ids and not nodes):
+        raise InputError(
+            f"{type(store).__name__}.query must return its `nodes`, with one of "
+            "`similarities` each. treadle keeps no copy of their text."
+        )
+    return [
+        NodeWithScore(node=node, score=score, similarity=score)
+        for node, score in zip(nodes, scores, strict=True)
+    ]

@@ -19,7 +19,7 @@ from typing import Any
 
 from treadle.retrieval.citations.cite import checked_sources
 from treadle.retrieval.citations.passages import Passage
-from treadle.retrieval.indexes.base import BaseIndex, store_of
+from treadle.retrieval.indexes.base import BaseIndex, ingester_of
 from treadle.retrieval.nodes import NodeWithScore
 from treadle.retrieval.readers import kinds, sheets
 from treadle.retrieval.readers.parts import UnreadableFile
@@ -106,7 +106,7 @@ class Tables:
             raise InputError(f"Tables takes an index, not a {type(index).__name__}.")
         if not (isinstance(timeout, int | float) and 0 < timeout <= 86_400):
             raise InputError(f"timeout is a number of seconds up to a day, not {timeout!r:.40}.")
-        self._store, self._timeout = store_of(index), timeout
+        self._store, self._timeout = ingester_of(index).store, timeout
         self._listed: tuple[dict[str, FileState], list[Table]] = {}, []
 
     def among(self, hits: Iterable[NodeWithScore | Passage]) -> list[Table]:

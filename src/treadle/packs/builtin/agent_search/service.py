@@ -53,7 +53,7 @@ class Service:
         self.provider, self._retries, self._timeout = provider, retries, timeout
 
     def client(self) -> "AsyncClient":
-        """It follows no redirect, which would take the key and the query somewhere else."""
+        """A client that follows no redirect, which would send the key and the query elsewhere."""
         import httpx2
 
         header, prefix = self.provider.key_header
@@ -72,10 +72,8 @@ class Service:
             try:
                 status, headers, body = await self._send(client, fields)
             except (httpx2.HTTPError, TimeoutError) as error:
-                problem, wait = (
-                    f"can't be reached ({type(error).__name__}). Check that it is up.",
-                    0.0,
-                )
+                problem = f"can't be reached ({type(error).__name__}). Check that it is up."
+                wait = 0.0
             else:
                 if status == 200:
                     return self._read(body)
@@ -133,14 +131,10 @@ def _wait(headers: Mapping[str, str]) -> float:
 
     Brave lists a figure for each window, the second and the month. A limit of 0 means none.
     """
+    names = "X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset", "Retry-After"
     limits, left, resets, after = (
         [float(n) for n in re.findall(r"(?:^|,) *(\d+(?:\.\d+)?) *(?=,|$)", headers.get(name, ""))]
-        for name in (
-            "X-RateLimit-Limit",
-            "X-RateLimit-Remaining",
-            "X-RateLimit-Reset",
-            "Retry-After",
-        )
+        for name in names
     )
     windows = zip(limits, left, resets, strict=False)
     return max([0.0, *after, *(reset for limit, n, reset in windows if limit and not n)])

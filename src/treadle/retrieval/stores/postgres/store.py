@@ -7,8 +7,8 @@ loses its connection is made again.
 
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, closing
 from dataclasses import asdict
 from functools import partial
 from itertools import groupby
@@ -54,6 +54,10 @@ T = TypeVar("T")
 FORMAT = 1
 _PATIENCE = 60  # seconds for which a call waits for Postgres to come back
 _IDLE = "20s"  # after which Postgres drops a frozen writer, which holds up the others
+_START_WRITING = f"""
+SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+SET LOCAL idle_in_transaction_session_timeout = '{_IDLE}'
+"""
 _LOCKS = int.from_bytes(b"trdx")
 _BATCH = 500
 # Ids have hash indexes, which take any length. A chunk with no vectors has one row with no data.
@@ -132,8 +136,7 @@ class PostgresStore:
                 self._create(db)
         self._read(self._dimensions)
 
-    @contextmanager
-    def sole_writer(self) -> Iterator[None]:
+    def sole_writer(self) -> AbstractContextManager[object]:
         import psycopg
 
         def locked() -> "Connection":
@@ -144,11 +147,7 @@ class PostgresStore:
                 raise self._pool.explain(error) from error
             return db
 
-        db = _retried(locked)
-        try:
-            yield
-        finally:
-            db.close()
+        return closing(_retried(locked))
 
     def files(self) -> dict[str, FileState]:
         return {row[0]: FileState(*row) for row in self._rows(_FILES)}
@@ -272,8 +271,7 @@ class PostgresStore:
         import psycopg
 
         with db.transaction():
-            db.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-            db.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{_IDLE}'")
+            db.execute(_START_WRITING)
             db.execute("SELECT pg_advisory_xact_lock(%s::bigint)", [_LOCKS])
             if self._exists(db):
                 return
@@ -296,11 +294,7 @@ class PostgresStore:
         return self._transact(work, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
 
     def _write(self, work: Callable[[Query], T]) -> T:
-        start = (
-            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
-            f"SET LOCAL idle_in_transaction_session_timeout = '{_IDLE}'"
-        )
-        return self._transact(work, start, "FOR UPDATE")
+        return self._transact(work, _START_WRITING, "FOR UPDATE")
 
     def _transact(self, work: Callable[[Query], T], start: str, lock: str = "") -> T:
         import psycopg
