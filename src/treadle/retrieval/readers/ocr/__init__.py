@@ -1,0 +1,1 @@
+"""OCR: the text in scanned pages, photos and screenshots."""
