@@ -24,7 +24,7 @@ from treadle.models.providers.remote import (
     subschemas,
     with_portable_ids,
 )
-from treadle.models.providers.sdk import ANTHROPIC, Connection
+from treadle.models.providers.sdk import ANTHROPIC, VendorService
 from treadle.support import tracing
 from treadle.support.tracing.callbacks import CallbackManager
 
@@ -42,6 +42,7 @@ class Anthropic(RemoteLLM):
     """
 
     _provider = "anthropic"
+    _service: VendorService
 
     def __init__(
         self,
@@ -60,13 +61,12 @@ class Anthropic(RemoteLLM):
         default_headers: Mapping[str, str] | None = None,
         callback_manager: CallbackManager | None = None,
     ) -> None:
-        self._connection = Connection(
-            ANTHROPIC, model, base_url, api_key, max_retries, timeout, default_headers
-        )
         self.thinking_dict = dict(thinking_dict or {})
         window = 1_000_000 if _MILLION_TOKENS.match(str(model)) else 200_000
         super().__init__(
-            self._connection.service,
+            VendorService(
+                ANTHROPIC, model, base_url, api_key, max_retries, timeout, default_headers
+            ),
             context_window=window if context_window is None else context_window,
             num_output=_REPLY_TOKENS,
             temperature=temperature,
@@ -78,7 +78,7 @@ class Anthropic(RemoteLLM):
 
     async def _attempt(self, request: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:
         reply = _Reply()
-        async with self._connection.client() as client:
+        async with self._service.client() as client:
             stream = await client.messages.create(**self._body(request))
             async with stream:
                 with self._service.reading():
@@ -119,7 +119,7 @@ class Anthropic(RemoteLLM):
             "max_tokens": limit,
             "messages": self._turns(request),
             "stream": True,
-            **_tools(request, self._connection.is_official),
+            **_tools(request, self._service.is_official),
         }
         if system := "\n\n".join(m.content for m in request.messages if m.role == "system").strip():
             body["system"] = system

@@ -2,18 +2,17 @@
 
 import json
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
 from treadle.models.messages import ChatRequest, ReplyChunk, ToolSelection, ToolSpec, Usage
-from treadle.models.providers.clients import LoopClients
 from treadle.models.providers.remote import Json, RemoteLLM, choice_in_words, plain_arguments
 from treadle.models.providers.remote_embedding import RemoteEmbedding
-from treadle.models.providers.service import Service, connect_seconds
+from treadle.models.providers.service import Service
 from treadle.support import tracing
 from treadle.support.errors import InputError, MissingExtraError, ModelUnavailableError
 from treadle.support.tracing.callbacks import CallbackManager
@@ -26,7 +25,7 @@ _WINDOW = 8192
 _KEPT_BY_SDK = ("type", "items", "description", "enum")
 
 
-class _Connection:
+class _OllamaService(Service):
     def __init__(
         self,
         model: str,
@@ -39,27 +38,25 @@ class _Connection:
             raise MissingExtraError("ollama")
         host = (host or os.environ.get("OLLAMA_HOST") or "127.0.0.1:11434").strip()
         self._has_scheme = "://" in host  # without one, the SDK's default port is Ollama's
-        self.service = Service(
+        super().__init__(
             model,
             host if self._has_scheme else f"http://{host}",
             "the address (OLLAMA_HOST or base_url)",
             "OLLAMA_API_KEY",
             os.environ.get("OLLAMA_API_KEY"),
             max_retries,
+            timeout,
             headers,
         )
-        self._timeout = timeout
-        self._connect_seconds = connect_seconds(timeout)
-        self._clients = LoopClients(self._connect)
 
     def _connect(self) -> "AsyncClient":
         import httpx
         import ollama
 
         return ollama.AsyncClient(
-            self.service.url if self._has_scheme else self.service.url.removeprefix("http://"),
-            timeout=httpx.Timeout(self._timeout, connect=self._connect_seconds),
-            headers=self.service.headers,
+            self.url if self._has_scheme else self.url.removeprefix("http://"),
+            timeout=httpx.Timeout(self.timeout, connect=self.connect_timeout),
+            headers=self.headers,
             event_hooks={"response": [self._check]},
         )
 
@@ -72,25 +69,20 @@ class _Connection:
             said = response.json()["error"]
         except (ValueError, LookupError, TypeError):
             said = response.text
-        error = self.service.rejected(response.status_code, said, response.headers)
+        error = self.rejected(response.status_code, said, response.headers)
         if response.status_code == 404:
-            raise ModelUnavailableError(f"{error} To get it: `ollama pull {self.service.model}`.")
+            raise ModelUnavailableError(f"{error} To get it: `ollama pull {self.model}`.")
         raise error
 
-    @asynccontextmanager
-    async def client(self) -> AsyncIterator["AsyncClient"]:
-        """The running loop's client. An error of the SDK's in the block becomes the service's."""
+    def _explain(self, error: Exception) -> Exception | None:
         import httpx
         import ollama
 
-        try:
-            yield await self._clients.get()
-        except httpx.TimeoutException:
-            raise self.service.timed_out() from None
-        except (httpx.RequestError, ConnectionError):
-            raise self.service.disconnected() from None
-        except ollama.ResponseError as error:
-            raise self.service.rejected(None, error.error) from None
+        if isinstance(error, httpx.TimeoutException):
+            return self.timed_out()
+        if isinstance(error, httpx.RequestError | ConnectionError):
+            return self.disconnected()
+        return self.rejected(None, error.error) if isinstance(error, ollama.ResponseError) else None
 
 
 @tracing.provider("ollama")
@@ -122,10 +114,9 @@ class Ollama(RemoteLLM):
         headers: Mapping[str, str] | None = None,
         callback_manager: CallbackManager | None = None,
     ) -> None:
-        self._connection = _Connection(model, base_url, max_retries, request_timeout, headers)
         window = _WINDOW if context_window == -1 else context_window  # LlamaIndex's "not given"
         super().__init__(
-            self._connection.service,
+            _OllamaService(model, base_url, max_retries, request_timeout, headers),
             context_window=(additional_kwargs or {}).get("num_ctx", window),
             num_output=2048,
             temperature=temperature,
@@ -141,7 +132,7 @@ class Ollama(RemoteLLM):
         body = await self._body(choice_in_words(request))
         part, thinking = None, ""
         calls: list[ToolSelection] = []
-        async with self._connection.client() as client:
+        async with self._service.client() as client:
             try:
                 parts: Any = await client.chat(self.model, stream=True, **body)  # not yet sent
             except ValidationError as error:
@@ -254,15 +245,19 @@ class OllamaEmbedding(RemoteEmbedding):
         request_timeout: float | None = 300.0,
         callback_manager: CallbackManager | None = None,
     ) -> None:
-        self._connection = _Connection(model_name, base_url, max_retries, request_timeout, None)
-        super().__init__(self._connection.service, model_name, embed_batch_size, callback_manager)
+        self._service = _OllamaService(model_name, base_url, max_retries, request_timeout, None)
+        super().__init__(
+            model_name=model_name,
+            embed_batch_size=embed_batch_size,
+            callback_manager=callback_manager,
+        )
         self.query_instruction, self.text_instruction = query_instruction, text_instruction
         self._options, self.keep_alive = ollama_additional_kwargs, keep_alive
 
     async def _embed(self, texts: list[str], query: bool) -> list[list[float]]:
         if lead := self.query_instruction if query else self.text_instruction:
             texts = [f"{lead.strip()} {text}" for text in texts]
-        async with self._connection.client() as client:
+        async with self._service.client() as client:
             with self._service.reading():
                 reply = await client.embed(
                     self.model_name, texts, options=self._options, keep_alive=self.keep_alive

@@ -6,25 +6,12 @@ from functools import partial
 from treadle.models.embeddings import BaseEmbedding
 from treadle.models.providers.service import Service
 from treadle.support.concurrency import asyncio_run
-from treadle.support.tracing.callbacks import CallbackManager
 
 
 class RemoteEmbedding(BaseEmbedding):
-    """A provider writes `_embed`; this adds batches and retries."""
+    """A provider sets `_service` and writes `_embed`; this adds batches and retries."""
 
-    def __init__(
-        self,
-        service: Service,
-        model_name: str,
-        embed_batch_size: int,
-        callback_manager: CallbackManager | None,
-    ) -> None:
-        super().__init__(
-            model_name=model_name,
-            embed_batch_size=embed_batch_size,
-            callback_manager=callback_manager,
-        )
-        self._service = service
+    _service: Service
 
     @abstractmethod
     async def _embed(self, texts: list[str], query: bool) -> list[list[float]]:

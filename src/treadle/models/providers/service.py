@@ -1,24 +1,26 @@
 """What the providers that call a server share: retries, and one wording for each failure.
 
-A provider turns its SDK's retries off, writes one attempt, and raises what `Service` makes of the
-SDK's errors `from None`, since a server may quote the key. `stream` or `call` runs the attempt.
+A provider's `Service` makes a client with the SDK's retries off, and raises treadle's errors in
+place of the SDK's `from None`, since a server may quote the key. `stream` or `call` runs attempts.
 """
 
 import asyncio
 import random
 import re
 import time
+from abc import ABC, abstractmethod
 from base64 import b64encode
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
-from contextlib import aclosing, contextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from itertools import count
 from json import JSONDecodeError
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from pydantic import ValidationError
 
+from treadle.models.providers.clients import LoopClients
 from treadle.support.errors import (
     ContextOverflowError,
     InputError,
@@ -55,11 +57,11 @@ class _Transient(Exception):
         self.error, self.wait, self.dropped = error, wait, dropped
 
 
-class Service:
+class Service(ABC):
     """One model at one server. `key_setting` and `address_setting` say where a user sets each.
 
     Give the SDK `url` and `headers`. HTTP clients log their URLs, so a password in the address
-    moves to a header. `address` is for messages.
+    moves to a header. `address` is for messages. `timeout` is the longest silence from the server.
     """
 
     def __init__(
@@ -70,12 +72,19 @@ class Service:
         key_setting: str,
         key: str | None,
         max_retries: int,
+        timeout: float | None,
         headers: Mapping[str, str] | None,
     ) -> None:
         if not (isinstance(model, str) and model.strip()):
             raise InputError(f"model must be a model's name, not {model!r}.")
         if not (isinstance(max_retries, int) and max_retries >= 0):
             raise InputError(f"max_retries must be 0 or more, not {max_retries!r}.")
+        if timeout is not None and not timeout > 0:
+            raise InputError(
+                f"A timeout is a positive number of seconds, or None; not {timeout!r}."
+            )
+        self.timeout = timeout
+        self.connect_timeout = min(timeout or CONNECT_SECONDS, CONNECT_SECONDS)
         self.key = (key or "").strip()
         if not (self.key.isascii() and self.key.isprintable()):
             raise ModelAuthError("The API key has characters that no key has. Copy it again.")
@@ -97,6 +106,26 @@ class Service:
             if _SECRET_HEADER.search(name)
         ]
         self._secrets = [secret for secret in (self.key, password, *tokens) if secret]
+        self._clients: LoopClients[Any] = LoopClients(self._connect)
+
+    @abstractmethod
+    def _connect(self) -> Any:
+        """Make the SDK's client, as an async context manager."""
+
+    @abstractmethod
+    def _explain(self, error: Exception) -> Exception | None:
+        """Give the error to raise in place of one of the SDK's, or None for any other."""
+
+    @asynccontextmanager
+    async def client(self) -> AsyncIterator[Any]:
+        """Lend the running loop's client. An SDK error in the block becomes the service's."""
+        client = await self._clients.get()
+        try:
+            yield client
+        except Exception as error:
+            if (explained := self._explain(error)) is None:
+                raise
+            raise explained from None
 
     async def stream(
         self, attempt: Callable[[], AsyncGenerator[T, None]]
@@ -105,33 +134,31 @@ class Service:
         for retries in count():
             started = False
             try:
-                with _encoding():
-                    async with aclosing(attempt()) as items:
-                        async for item in items:
-                            started = True
-                            yield item
+                async with aclosing(attempt()) as items:
+                    async for item in items:
+                        started = True
+                        yield item
                 return
+            except UnicodeEncodeError as error:
+                raise InputError(
+                    f"The text to send is not valid Unicode: {error.reason}."
+                ) from None
             except _Transient as failure:
                 if started:
                     raise (self._broke_off() if failure.dropped else failure.error) from None
-                await self._wait(failure, retries)
+                if retries >= self.max_retries or (failure.wait or 0) > MAX_WAIT_SECONDS:
+                    raise failure.error from None
+                backoff = 0.5 * 2 ** min(retries, 4) * random.uniform(0.75, 1)
+                await asyncio.sleep(backoff if failure.wait is None else failure.wait)
 
     async def call(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """What `attempt` returns, with retries."""
-        retries = 0
-        while True:
-            try:
-                with _encoding():
-                    return await attempt()
-            except _Transient as failure:
-                await self._wait(failure, retries)
-                retries += 1
+        """Return what `attempt` returns, with the retries of `stream`."""
 
-    async def _wait(self, failure: _Transient, retries: int) -> None:
-        if retries >= self.max_retries or (failure.wait or 0) > MAX_WAIT_SECONDS:
-            raise failure.error from None
-        backoff = 0.5 * 2 ** min(retries, 4) * random.uniform(0.75, 1)
-        await asyncio.sleep(backoff if failure.wait is None else failure.wait)
+        async def once() -> AsyncGenerator[T, None]:
+            yield await attempt()
+
+        [result] = [each async for each in self.stream(once)]
+        return result
 
     def rejected(
         self, status: int | None, said: object, headers: Mapping[str, str] | None = None
@@ -162,12 +189,11 @@ class Service:
 
     def timed_out(self) -> Exception:
         """The server was silent for too long."""
-        return _Transient(
-            ModelUnavailableError(
-                f"The server at {self.address} did not answer in time. "
-                "Check that it is running, or raise the timeout."
-            )
+        error = ModelUnavailableError(
+            f"The server at {self.address} did not answer in time. "
+            "Check that it is running, or raise the timeout."
         )
+        return _Transient(error)
 
     def disconnected(self) -> Exception:
         """The connection could not be made, or was lost."""
@@ -190,7 +216,7 @@ class Service:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Around code that reads a reply. SDKs hardly check its shape, and pass a wrong one on."""
+        """Report a reply of the wrong shape as garbled, since SDKs hardly check it."""
         try:
             yield
         except _MISREAD:
@@ -213,13 +239,6 @@ class Service:
         return ReplyCutOffError(f"The reply from {self.address} broke off midway. Try again.")
 
 
-def connect_seconds(timeout: float | None) -> float:
-    """How long connecting may take, for a model whose longest silence is `timeout`."""
-    if timeout is not None and not timeout > 0:
-        raise InputError(f"A timeout is a positive number of seconds, or None; not {timeout!r}.")
-    return min(timeout or CONNECT_SECONDS, CONNECT_SECONDS)
-
-
 def _retry_after(headers: Mapping[str, str]) -> float | None:
     for name, unit in ("retry-after-ms", 0.001), ("retry-after", 1):
         with suppress(KeyError, ValueError):
@@ -228,14 +247,6 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     with suppress(KeyError, ValueError, OverflowError):
         return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
     return None
-
-
-@contextmanager
-def _encoding() -> Iterator[None]:
-    try:
-        yield
-    except UnicodeEncodeError as error:
-        raise InputError(f"The text to send is not valid Unicode: {error.reason}.") from None
 
 
 def _parsed(address: str, setting: str) -> SplitResult:

@@ -39,15 +39,13 @@ class GoogleGenAIEmbedding(RemoteEmbedding):
     ) -> None:
         from treadle.models.providers.gemini.service import Gemini, types, validated
 
-        self._gemini = Gemini(model_name, api_key, http_options, timeout, max_retries)
+        self._service = Gemini(model_name, api_key, http_options, timeout, max_retries)
         self._config = validated(types.EmbedContentConfig, embedding_config, "embedding_config")
         # An index must refuse vectors of another size or task, and it goes by the name.
-        name = [model_name, self._config.output_dimensionality, self._config.task_type]
+        parts = [model_name, self._config.output_dimensionality, self._config.task_type]
+        name = ":".join(map(str, filter(None, parts)))
         super().__init__(
-            self._gemini.service,
-            ":".join(map(str, filter(None, name))),
-            embed_batch_size,
-            callback_manager,
+            model_name=name, embed_batch_size=embed_batch_size, callback_manager=callback_manager
         )
 
     async def _embed(self, texts: list[str], query: bool) -> list[list[float]]:
@@ -59,8 +57,10 @@ class GoogleGenAIEmbedding(RemoteEmbedding):
         elif config.task_type is None:
             lead = "task: search result | query: " if query else "title: none | text: "
         # Plain strings would be taken for the parts of one content, and get one vector.
-        contents: Any = [types.Content(parts=[types.Part(text=lead + text)]) for text in texts]
-        client = await self._gemini.clients.get()
-        with self._gemini.explained(), self._service.reading():
-            reply = await client.models.embed_content(model=model, contents=contents, config=config)
+        contents = [types.Content(parts=[types.Part(text=lead + text)]) for text in texts]
+        async with self._service.client() as client:
+            with self._service.reading():
+                reply = await client.models.embed_content(
+                    model=model, contents=contents, config=config
+                )
         return [embedding.values or [] for embedding in reply.embeddings or []]

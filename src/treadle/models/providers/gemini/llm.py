@@ -4,7 +4,7 @@ import re
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from copy import copy
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
 from treadle.models.messages import ChatRequest, ReplyChunk
 from treadle.models.providers.remote import RemoteLLM
@@ -51,7 +51,7 @@ class GoogleGenAI(RemoteLLM):
     ) -> None:
         from treadle.models.providers.gemini.service import Gemini, types, validated
 
-        self._gemini = Gemini(model, api_key, http_options, timeout, max_retries)
+        service = Gemini(model, api_key, http_options, timeout, max_retries)
         config = validated(types.GenerateContentConfig, generation_config, "generation_config")
         self._tools = [tool for tool in config.tools or [] if isinstance(tool, types.Tool)]
         if len(self._tools) < len(config.tools or []):
@@ -62,7 +62,7 @@ class GoogleGenAI(RemoteLLM):
         config.automatic_function_calling = types.AutomaticFunctionCallingConfig(disable=True)
         self._config = config
         super().__init__(
-            self._gemini.service,
+            service,
             context_window=context_window,
             num_output=8192,
             temperature=config.temperature if temperature is None else temperature,
@@ -89,21 +89,21 @@ class GoogleGenAI(RemoteLLM):
         if not turns:
             raise InputError("Gemini needs a user's message with some text or an image in it.")
         reply, counts, ending, response = gemini_parts.Reply(), None, None, None
-        client = await self._gemini.clients.get()
-        with self._gemini.explained(), service.reading():
-            stream = await client.models.generate_content_stream(
-                model=self.model, contents=turns, config=config
-            )
-            async with aclosing(cast("AsyncGenerator[types.GenerateContentResponse]", stream)) as s:
-                async for response in s:
-                    counts = response.usage_metadata or counts  # running totals
-                    if (feedback := response.prompt_feedback) and feedback.block_reason:
-                        raise service.refused(feedback.block_reason.value)
-                    for candidate in response.candidates or []:
-                        if not candidate.index:
-                            ending = candidate if candidate.finish_reason else ending
-                            if text := reply.add(candidate):
-                                yield ReplyChunk(text)
+        async with service.client() as client:
+            with service.reading():
+                stream = await client.models.generate_content_stream(
+                    model=self.model, contents=turns, config=config
+                )
+                async with aclosing(stream):
+                    async for response in stream:
+                        counts = response.usage_metadata or counts  # running totals
+                        if (feedback := response.prompt_feedback) and feedback.block_reason:
+                            raise service.refused(feedback.block_reason.value)
+                        for candidate in response.candidates or []:
+                            if not candidate.index:
+                                ending = candidate if candidate.finish_reason else ending
+                                if text := reply.add(candidate):
+                                    yield ReplyChunk(text)
         if response is None:
             raise service.garbled()
         if ending is None or ending.finish_reason is None:

@@ -1,15 +1,14 @@
 """`Gemini` holds the key, address, clients and errors that chat and embeddings share."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import httpx2
 from pydantic import BaseModel, ValidationError
 
-from treadle.models.providers.clients import LoopClients
-from treadle.models.providers.service import Service, connect_seconds
+from treadle.models.providers.service import Service
 from treadle.support.errors import InputError, MissingExtraError, ModelAuthError, did_you_mean
 
 try:
@@ -28,7 +27,7 @@ M = TypeVar("M", bound=BaseModel)
 _GOOGLE = "https://generativelanguage.googleapis.com"
 
 
-class Gemini:
+class Gemini(Service):
     """One model at the Gemini API."""
 
     def __init__(
@@ -40,53 +39,47 @@ class Gemini:
         max_retries: int,
     ) -> None:
         options = validated(types.HttpOptions, http_options, "http_options")
-        connect_seconds(timeout)  # refuses a wrong one; the SDK has no limit for connecting alone
-        if timeout and not options.timeout:
-            options.timeout = max(1, round(timeout * 1000))
-        self.service = Service(
+        super().__init__(
             model,
             options.base_url or os.environ.get("GOOGLE_GEMINI_BASE_URL") or _GOOGLE,
             "the address (http_options or GOOGLE_GEMINI_BASE_URL)",
             "api_key, GOOGLE_API_KEY or GEMINI_API_KEY",
             api_key or os.environ.get("GOOGLE_API_KEY") or os.environ.get("GEMINI_API_KEY"),
             max_retries,
+            timeout,
             options.headers,
         )
+        if timeout and not options.timeout:  # the SDK has no limit for connecting alone
+            options.timeout = max(1, round(timeout * 1000))
         if any(mark in model for mark in ("..", *"?&#: \n")):
             raise InputError(f"{model!r} is not a model's name, such as 'gemini-flash-latest'.")
-        options.base_url, options.headers = self.service.url, self.service.headers or None
+        options.base_url, options.headers = self.url, self.headers or None
         self._options = options
-        self.clients = LoopClients(self._connect)
 
-    @contextmanager
-    def explained(self) -> Iterator[None]:
-        """Turn the SDK's failures into those that `service` retries or raises."""
-        try:
-            yield
-        except errors.APIError as error:
-            raise self._rejected(error) from None
-        except httpx2.TimeoutException:
-            raise self.service.timed_out() from None
-        except httpx2.TransportError:
-            raise self.service.disconnected() from None
-        except (errors.UnknownApiResponseError, httpx2.RequestError):
-            raise self.service.garbled() from None
-        except ValueError as error:
-            if type(error) is not ValueError:
-                raise
-            raise InputError(
-                f"google-genai refuses the request: {self.service.quote(error)}. Check the config."
-            ) from None
+    def _explain(self, error: Exception) -> Exception | None:
+        if isinstance(error, errors.APIError):
+            return self._api_error(error)
+        if isinstance(error, httpx2.TimeoutException):
+            return self.timed_out()
+        if isinstance(error, httpx2.TransportError):
+            return self.disconnected()
+        if isinstance(error, errors.UnknownApiResponseError | httpx2.RequestError):
+            return self.garbled()
+        if type(error) is ValueError:
+            return InputError(
+                f"google-genai refuses the request: {self.quote(error)}. Check the config."
+            )
+        return None
 
     def _connect(self) -> "_Connection":
-        if not self.service.key:
+        if not self.key:
             raise ModelAuthError(
-                f"Gemini needs a key for {self.service.model!r}: set GOOGLE_API_KEY or "
+                f"Gemini needs a key for {self.model!r}: set GOOGLE_API_KEY or "
                 "GEMINI_API_KEY, or pass api_key."
             )
-        return _Connection(self.service.key, self._options)
+        return _Connection(self.key, self._options)
 
-    def _rejected(self, error: errors.APIError) -> Exception:
+    def _api_error(self, error: errors.APIError) -> Exception:
         status, headers = error.code, dict(getattr(error.response, "headers", None) or {})
         with suppress(LookupError, TypeError, AttributeError):  # a proxy's error has another form
             for detail in error.details["error"]["details"]:
@@ -94,7 +87,7 @@ class Gemini:
                     headers.setdefault("retry-after", delay.removesuffix("s"))
                 if detail.get("reason", "").startswith("API_KEY_"):  # which comes as a 400
                     status = 401
-        return self.service.rejected(status, error.message or error.status or "", headers)
+        return self.rejected(status, error.message or error.status or "", headers)
 
 
 class _Connection:

@@ -9,7 +9,7 @@ from treadle.models.messages import ChatRequest, ReplyChunk
 from treadle.models.providers.openai import chat, responses
 from treadle.models.providers.remote import Json, RemoteLLM
 from treadle.models.providers.remote_embedding import RemoteEmbedding
-from treadle.models.providers.sdk import OPENAI, Connection
+from treadle.models.providers.sdk import OPENAI, VendorService
 from treadle.support import tracing
 from treadle.support.errors import InputError
 from treadle.support.tracing.callbacks import CallbackManager
@@ -39,6 +39,7 @@ class OpenAI(RemoteLLM):
     """
 
     _provider = "openai"
+    _service: VendorService
 
     def __init__(
         self,
@@ -60,13 +61,10 @@ class OpenAI(RemoteLLM):
     ) -> None:
         if api not in (None, "chat", "responses"):
             raise InputError(f'api must be "chat" or "responses", not {api!r}.')
-        self._connection = Connection(
-            OPENAI, model, api_base, api_key, max_retries, timeout, default_headers
-        )
         family = str(model).removeprefix("ft:")
         _, window, reply = next(row for row in _WINDOWS if re.match(row[0], family))
         super().__init__(
-            self._connection.service,
+            VendorService(OPENAI, model, api_base, api_key, max_retries, timeout, default_headers),
             context_window=window if context_window is None else context_window,
             num_output=reply,
             temperature=temperature,
@@ -82,13 +80,13 @@ class OpenAI(RemoteLLM):
         self.api = api or ("responses" if self._reasons else "chat")
 
     async def _attempt(self, request: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:
-        async with self._connection.client() as client:
+        async with self._service.client() as client:
             if self.api == "responses":
                 body = responses.body(request, self._kept, self.reasoning_effort)
                 stream = await self._create_response(client, body)
-                reply = responses.read(stream, self._connection, self._keep)
+                reply = responses.read(stream, self._service, self._keep)
             else:
-                is_openais = self._connection.is_official or self._reasons
+                is_openais = self._service.is_official or self._reasons
                 body = chat.body(request, self._kept, self.reasoning_effort, is_openais)
                 stream = await self._create(client.chat.completions, body)
                 reply = chat.read(stream, self._service, self._keep)
@@ -165,15 +163,17 @@ class OpenAIEmbedding(RemoteEmbedding):
         callback_manager: CallbackManager | None = None,
     ) -> None:
         model = model_name or model
-        self._connection = Connection(
+        self._service = VendorService(
             OPENAI, model, api_base, api_key, max_retries, timeout, default_headers
         )
-        super().__init__(self._connection.service, model, embed_batch_size, callback_manager)
+        super().__init__(
+            model_name=model, embed_batch_size=embed_batch_size, callback_manager=callback_manager
+        )
         self.dimensions = dimensions
 
     async def _embed(self, texts: list[str], query: bool) -> list[list[float]]:
         size = {} if self.dimensions is None else {"dimensions": self.dimensions}
-        async with self._connection.client() as client:
+        async with self._service.client() as client:
             with self._service.reading():
                 reply = await client.embeddings.create(
                     model=self.model_name, input=texts, encoding_format="float", **size

@@ -17,7 +17,7 @@ from treadle.models.messages import (
 )
 from treadle.models.providers.openai.chat import arguments, reply_format, tool_choice
 from treadle.models.providers.remote import Json, is_unedited, with_portable_ids
-from treadle.models.providers.sdk import Connection
+from treadle.models.providers.sdk import VendorService
 
 if TYPE_CHECKING:
     from openai.types.responses import ResponseStreamEvent
@@ -82,21 +82,21 @@ def _said(items: list[Json], kind: str) -> list[str]:
 
 
 async def read(
-    stream: "AsyncIterable[ResponseStreamEvent]", connection: Connection, keep: Callable[..., Json]
+    stream: "AsyncIterable[ResponseStreamEvent]", service: VendorService, keep: Callable[..., Json]
 ) -> AsyncGenerator[ReplyChunk, None]:
     """Yield the text as it comes, then the calls, the reasoning and the usage."""
-    service, event, response = connection.service, None, None
+    event, response = None, None
     async for event in stream:
         if event.type == "response.output_text.delta":
             yield ReplyChunk(event.delta)
         elif event.type == "error":
-            raise connection.failure(event.to_dict(warnings=False))
+            raise service.failure(event.to_dict(warnings=False))
         elif event.type in ("response.completed", "response.incomplete", "response.failed"):
             response = event.to_dict(exclude_none=True, warnings=False)["response"]
     if not isinstance(response, dict):
         raise service.garbled() if event is None else service.cut_off()
     if response.get("status") == "failed":
-        raise connection.failure(response.get("error"))
+        raise service.failure(response.get("error"))
     items, usage = response.get("output", []), response.get("usage", {})
     stopped_by = response.get("incomplete_details", {}).get("reason")
     if (refusal := "".join(_said(items, "refusal"))) or stopped_by == "content_filter":
