@@ -6,6 +6,7 @@ A layer is imported only when one of its settings is read, so that setting a mod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypedDict, TypeVar, Unpack, cast
 
 from treadle.support import settings
@@ -17,11 +18,7 @@ from treadle.support.settings import (
     default_tokenizer,
     process_choice,
 )
-from treadle.support.tracing.callbacks import (
-    CallbackManager,
-    checked_callback_manager,
-    default_callback_manager,
-)
+from treadle.support.tracing.callbacks import CallbackManager, default_callback_manager
 from treadle.support.unwrapped import refuse_unwrapped
 
 if TYPE_CHECKING:
@@ -69,14 +66,17 @@ def _changes(values: Mapping[str, Any], current: Callable[[str], Choice]) -> dic
 
 def _checked(name: str, value: Any) -> Any:
     """Refuse a wrong value where it is set. A model is left for its first use."""
-    if name not in _Values.__annotations__:
-        raise _unknown(name)
+    if name not in (known := _Values.__annotations__):
+        raise AttributeError(f"Settings has no {name!r}.{did_you_mean(name, known)}")
     if value is None:
         return None
     refuse_unwrapped(value)
     match name:
-        case "callback_manager":
-            return checked_callback_manager(value)
+        case "callback_manager" if not isinstance(value, CallbackManager):
+            raise InputError(
+                f"Settings.callback_manager is a CallbackManager, not a {type(value).__name__}. "
+                "Write CallbackManager([handler])."
+            )
         case "tokenizer" if not callable(value):
             wanted = "a function from text to a list of tokens"
         case "node_parser" | "text_splitter" if not _is_transformation(value):
@@ -85,7 +85,7 @@ def _checked(name: str, value: Any) -> Any:
             isinstance(value, Sequence) and all(map(_is_transformation, value))
         ):
             wanted = "a list such as [SentenceSplitter()]"
-        case "prompt_helper" if not _is_prompt_helper(value):
+        case "prompt_helper" if not isinstance(value, resolve_name("treadle:PromptHelper")):
             wanted = "a PromptHelper"
         case "chunk_size" | "context_window" if type(value) is not int or value < 1:
             wanted = "a whole number above 0"
@@ -100,16 +100,6 @@ def _checked(name: str, value: Any) -> Any:
 
 def _is_transformation(value: object) -> bool:
     return callable(value) and not isinstance(value, type)
-
-
-def _is_prompt_helper(value: object) -> bool:
-    from treadle.models.prompt_helper import PromptHelper
-
-    return isinstance(value, PromptHelper)
-
-
-def _unknown(name: str) -> AttributeError:
-    return AttributeError(f"Settings has no {name!r}.{did_you_mean(name, _Values.__annotations__)}")
 
 
 def _size(parser: object, name: str) -> Any:
@@ -135,34 +125,9 @@ def _parser(choice: Choice) -> "SentenceSplitter":
     return cast("SentenceSplitter", choice.made(resolve_node_parser))
 
 
-def _transformations() -> "list[Transformation]":
-    from treadle.retrieval.ingest.transformations import default_transformations
-
-    return default_transformations()
-
-
-def _llm() -> "LLM":
-    from treadle.models.registry import default_llm
-
-    return default_llm()
-
-
-def _embed_model() -> "BaseEmbedding":
-    from treadle.models.embedding_registry import default_embed_model
-
-    return default_embed_model()
-
-
-def _prompt_helper() -> "PromptHelper":
-    from treadle.models.default_limits import default_prompt_helper
-
-    return default_prompt_helper()
-
-
-def _limit(name: str) -> int:
-    from treadle.models.default_limits import default_limit
-
-    return default_limit(name)
+def _lazily(function: str, *args: str) -> Callable[[], Any]:
+    """Make a getter that imports `module:function` only when it is called."""
+    return lambda: resolve_name(f"treadle.{function}")(*args)
 
 
 class _Attribute(Generic[T, Given]):
@@ -171,14 +136,11 @@ class _Attribute(Generic[T, Given]):
     def __init__(self, get: Callable[[], T]) -> None:
         self._get = get
 
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
     def __get__(self, instance: object, owner: type | None = None) -> T:
         return self._get()
 
     def __set__(self, instance: object, value: Given | None) -> None:
-        settings.assign(_changes({self._name: value}, process_choice))
+        """Tell type checkers what may be assigned. `_Settings.__setattr__` does the work."""
 
 
 class _Settings:
@@ -188,8 +150,10 @@ class _Settings:
     model may be named by a string: `Settings.llm = "openai:MODEL"`.
     """
 
-    llm = _Attribute["LLM", "LLM | str"](_llm)
-    embed_model = _Attribute["BaseEmbedding", "BaseEmbedding | str"](_embed_model)
+    llm = _Attribute["LLM", "LLM | str"](_lazily("models.registry:default_llm"))
+    embed_model = _Attribute["BaseEmbedding", "BaseEmbedding | str"](
+        _lazily("models.embedding_registry:default_embed_model")
+    )
     callback_manager = _Attribute[CallbackManager, CallbackManager](default_callback_manager)
     tokenizer = _Attribute[Tokenizer, Tokenizer](default_tokenizer)
     node_parser = _Attribute["SentenceSplitter", "Transformation"](
@@ -201,11 +165,13 @@ class _Settings:
     )
     chunk_overlap = _Attribute[int, int](lambda: _size(Settings.node_parser, "chunk_overlap"))
     transformations = _Attribute["list[Transformation]", "Sequence[Transformation]"](
-        _transformations
+        _lazily("retrieval.ingest.transformations:default_transformations")
     )
-    prompt_helper = _Attribute["PromptHelper", "PromptHelper"](_prompt_helper)
-    context_window = _Attribute[int, int](lambda: _limit("context_window"))
-    num_output = _Attribute[int, int](lambda: _limit("num_output"))
+    prompt_helper = _Attribute["PromptHelper", "PromptHelper"](
+        _lazily("models.window:default_prompt_helper")
+    )
+    context_window = _Attribute[int, int](_lazily("models.window:default_limit", "context_window"))
+    num_output = _Attribute[int, int](_lazily("models.window:default_limit", "num_output"))
     pydantic_program_mode = _Attribute[str, str](
         lambda: current_choice("pydantic_program_mode").given or "default"
     )
@@ -219,9 +185,7 @@ class _Settings:
     if not TYPE_CHECKING:  # hidden from type checkers, so that they flag a misspelled name
 
         def __setattr__(self, name, value):
-            if name not in _Values.__annotations__:
-                raise _unknown(name)
-            super().__setattr__(name, value)
+            settings.assign(_changes({name: value}, process_choice))
 
 
 Settings: _Settings = _Settings()

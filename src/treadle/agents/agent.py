@@ -30,10 +30,9 @@ from treadle.agents.tools.function import FunctionTool
 from treadle.models.budget import Budget
 from treadle.models.llm import LLM, stream_reply, structured
 from treadle.models.messages import ChatMessage, ChatRequest, ChatResponse, ToolSpec
-from treadle.models.registry import resolve_llm
+from treadle.models.registry import llm_or_default, llm_or_none
 from treadle.models.tool_use import first_call_only
 from treadle.models.window import Window
-from treadle.settings import Settings
 from treadle.support.errors import ContextOverflowError, InputError
 from treadle.support.unwrapped import refuse_unwrapped
 from treadle.workflow.context import Context, own_store, stream_when_read
@@ -107,11 +106,11 @@ class Agent(AgentLoop["Agent", AgentOutput]):
     @property
     def llm(self) -> LLM:
         """The agent's model: its own, or else `Settings.llm` as it is now."""
-        return self._llm or resolve_llm(Settings.llm)
+        return llm_or_default(self._llm)
 
     @llm.setter
     def llm(self, model: LLM | str | None) -> None:
-        self._llm = None if model is None else resolve_llm(model)
+        self._llm = llm_or_none(model)
 
     async def _recall(
         self, ctx: Context[Any], progress: AgentProgress, tools: Sequence[ToolSpec], count: int
@@ -139,10 +138,9 @@ class Agent(AgentLoop["Agent", AgentOutput]):
             request = ChatRequest([*self._system(), *fitted, *correction], tools, choice or "auto")
             return await self._ask_with_hooks(ctx, request)
 
-        if own_store(ctx).peek(COUNTS_TOKENS, False):
-            return await ask(Window.of(self.llm))
-        given = await self._ask_as_stored(ask)
-        own_store(ctx).put(COUNTS_TOKENS, True)
+        given = await self._with_budget(ctx, ask)
+        if not own_store(ctx).peek(COUNTS_TOKENS, False):
+            own_store(ctx).put(COUNTS_TOKENS, True)
         return given
 
     async def _structure(
@@ -160,17 +158,16 @@ class Agent(AgentLoop["Agent", AgentOutput]):
             request = as_text(ChatRequest([*self._system(), *fitted]))
             return (await structured(self.llm, output_cls, request.messages)).output
 
-        if own_store(ctx).peek(COUNTS_TOKENS, False):
-            return await ask(Window.of(self.llm))
-        return await self._ask_as_stored(ask)
+        return await self._with_budget(ctx, ask)
 
-    async def _ask_as_stored(self, ask: Callable[[Budget], Awaitable[T]]) -> T:
-        """Make the interrupted request of a run that counted bytes, just as that run made it.
+    async def _with_budget(self, ctx: Context[Any], ask: Callable[[Budget], Awaitable[T]]) -> T:
+        """Ask within the model's window, or in bytes if the run was stored when agents used those.
 
-        Its journal may hold the reply, and what hooks did with it.
+        Such a run's journal may hold the reply to its interrupted request, which must not change.
         """
-        with suppress(ContextOverflowError):
-            return await ask(replace(BY_BYTES, context_window=self.llm.metadata.context_window))
+        if not own_store(ctx).peek(COUNTS_TOKENS, False):
+            with suppress(ContextOverflowError):
+                return await ask(replace(BY_BYTES, context_window=self.llm.metadata.context_window))
         return await ask(Window.of(self.llm))
 
     def _room(self, budget: Budget, tools: Sequence[ToolSpec], token_limit: int | None) -> int:

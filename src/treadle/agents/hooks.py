@@ -17,7 +17,7 @@ StructuredOutputFn: TypeAlias = Callable[[list[ChatMessage]], Any]
 
 
 async def called(hook: Callable[..., Any], *arguments: object) -> Any:
-    """What a sync or async hook returns."""
+    """Call a sync or async hook, and return its result."""
     result = hook(*arguments)
     return await result if isawaitable(result) else result
 

@@ -29,14 +29,6 @@ class Limits:
             if limit is not None and not (type(limit) is int and limit >= 0):
                 raise InputError(f"Limits({name}=...) is a whole number or None, not {limit!r}.")
 
-    def _require(self, name: str, needed: int, agent: str) -> None:
-        """Refuse to go on with a run that needs this many of `name` in all."""
-        if (limit := getattr(self, name)) is not None and needed > limit:
-            raise WorkflowRuntimeError(
-                f"The run has reached its limit of {limit:,} {name.replace('_', ' ')}, and {agent} "
-                f"needs more. Raise Limits({name}=...); a journalled run can then be resumed."
-            )
-
 
 class Meter:
     """Charges one agent for the model calls of the step that makes it, and of its child runs.
@@ -63,6 +55,16 @@ class Meter:
         with self._tallies.lock:
             self._tallies.write({(_USAGE,): {}, (_CALLS,): {}})
 
+    def require(self, name: str, needed: int) -> None:
+        """Fail the run if it needs more in all than the limit called `name` allows."""
+        limit = getattr(self._limits, name) if self._limits else None
+        if limit is not None and needed > limit:
+            raise WorkflowRuntimeError(
+                f"The run has reached its limit of {limit:,} {name.replace('_', ' ')}, and "
+                f"{self._agent} needs more. Raise Limits({name}=...); a journalled run can then be "
+                "resumed."
+            )
+
     def admit(self, place: str) -> None:
         if self._outer:
             self._outer.admit(place)
@@ -73,8 +75,8 @@ class Meter:
             if is_counted.get(place) is not False:  # else it was admitted, and then cut off
                 usage = sum(self.usage.values(), Usage())
                 tokens = usage.prompt_tokens + usage.completion_tokens
-                self._limits._require("tokens", tokens + 1, self._agent)
-                self._limits._require("model_calls", len(is_counted) + 1, self._agent)
+                self.require("tokens", tokens + 1)
+                self.require("model_calls", len(is_counted) + 1)
                 self._tallies.write({(_CALLS, place): False})
 
     def count(self, place: str, last: ChatResponse, *, is_replayed: bool) -> None:

@@ -269,8 +269,7 @@ class AgentLoop(Workflow[R], Generic[M, R]):
         kept = copy(reply)  # a tool or a reader of the stream may change what it is given
         calls = reply.tool_calls
         progress = ev.progress.after_turn(len(calls))
-        if self.limits:
-            self.limits._require("tool_calls", progress.tool_calls, name)
+        meter.require("tool_calls", progress.tool_calls)
         ctx.write_event_to_stream(
             AgentOutput(
                 response=reply,
@@ -405,7 +404,7 @@ class AgentLoop(Workflow[R], Generic[M, R]):
         return handler
 
     def _remember(self, memory: Memory, held: int, handler: WorkflowHandler[R]) -> None:
-        """This is no step, since resuming a run that has finished runs none of its steps."""
+        """Update the memory. It can't be a step, since resuming a finished run runs no steps."""
         if handler.exception() is None or not run_of(handler).ledger.can_resume():
             self._memories.pop(handler.run_id, None)
         if handler.exception() is None:
@@ -439,7 +438,7 @@ def _check_keywords(cls: type, options: Mapping[str, Any]) -> None:
 
 
 def _check_schema(schema: type[BaseModel], initial_state: Any) -> None:
-    """With no `initial_state`, a field that has no default may still come with a context."""
+    """Check `initial_state` only if there is one, since a context may bring the state instead."""
     if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
         raise InputError(f"state_schema is a subclass of pydantic.BaseModel, not {schema!r}.")
     try:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from treadle.models.messages import ChatMessage, ChatRequest, MessageRole, ToolSelection
+from treadle.support.json_values import as_json_text
 
 HEADER = """\
 You can use these tools. Each has a JSON schema for its input.
@@ -42,7 +43,9 @@ def as_text(request: ChatRequest, header: str = HEADER) -> ChatRequest:
     """The request with its tools, calls and results written into its messages."""
     system = [m.content for m in request.messages if m.role == MessageRole.SYSTEM]
     if tools := request.callable_tools:
-        described = (f"{t.name}: {t.description}\nInput: {_json(t.parameters)}" for t in tools)
+        described = (
+            f"{t.name}: {t.description}\nInput: {as_json_text(t.parameters)}" for t in tools
+        )
         names = ", ".join(tool.name for tool in tools)
         system.append(header.format(tool_desc="\n\n".join(described), tool_names=names))
         if request.tool_choice != "auto":
@@ -73,13 +76,9 @@ def _transcript(messages: Sequence[ChatMessage], *, label_answers: bool) -> Iter
 
 
 def _action(thought: str, call: ToolSelection) -> str:
-    written = _json(call.tool_kwargs) if call.malformed is None else call.malformed
+    written = as_json_text(call.tool_kwargs) if call.malformed is None else call.malformed
     thought = thought or "I need a tool."
     return f"Thought: {thought}\nAction: {call.tool_name}\nAction Input: {written}"
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def read(text: str) -> ChatMessage | str:
@@ -119,7 +118,7 @@ def read(text: str) -> ChatMessage | str:
 
 
 def _call(name: str, rest: str) -> ToolSelection:
-    """The arguments are read whole, or not at all."""
+    """Read a call from the text after "Action Input:". Its arguments are whole, or malformed."""
     rest = re.sub(r"^\s*(`+(json|python)?)?\s*", "", rest)
     end = _end_of_object(rest)
     beside = rest[end:].partition("\n")[0].partition("Observation:")[0]

@@ -14,8 +14,7 @@ from treadle.agents.react import ReActAgent
 from treadle.agents.tools.base import BaseTool
 from treadle.agents.tools.function import FunctionTool
 from treadle.models.llm import LLM
-from treadle.models.registry import resolve_llm
-from treadle.settings import Settings
+from treadle.models.registry import llm_or_default
 from treadle.support.errors import (
     InputError,
     ModelError,
@@ -89,7 +88,7 @@ class AgentWorkflow(AgentLoop[Agent, R]):
 
         Other keywords are the team's.
         """
-        llm = resolve_llm(Settings.llm if llm is None else llm)
+        llm = llm_or_default(llm)
         kind = FunctionAgent if llm.metadata.is_function_calling_model else ReActAgent
         agent = kind(tools=tools_or_functions, llm=llm, system_prompt=system_prompt)
         return cls([agent], initial_state, **options)

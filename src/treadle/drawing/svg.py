@@ -135,7 +135,7 @@ def _save(diagram: Diagram, path: Path, notebook: bool) -> None:
 
 
 def _length(text: str, size: int) -> float:
-    """In a monospace font, which is what lets text be measured without the font."""
+    """Measure text. The font is monospace, so that this needs no font file."""
     return size * sum(1.0 if east_asian_width(c) in "WF" else 0.61 for c in printable(text))
 
 

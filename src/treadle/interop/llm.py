@@ -7,10 +7,9 @@ hold a client that is tied to the first loop that used it.
 import asyncio
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable
-from contextlib import aclosing, closing, nullcontext
+from collections.abc import AsyncGenerator, Generator, Iterable
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from llama_index.core.llms import CustomLLM
@@ -56,27 +55,37 @@ class WrappedLLM(Wrapper, LLM):
         return await super()._reply(_Whole(**vars(request)), check)
 
     async def generate(self, request: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:
-        async with aclosing(_from_thread(partial(self._chunks, request))) as chunks:
-            async for chunk in chunks:
-                yield chunk
+        """Read the model's reply in one thread, at its own pace, until nobody wants the rest."""
+        loop, is_over = asyncio.get_running_loop(), threading.Event()
+        chunks: asyncio.Queue[ReplyChunk | None] = asyncio.Queue()
 
-    def _chunks(
-        self, request: ChatRequest, is_over: threading.Event
-    ) -> Generator[ReplyChunk, None, None]:
+        def pump() -> None:
+            with self._lock, model_errors(self.wrapped), closing(self._chunks(request)) as produced:
+                while not is_over.is_set() and (chunk := next(produced, None)):
+                    on_loop(loop, chunks.put_nowait, chunk)
+
+        pumping = asyncio.ensure_future(in_thread(pump))
+        pumping.add_done_callback(lambda _: chunks.put_nowait(None))
+        try:
+            while chunk := await chunks.get():
+                yield chunk
+            await pumping
+        finally:
+            is_over.set()
+            pumping.cancel()
+
+    def _chunks(self, request: ChatRequest) -> Generator[ReplyChunk, None, None]:
         written, last = "", deque[Any](maxlen=2)  # usage may come after the reason for stopping
-        with self._lock, model_errors(self.wrapped):
-            if is_over.is_set():
-                return
-            for response in self._responses(request):
-                last.append(response)
-                if (delta := response.delta) is None:
-                    delta = text_of(response).removeprefix(written)
-                written += delta
-                if delta:
-                    yield ReplyChunk(delta)
-            if last:
-                end, text = ending(self.wrapped, list(last), request), text_of(last[-1])
-                yield replace(end, text=text[len(written) :] if text.startswith(written) else "")
+        for response in self._responses(request):
+            last.append(response)
+            if (delta := response.delta) is None:
+                delta = text_of(response).removeprefix(written)
+            written += delta
+            if delta:
+                yield ReplyChunk(delta)
+        if last:
+            end, text = ending(self.wrapped, list(last), request), text_of(last[-1])
+            yield replace(end, text=text[len(written) :] if text.startswith(written) else "")
 
     def _responses(self, request: ChatRequest) -> Iterable[Any]:
         """What the first of the model's methods that is implemented gives."""
@@ -124,28 +133,3 @@ class WrappedLLM(Wrapper, LLM):
             "tool_required": request.tool_choice != "auto",
         }
         return "chat_with_tools", [[their_tool(each) for each in request.callable_tools]], keywords
-
-
-async def _from_thread(
-    produce: Callable[[threading.Event], Generator[ReplyChunk, None, None]],
-) -> AsyncGenerator[ReplyChunk, None]:
-    """Run a generator in one thread, at its own pace. Its event is set once nobody is reading."""
-    loop, is_over = asyncio.get_running_loop(), threading.Event()
-    chunks: asyncio.Queue[ReplyChunk | None] = asyncio.Queue()
-
-    def pump() -> None:
-        with closing(produce(is_over)) as produced:
-            for chunk in produced:
-                if is_over.is_set():
-                    return
-                on_loop(loop, chunks.put_nowait, chunk)
-
-    pumping = asyncio.ensure_future(in_thread(pump))
-    pumping.add_done_callback(lambda _: chunks.put_nowait(None))
-    try:
-        while chunk := await chunks.get():
-            yield chunk
-        await pumping
-    finally:
-        is_over.set()
-        pumping.cancel()

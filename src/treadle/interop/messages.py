@@ -102,7 +102,7 @@ def ending(llm: Any, responses: list[Any], request: ChatRequest) -> ReplyChunk:
 
 
 def _plain(value: object) -> Any:
-    """As JSON's types, so that a journal can be read back without the SDK's classes."""
+    """Convert to JSON's types, so that a journal can be read back without the SDK's classes."""
     return to_jsonable_python(value, bytes_mode="base64", fallback=lambda _: None)
 
 

@@ -65,7 +65,7 @@ class WrappedToolSpec(Wrapper):
 
 
 def _schema(theirs: type[BaseModel] | None, function: Any) -> type[BaseModel]:
-    """Their schema, made not to drop unknown arguments in silence."""
+    """Adapt a LlamaIndex tool's schema so that it doesn't drop unknown arguments in silence."""
     if theirs is None or theirs is DefaultToolFnSchema:
         return TextInput
     if "extra" in theirs.model_config:

@@ -95,11 +95,7 @@ class LLM(ABC):
         """
 
     def _respond(
-        self,
-        request: ChatRequest,
-        *,
-        key: object = None,
-        check: ReplyCheck | None = None,
+        self, request: ChatRequest, *, key: object = None, check: ReplyCheck | None = None
     ) -> AsyncGenerator[ChatResponse, None]:
         """Stream the reply to a request; the last response is the whole of it.
 
@@ -242,7 +238,9 @@ class LLM(ABC):
         raises `StructuredOutputError`. `llm_kwargs` holds keywords of `chat`.
         """
         request = request_for(prompt, variables, llm_kwargs)
-        return cast(M, (await valid_output(self, form_for(self, output_cls), request)).output)
+        return cast(
+            M, (await valid_output(self, form_for(self.metadata, output_cls), request)).output
+        )
 
     async def astream_structured_predict(
         self,
@@ -252,7 +250,7 @@ class LLM(ABC):
         **variables: Any,
     ) -> AsyncIterator[M]:
         """Await this, then iterate it for the object so far. Only the last one is validated."""
-        form = form_for(self, output_cls, streaming=True)
+        form = form_for(self.metadata, output_cls, streaming=True)
         return partial_outputs(self, form, request_for(prompt, variables, llm_kwargs))
 
     def structured_predict(
@@ -398,12 +396,11 @@ class StructuredLLM(LLM):
     # These two pass over the base's recording and tracing, which the inner model does.
 
     async def _reply(self, request: ChatRequest, check: ReplyCheck | None = None) -> ChatResponse:
-        return _as_response(
-            await valid_output(self.llm, form_for(self.llm, self.output_cls), request)
-        )
+        form = form_for(self.llm.metadata, self.output_cls)
+        return _as_response(await valid_output(self.llm, form, request))
 
     async def _respond(self, request: ChatRequest, **_: Any) -> AsyncGenerator[ChatResponse, None]:
-        form = form_for(self.llm, self.output_cls, streaming=True)
+        form = form_for(self.llm.metadata, self.output_cls, streaming=True)
         async with aclosing(attempts(self.llm, form, request, streaming=True)) as results:
             async for result in results:
                 yield _as_response(result)
@@ -420,9 +417,8 @@ async def structured(
     llm: LLM, output_cls: type[M], messages: Sequence[ChatMessage], **options: Any
 ) -> Structured[M]:
     """Get an `output_cls` in reply to `messages`, or raise `StructuredOutputError`."""
-    return await valid_output(
-        llm, form_for(llm, output_cls), ChatRequest(tuple(messages), **options)
-    )
+    form = form_for(llm.metadata, output_cls)
+    return await valid_output(llm, form, ChatRequest(tuple(messages), **options))
 
 
 async def valid_output(llm: LLM, form: Form, request: ChatRequest) -> Structured[Any]:
@@ -449,19 +445,19 @@ async def attempts(
         try:
             form.read(response.message)
         except ValueError as error:
-            raise failure(llm, form, response, error) from error
+            raise failure(llm.metadata, form, response, error) from error
 
     first = request = form.ask(request)
     usage = Usage()
-    for calls in range(1, ATTEMPTS + 1):
+    for attempt in range(1, ATTEMPTS + 1):
         # The last bad reply is recorded as a failed call, so a resumed run asks the model again.
-        check = refuse_if_bad if calls == ATTEMPTS else None
+        check = refuse_if_bad if attempt == ATTEMPTS else None
         if streaming:
             reader = PartialReader(form.output_cls)
             async with aclosing(llm._respond(request, check=check)) as stream:
                 async for response in stream:
                     if (partial := reader.read(response.message.content)) is not None:
-                        yield Structured(partial, response, usage, calls, is_valid=False)
+                        yield Structured(partial, response, usage, is_valid=False)
         else:
             response = await llm._reply(request, check)
         usage += response.usage
@@ -469,10 +465,10 @@ async def attempts(
             output = form.read(response.message)
         except ValueError as error:
             if check:
-                raise failure(llm, form, response, error) from error
+                raise failure(llm.metadata, form, response, error) from error
             request = replace(first, messages=(*first.messages, *correction(response, error)))
         else:
-            yield Structured(output, response, usage, calls)
+            yield Structured(output, response, usage)
             return
 
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from treadle.models import images
 from treadle.support.errors import InputError, did_you_mean
-from treadle.support.nesting import is_nested_over
+from treadle.support.json_values import is_nested_over
 
 _MAX_NESTING = 50  # leaves room, below the journal's limit, for the events that hold a call
 _is_untrusted = ContextVar("treadle_untrusted_messages", default=False)

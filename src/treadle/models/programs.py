@@ -156,7 +156,7 @@ class FunctionCallingProgram(_Program[M]):
     def _form(self, llm: LLM, streaming: bool) -> Form:
         if streaming and not self._many:  # a tool call comes whole
             return text_form(self.output_cls)
-        return tool_form(llm, self.output_cls, many=self._many)
+        return tool_form(llm.metadata, self.output_cls, many=self._many)
 
 
 def _template(text: str | None, prompt: BasePromptTemplate | None) -> BasePromptTemplate:

@@ -1,13 +1,13 @@
-"""The token budget of one model."""
+"""The token budget of one model, within the limits that `Settings` has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from treadle.models.budget import Budget
-from treadle.models.default_limits import default_prompt_helper
 from treadle.models.llm import LLM
 from treadle.models.prompt_helper import PromptHelper
-from treadle.support.settings import default_tokenizer
+from treadle.models.registry import default_llm
+from treadle.support.settings import current_choice, default_tokenizer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,3 +35,21 @@ class Window(Budget):
         """The limit to ask of a reply, where it is not the model's own."""
         reply = self.num_output
         return reply if reply and reply != self.llm.metadata.num_output else None
+
+
+def default_limit(name: str, llm: LLM | None = None) -> int:
+    """`Settings.context_window` or `Settings.num_output`, for `llm` or the default model."""
+    limit: int | None = current_choice(name).given
+    if limit is not None:
+        return limit
+    limits = current_choice("prompt_helper").given or (llm or default_llm()).metadata
+    return int(getattr(limits, name))
+
+
+def default_prompt_helper(llm: LLM | None = None) -> PromptHelper:
+    """`Settings.prompt_helper`, for `llm` or the default model."""
+    window, reply = default_limit("context_window", llm), default_limit("num_output", llm)
+    helper: PromptHelper = current_choice("prompt_helper").given or PromptHelper(window, reply)
+    if (helper.context_window, helper.num_output) == (window, reply):
+        return helper
+    return replace(helper, context_window=window, num_output=reply)

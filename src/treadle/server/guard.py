@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
-from treadle.support.nesting import is_nested_over
+from treadle.support.json_values import is_nested_over
 
 MAX_NESTING = 50
 

@@ -112,7 +112,7 @@ class Pool:
         return db
 
     def _require_sessions(self, db: "Connection") -> None:
-        """Before any setting is made, since a transaction pooler would pass it on to others."""
+        """Refuse a transaction pooler, before it can pass our settings on to other clients."""
         import psycopg
 
         def backend(of: "Connection") -> object:

@@ -12,7 +12,7 @@ else:
 
 
 class Bar(_Base):
-    """tqdm's own lock is for many processes. Making it fixes the program's start method and, on
+    """A tqdm bar with a thread lock. tqdm's own lock fixes multiprocessing's start method and, on
     macOS or Python 3.14, starts a process that warns of a leak when the program is stopped."""
 
 

@@ -90,12 +90,7 @@ class RetrieverTool(BaseTool):
     async def execute(self, arguments: BaseModel, ctx: Context[Any] | None) -> ToolOutput:
         hits = await self._search.hits(_text(arguments))
         content = "\n\n".join(hit.get_content(MetadataMode.LLM) for hit in hits)
-        return ToolOutput(
-            content=content or "Nothing was found.",
-            tool_name=self.metadata.name,
-            raw_input=arguments.model_dump(),
-            raw_output=hits,
-        )
+        return _output(self, arguments, content or "Nothing was found.", hits)
 
 
 class AgentTool(BaseTool):
@@ -147,12 +142,13 @@ class AgentTool(BaseTool):
         result = await self.agent.run(user_msg=_text(arguments), **self._limit)
         if not isinstance(result, AgentOutput) or result.structured_response is None:
             return result
-        return ToolOutput(
-            content=to_json(result.structured_response, serialize_unknown=True).decode(),
-            tool_name=self.metadata.name,
-            raw_input=arguments.model_dump(),
-            raw_output=result,
-        )
+        content = to_json(result.structured_response, serialize_unknown=True).decode()
+        return _output(self, arguments, content, result)
+
+
+def _output(tool: BaseTool, arguments: BaseModel, content: str, raw: object) -> ToolOutput:
+    name, given = tool.metadata.name, arguments.model_dump()
+    return ToolOutput(content=content, tool_name=name, raw_input=given, raw_output=raw)
 
 
 def _text(arguments: BaseModel) -> str:

@@ -174,7 +174,7 @@ async def invoke(
         )
 
     output = await recorded(
-        "tool", name, arguments, lambda: tracing.awaited("tool", tool, arguments, call())
+        "tool", name, arguments, lambda: tracing.awaiting("tool", tool, arguments, call)
     )
     return output.model_copy(update={"content": note + output.content}) if note else output
 

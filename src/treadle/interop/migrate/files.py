@@ -44,9 +44,7 @@ class Outcome:
 def migrate_file(path: Path, write: bool) -> Outcome:
     """Migrate a file. If that fails, the outcome says why, and the file is as it was."""
     limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(
-        max(limit, 10_000)
-    )  # libcst takes frames for each `elif` or joined string
+    sys.setrecursionlimit(max(limit, 10_000))  # libcst recurses for each `elif` or joined string
     try:
         return _migrate(path, write)
     except InputError as error:

@@ -26,7 +26,7 @@ def constructions(program: Program, reference: cst.CSTNode) -> Iterator[cst.CSTN
 
 
 def needs_wrapper(program: Program, built: cst.CSTNode, staying: set[cst.CSTNode]) -> bool:
-    """False inside a call of the wrapper, or of something else that stays LlamaIndex's."""
+    """An object needs wrapping unless it is passed to the wrapper, or to LlamaIndex's own code."""
     for node in program.ancestors(built):
         if isinstance(node, cst.Arg) and isinstance(call := program.parent(node), cst.Call):
             name = get_full_name_for_node(call.func) or ""

@@ -1,11 +1,10 @@
 """A form is a way to ask a model for an object, to read its reply, and to correct a bad one."""
 
-import json
 import re
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import ValidationError
 
@@ -22,6 +21,7 @@ from treadle.models.messages import (
 from treadle.models.prompts.parsers import BaseOutputParser, M, PydanticOutputParser, model_class
 from treadle.models.prompts.templates import BasePromptTemplate, as_template
 from treadle.support.errors import InputError, StructuredOutputError, faults_of
+from treadle.support.json_values import as_json_text
 from treadle.support.settings import Setting
 
 T = TypeVar("T")
@@ -34,33 +34,12 @@ _QUOTED = 2000  # characters of a bad reply, or of its faults, that are repeated
 
 @dataclass(frozen=True)
 class Structured(Generic[T]):
-    """An `output`, the `response` that held it, and the `usage` of all the `calls` made."""
+    """An `output`, the `response` that held it, and the `usage` of all the attempts."""
 
     output: T
     response: ChatResponse
     usage: Usage
-    calls: int
     is_valid: bool = True
-
-
-class Described(Protocol):
-    """What a form needs of a language model."""
-
-    @property
-    def metadata(self) -> LLMMetadata: ...
-
-
-class Form(Protocol):
-    """One way to ask for an object."""
-
-    @property
-    def output_cls(self) -> type[Any]: ...
-
-    def ask(self, request: ChatRequest) -> ChatRequest:
-        """The request, with what tells the model the form of its reply."""
-
-    def read(self, reply: ChatMessage) -> Any:
-        """The reply's object, or a `ValueError` that the model can act on."""
 
 
 @dataclass(frozen=True)
@@ -116,10 +95,14 @@ class ToolForm:
         return [parse(text) for text in [*map(_arguments, reply.tool_calls)] or [reply.content]]
 
 
-def form_for(llm: Described, output_cls: type[M], *, streaming: bool = False) -> Form:
+Form = TextForm | ToolForm
+"""A form's `read` gives the reply's object, or raises a `ValueError` that the model can act on."""
+
+
+def form_for(model: LLMMetadata, output_cls: type[M], *, streaming: bool = False) -> Form:
     """The form that `pydantic_program_mode` chooses. A tool call can't stream: it comes whole."""
     if _program_mode() == "function" and not streaming:
-        return tool_form(llm, output_cls)
+        return tool_form(model, output_cls)
     return text_form(output_cls)
 
 
@@ -129,11 +112,11 @@ def text_form(output_cls: type[M]) -> TextForm:
     return TextForm(output_cls, PydanticOutputParser(output_cls), enforced)
 
 
-def tool_form(llm: Described, output_cls: type[M], *, many: bool = False) -> ToolForm:
+def tool_form(model: LLMMetadata, output_cls: type[M], *, many: bool = False) -> ToolForm:
     """A `ToolForm`, if the model calls tools."""
-    if not llm.metadata.is_function_calling_model:
+    if not model.is_function_calling_model:
         raise InputError(
-            f"{llm.metadata.model_name} does not call tools (is_function_calling_model is False). "
+            f"{model.model_name} does not call tools (is_function_calling_model is False). "
             'Use LLMTextCompletionProgram, or pydantic_program_mode="default".'
         )
     return ToolForm(model_class(output_cls), many)
@@ -149,9 +132,7 @@ def request_for(
 
 
 def _arguments(call: ToolSelection) -> str:
-    if call.malformed is not None:
-        return call.malformed
-    return json.dumps(call.tool_kwargs, ensure_ascii=False, default=str)
+    return as_json_text(call.tool_kwargs) if call.malformed is None else call.malformed
 
 
 def _written(reply: ChatMessage) -> str:
@@ -178,7 +159,7 @@ def correction(response: ChatResponse, error: ValueError) -> list[ChatMessage]:
 
 
 def failure(
-    llm: Described, form: Form, response: ChatResponse, error: ValueError
+    model: LLMMetadata, form: Form, response: ChatResponse, error: ValueError
 ) -> StructuredOutputError:
     """The error for a model whose last attempt was not valid either."""
     reply = response.message
@@ -189,7 +170,7 @@ def failure(
         else "Describe the fields, simplify the class or use a stronger model."
     )
     return StructuredOutputError(
-        f"{llm.metadata.model_name} gave no valid {form.output_cls.__name__} in {ATTEMPTS} "
+        f"{model.model_name} gave no valid {form.output_cls.__name__} in {ATTEMPTS} "
         f"attempts. {_faults(error)}\n{fix}\nIts last reply (whole in `.raw`): {raw[:_QUOTED]!r}",
         raw,
     )

@@ -11,6 +11,7 @@ from pydantic_core import from_json
 from treadle.models.prompts.parsers import M, after_thinking, json_values
 
 _GROWTH = 1.02  # each reading is of a text this much longer, so they add up to a linear cost
+_cached_adapter = lru_cache(256)(TypeAdapter)
 
 
 class PartialReader(Generic[M]):
@@ -57,7 +58,10 @@ def _value(hint: Any, data: Any) -> Any:
     if origin is Annotated:
         return _value(parts[0], data)
     if origin in (Union, UnionType):
-        return _either([part for part in parts if part is not NoneType], data)
+        hints = [part for part in parts if part is not NoneType]
+        if len(hints) == 1:
+            return _value(hints[0], data)
+        hint = Union[tuple(hints)]  # noqa: UP007 (only a whole value shows which of them it is)
     if origin is list and parts and isinstance(data, list):
         items = [_value(parts[0], item) for item in data]
         return items[:-1] if items and items[-1] is None else items
@@ -70,22 +74,8 @@ def _value(hint: Any, data: Any) -> Any:
     return None
 
 
-def _either(hints: list[Any], data: Any) -> Any:
-    """Of several types, only a whole value shows which it is."""
-    if len(hints) == 1:
-        return _value(hints[0], data)
-    with suppress(ValueError, PydanticUserError):
-        return _adapter(Union[tuple(hints)]).validate_python(data)  # noqa: UP007
-    return None
-
-
 def _adapter(hint: Any) -> TypeAdapter[Any]:
     try:
         return _cached_adapter(hint)
     except TypeError:  # `Annotated` may hold something unhashable
         return TypeAdapter(hint)
-
-
-@lru_cache(256)
-def _cached_adapter(hint: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(hint)

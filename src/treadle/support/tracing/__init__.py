@@ -139,11 +139,6 @@ def called(kind: Kind, source: Any, given: Any, work: Callable[[], T]) -> T:
     return result
 
 
-def awaited(kind: Kind, source: Any, given: Any, work: Awaitable[T]) -> Awaitable[T]:
-    """`work`, in a span that begins when it is awaited."""
-    return work if audience is None else awaiting(kind, source, given, lambda: work)
-
-
 async def awaiting(kind: Kind, source: Any, given: Any, work: Callable[[], Awaitable[T]]) -> T:
     """`await work()`, in a span."""
     if (span := start(kind, source, given)) is None:

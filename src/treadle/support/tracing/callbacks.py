@@ -56,6 +56,11 @@ _TYPES: dict[tracing.Kind, CBEventType] = {
     "retrieval": CBEventType.RETRIEVE,
     "query": CBEventType.QUERY,
 }
+_RESULT_KEYS = {
+    "tool": EventPayload.FUNCTION_OUTPUT,
+    "embedding": EventPayload.EMBEDDINGS,
+    "retrieval": EventPayload.NODES,
+}
 
 
 class BaseCallbackHandler:
@@ -166,16 +171,6 @@ default_callback_manager = Setting[CallbackManager](
 )
 
 
-def checked_callback_manager(given: object) -> CallbackManager:
-    """`given`, if it can be `Settings.callback_manager`."""
-    if not isinstance(given, CallbackManager):
-        raise InputError(
-            f"Settings.callback_manager is a CallbackManager, not a {type(given).__name__}. "
-            "Write CallbackManager([handler])."
-        )
-    return given
-
-
 def _handlers(source: object) -> Sequence[BaseCallbackHandler]:
     """Those of `Settings`, and those of the manager that a model or the like was given."""
     own = getattr(source, "callback_manager", None)
@@ -225,13 +220,6 @@ def _closing(span: Span) -> dict[str, Any]:
     if span.error is not None:
         payload[EventPayload.EXCEPTION] = span.error
     if span.result is not None:
-        match span.kind:
-            case "tool":
-                payload[EventPayload.FUNCTION_OUTPUT] = str(span.result)
-            case "embedding":
-                payload[EventPayload.EMBEDDINGS] = span.result
-            case "retrieval":
-                payload[EventPayload.NODES] = span.result
-            case _:
-                payload[EventPayload.RESPONSE] = span.result
+        key = _RESULT_KEYS.get(span.kind, EventPayload.RESPONSE)
+        payload[key] = str(span.result) if span.kind == "tool" else span.result
     return payload

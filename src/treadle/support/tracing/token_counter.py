@@ -1,11 +1,11 @@
 """A handler that counts the tokens of model calls and embeddings."""
 
-import json
 from collections.abc import Callable, Iterable, Sized
 from dataclasses import dataclass
 from typing import Any
 
 from treadle.support.errors import InputError
+from treadle.support.json_values import as_json_text
 from treadle.support.settings import default_tokenizer
 from treadle.support.tracing import Span
 from treadle.support.tracing.callbacks import BaseCallbackHandler, CBEventType
@@ -92,7 +92,7 @@ class TokenCountingHandler(BaseCallbackHandler):
         if not prompt:
             tools = [[tool.name, tool.description, dict(tool.parameters)] for tool in request.tools]
             sent = [text for message in request.messages for text in _texts(message)]
-            prompt = self._count([*sent, *map(_json, tools)])
+            prompt = self._count([*sent, *map(as_json_text, tools)])
         return TokenCount(span.id, prompt, completion or self._count(_texts(reply.message)))
 
     def _count_embedding(self, span: Span) -> TokenCount:
@@ -106,9 +106,5 @@ class TokenCountingHandler(BaseCallbackHandler):
 
 
 def _texts(message: Any) -> list[str]:
-    calls = [_json([call.tool_name, call.tool_kwargs]) for call in message.tool_calls]
+    calls = [as_json_text([call.tool_name, call.tool_kwargs]) for call in message.tool_calls]
     return [message.content, *calls]
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -32,30 +32,13 @@ class CrossEncoder:
         if not texts:
             return []
         with _LOADING:
-            scorer = _scorer(self.model)
+            logit = _scorer(self.model)
         # One text a run: int8 scales are set per batch, so a batch's texts would alter each other.
-        return [scorer.logit(query, text) for text in texts]
-
-
-class _Scorer:
-    def __init__(self, folder: Path, window: int) -> None:
-        self._session, self._tokenizer = session(scorer_graph(folder)), tokenizer_in(folder)
-        self._window = window
-
-    def logit(self, query: str, text: str) -> float:
-        *first, separator = self._tokenizer.encode(query).ids
-        first = [*first[: self._window // 2], separator]
-        second = self._tokenizer.encode(text, add_special_tokens=False).ids
-        second = [*second[: self._window - len(first) - 1], separator]
-        inputs = {
-            "input_ids": np.array([first + second], np.int64),
-            "token_type_ids": np.array([[0] * len(first) + [1] * len(second)], np.int64),
-        }
-        return float(self._session.run(None, inputs)[0].item())
+        return [logit(query, text) for text in texts]
 
 
 @cache
-def _scorer(model: str) -> _Scorer:
+def _scorer(model: str) -> Callable[[str, str], float]:
     folder = Path(model).expanduser()
     if not folder.is_dir():
         folder = fetch(model, FILES)
@@ -67,4 +50,18 @@ def _scorer(model: str) -> _Scorer:
         raise ModelUnavailableError(
             f"{model!r} is not a BERT cross-encoder with one label. Name one such as {DEFAULT!r}."
         )
-    return _Scorer(folder, config["max_position_embeddings"])
+    network, tokenizer = session(scorer_graph(folder)), tokenizer_in(folder)
+    window = config["max_position_embeddings"]
+
+    def logit(query: str, text: str) -> float:
+        *first, separator = tokenizer.encode(query).ids
+        first = [*first[: window // 2], separator]
+        second = tokenizer.encode(text, add_special_tokens=False).ids
+        second = [*second[: window - len(first) - 1], separator]
+        inputs = {
+            "input_ids": np.array([first + second], np.int64),
+            "token_type_ids": np.array([[0] * len(first) + [1] * len(second)], np.int64),
+        }
+        return float(network.run(None, inputs)[0].item())
+
+    return logit

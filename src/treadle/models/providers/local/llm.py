@@ -61,7 +61,7 @@ class LocalLLM(LLM):
         tools = list(request.callable_tools)
         calling, usage = "", Usage()
         speaking = not tools
-        async with aclosing(self._chunks(request, tools)) as chunks:
+        async with aclosing(await self._chunks(request, tools)) as chunks:
             async for chunk in chunks:
                 # The grammar lets only a call begin with "<".
                 speaking = speaking or (not calling and chunk.text[:1] not in ("", "<"))
@@ -78,7 +78,7 @@ class LocalLLM(LLM):
             yield ReplyChunk(tool_calls=calls, usage=usage)
             return
         # A small model repeats a call rather than use its result, until the tools are taken away.
-        async with aclosing(self._chunks(request, [])) as chunks:
+        async with aclosing(await self._chunks(request, [])) as chunks:
             async for chunk in chunks:
                 yield replace(chunk, usage=usage + chunk.usage) if chunk.usage else chunk
 
@@ -95,6 +95,4 @@ class LocalLLM(LLM):
             self.temperature if request.temperature is None else request.temperature,
             local_tools.grammar(tools, request.tool_choice, request.schema) if is_held else None,
         )
-        async with aclosing(self._runner.stream(asked)) as chunks:
-            async for chunk in chunks:
-                yield chunk
+        return self._runner.stream(asked)

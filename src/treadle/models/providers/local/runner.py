@@ -4,12 +4,12 @@ import asyncio
 import atexit
 import threading
 from collections.abc import AsyncGenerator, Callable
-from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from treadle.models.messages import ReplyChunk
 from treadle.models.providers.local.request import LocalRequest, Runtime
 from treadle.models.providers.local.weights import Weights, find_weights
+from treadle.support.concurrency import on_loop
 from treadle.support.errors import InputError
 
 
@@ -29,10 +29,7 @@ class LocalRunner:
         loop = asyncio.get_running_loop()
         parts: asyncio.Queue[ReplyChunk | Exception | None] = asyncio.Queue()
         closed = threading.Event()
-
-        def put(part: ReplyChunk | Exception | None) -> None:
-            with suppress(RuntimeError):  # the loop has closed, and nobody waits for the reply
-                loop.call_soon_threadsafe(parts.put_nowait, part)
+        put = partial(on_loop, loop, parts.put_nowait)
 
         def work() -> None:
             try:

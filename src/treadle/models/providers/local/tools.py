@@ -11,6 +11,7 @@ from typing import Any
 
 from treadle.models.messages import ChatMessage, ImageBlock, TextBlock, ToolSelection, ToolSpec
 from treadle.support.errors import ReplyCutOffError
+from treadle.support.json_values import as_json_text
 
 OPEN, _CLOSE = "<tool_call>", "</tool_call>"
 _MAX_CALLS = 4  # in one reply: a small model would go on for ever
@@ -45,7 +46,7 @@ def as_turns(
             {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
             for tool in tools
         ]
-        turns.append(("system", [_OFFER.format(tools=_dumps(offered))]))
+        turns.append(("system", [_OFFER.format(tools=as_json_text(offered))]))
     names = {call.tool_id: call.tool_name for m in messages for call in m.tool_calls}
     for message in messages:
         if message.role == "tool":
@@ -53,7 +54,7 @@ def as_turns(
             turns.append(("user", [f"Result of {name}: ", *_pieces(message)]))
         elif message.tool_calls and tools:  # with none on offer, an example invites another call
             calls = [{"name": c.tool_name, "arguments": c.tool_kwargs} for c in message.tool_calls]
-            turns.append(("assistant", [f"{message.content}{OPEN}{_dumps(calls)}{_CLOSE}"]))
+            turns.append(("assistant", [f"{message.content}{OPEN}{as_json_text(calls)}{_CLOSE}"]))
         elif message.role != "system" and not message.tool_calls:
             turns.append((message.role.value, _pieces(message)))
     merged: list[tuple[str, list[Piece]]] = []
@@ -67,7 +68,7 @@ def as_turns(
 
 
 def _as_text(text: str) -> str:
-    """Without control marks, or the lone surrogates that llama.cpp can't read."""
+    """Defuse control marks, and replace the lone surrogates that llama.cpp can't read."""
     return _CONTROL.sub("<\N{ZERO WIDTH SPACE}", text.encode(errors="replace").decode())
 
 
@@ -113,12 +114,12 @@ def not_just_made(
 
 
 def _call_rule(tool: ToolSpec) -> str:
-    head = _dumps(f'{{"name": {_dumps(tool.name)}, "arguments": ')
+    head = as_json_text(f'{{"name": {as_json_text(tool.name)}, "arguments": ')
     return f'{head} {_json_rule({"type": "object", **tool.parameters})} "}}"'
 
 
 def _json_rule(schema: Mapping[str, Any]) -> str:
-    return f"%json {_dumps({**_closed(schema), 'x-guidance': _LAYOUT})}"
+    return f"%json {as_json_text({**_closed(schema), 'x-guidance': _LAYOUT})}"
 
 
 def _closed(node: Any) -> Any:
@@ -130,7 +131,3 @@ def _closed(node: Any) -> Any:
     lists = node.get("type") == "object" and "properties" in node
     default = {"additionalProperties": False} if lists else {}
     return default | {key: _closed(value) for key, value in node.items()}
-
-
-def _dumps(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
