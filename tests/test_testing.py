@@ -238,4 +238,4 @@ async def test_equal_requests_keep_their_own_replies():
 def test_importing_it_loads_nothing_heavy():
     code = "import sys, treadle.testing; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"numpy", "sqlite3", "rich", "treadle.agents", "treadle.retrieval"} & set(loaded)
+    assert not {"numpy", "psycopg", "rich", "treadle.agents", "treadle.retrieval"} & set(loaded)

@@ -64,11 +64,12 @@ def test_a_pack_says_how_its_runs_are_continued(treadle):
         "    @step\n"
         "    async def stop(self, ev: StartEvent) -> StopEvent:\n"
         "        return StopEvent()\n"
-        "class ResearchPack(TidesPack): ...\n"
+        "tides = TidesPack(workflow_name='TidesPack')\n"
+        "research = TidesPack(workflow_name='ResearchPack')\n"
     )
     treadle.env |= {"PYTHONPATH": str(info.parent)}
-    treadle("run", "named.py:TidesPack", "--run-id", "t")
-    treadle("run", "named.py:ResearchPack", "--run-id", "r")
+    treadle("run", "named.py:tides", "--run-id", "t")
+    treadle("run", "named.py:research", "--run-id", "r")
 
     assert "run `tides --again t`." in treadle("runs", "resume", "t", code=1).stderr
     advice = "repeat its `treadle research` command with --run-id r."

@@ -25,7 +25,7 @@ from treadle import (
 from treadle.journal import open_journal
 from treadle.retry import retry_policy, wait_none
 from treadle.testing import ScriptedLLM, call, check_recovery
-from treadle.workflow.core.ledger import end_undriven
+from treadle.workflow.runtime import stored
 
 from .stopping import Scripted, ask, park, questions
 
@@ -106,7 +106,7 @@ async def test_a_child_that_ends_as_an_event_is_passed_to_it_stops_no_parent(db,
     deliver = journal.deliver
 
     def too_late(run_id, *letter, **options):
-        end_undriven(journal, run_id)
+        stored.cancel(journal, run_id, sync=False)
         return deliver(run_id, *letter, **options)
 
     monkeypatch.setattr(journal, "deliver", too_late)

@@ -16,7 +16,6 @@ from treadle.support.errors import ContextOverflowError
 
 JOIN = "\n\n"
 _MAKE_ROOM = "Shorten the prompt, pass fewer chunks, or change context_window or num_output."
-_PER_CALL = 16  # tokens for a tool call's id and framing, or the words of the ReAct form
 _PER_IMAGE = 1500  # about what providers count for a large one
 
 
@@ -31,6 +30,7 @@ class Budget:
     chunk_size_limit: int | None = None
 
     per_message: ClassVar[int] = 8  # tokens that a chat template puts around each message
+    per_call: ClassVar[int] = 28  # for a tool call's id and framing, or the ReAct form's words
     per_request: ClassVar[int] = 40  # and those it adds once, such as a system prompt of its own
 
     @property
@@ -52,7 +52,7 @@ class Budget:
         for message in messages:
             total += self.as_message(message.content) + _PER_IMAGE * len(message.images)
             for call in message.tool_calls:
-                total += self.as_message(f"{call.tool_name}{call.tool_kwargs}") + _PER_CALL
+                total += self.as_message(f"{call.tool_name}{call.tool_kwargs}") + self.per_call
         return total
 
     def room(

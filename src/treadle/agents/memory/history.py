@@ -19,7 +19,7 @@ _CUT = "\n[The rest was cut to fit the model's window.]"
 class ByteBudget(Budget):
     """A budget in units of three bytes. Journals hold its results, so they must never change."""
 
-    per_message, per_request = 4, 0
+    per_message, per_call, per_request = 4, 16, 0
 
     def trim(self, text: str, size: int) -> str:
         return text.encode(errors="replace")[: max(size, 0) * _UNIT].decode(errors="ignore")
