@@ -1,4 +1,4 @@
-"""Where runs are stored: records, their encoding, and the journals."""
+"""Where runs are stored: commits, their encoding, and the journals."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""The SQL that is the same in every database, which includes the rules for when a run is due."""
+"""The SQL that the SQLite and Postgres journals share."""
 
 import re
 from collections.abc import Collection
