@@ -61,7 +61,7 @@ async def race(journal, wake, *, seed=0, runs=12, rounds=4, spread=0.03):
                 await wake(woken)
             await until(lambda asked=question: asked not in unanswered(journal, run_id))
         await until(lambda: journal.info(run_id).status == "completed")
-        assert history.summary(journal, run_id)["result"] == list(range(rounds))
+        assert summary(journal, run_id)["result"] == list(range(rounds))
 
     await asyncio.gather(*map(converse, range(runs)))
 

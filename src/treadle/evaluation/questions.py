@@ -16,7 +16,7 @@ from typing import Any
 
 from treadle.packs.builtin.research.pack import checked_question
 from treadle.retrieval.readers.parts import UnreadableFile
-from treadle.retrieval.readers.text import decode, encoding_of
+from treadle.retrieval.readers.text import decode
 from treadle.support.errors import InputError, did_you_mean
 
 logger = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ def read_questions(path: Path) -> list[KnownQuestion]:
     if not (data := path.read_bytes()):
         raise InputError(f"{path} is empty. Write a question on each line.")
     try:
-        text = decode(data, encoding_of(data, path.name), "strict")
+        text = decode(data, errors="strict")
         is_json = text.lstrip().startswith("{") or path.suffix.lower().startswith(".json")
         questions = _questions(_json_rows(text) if is_json else _csv_rows(text))
     except UnreadableFile as error:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from textwrap import shorten
 
 BETWEEN_HEADINGS = " > "
-_HEADING_OR_CODE = re.compile(r"^```(?s:.+?)^```|^(#{1,6}) +(\S.*)", re.MULTILINE)
+CODE_BLOCK = r"^[ \t]*(?P<fence>`{3,}|~{3,})[^`\n]*\n(?s:.*?)(?:^[ \t]*(?P=fence)[`~]*[ \t]*$|\Z)"
+_HEADING_OR_CODE = re.compile(rf"{CODE_BLOCK}|^(#{{1,6}}) +(\S.*)", re.MULTILINE)
 _MARKDOWN_TABLE = re.compile(r"^(?=.*\|)(.+)\n(?=.*-)[-:| ]+\n((?:(?=.*\|).+\n?)+)", re.MULTILINE)
 _WRITTEN_TABLE = re.compile(
     r"^(?=.* \| )(?:.+ \| )([^|\n]+)\n(?=(?:.+\n){0,4}?.*\1: )(?:.+\n?)+", re.MULTILINE
@@ -35,10 +36,10 @@ class Structure:
             tuple(enumerate(filter(None, headings.split(BETWEEN_HEADINGS)), 1))
         ]
         for found in _HEADING_OR_CODE.finditer(text):
-            if level := len(found[1] or ""):
+            if level := len(found[2] or ""):
                 above = (heading for heading in self._paths[-1] if heading[0] < level)
                 self._starts.append(found.start())
-                self._paths.append((*above, (level, _short(found[2].rstrip("# ")))))
+                self._paths.append((*above, (level, _short(found[3].rstrip("# ")))))
         self._tables = [
             _Table(found.start(), found.end(), _caption(text, *found.span()), found[1])
             for found in _MARKDOWN_TABLE.finditer(text)

@@ -1,5 +1,6 @@
 """`treadle index` and `treadle search`."""
 
+from collections import Counter
 from dataclasses import asdict
 from textwrap import indent
 from typing import TYPE_CHECKING, Annotated
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from treadle.retrieval.indexes.vector import VectorStoreIndex
     from treadle.retrieval.ingest.sync import SyncReport
 
+_MOST_NAMED = 20  # files that are skipped for one reason
 # Text, since an empty argument would become the current folder as a Path.
 PathArgument = Annotated[str, typer.Argument(metavar="PATH", help="A folder, or one file.")]
 
@@ -36,6 +38,7 @@ def search(
     as_json: JsonFlag = False,
 ) -> None:
     """Show the passages of a folder that best match a query."""
+    from treadle.retrieval.citations.passages import Citation
     from treadle.retrieval.search.retrievers import checked_query
 
     query = checked_query(query)
@@ -44,6 +47,8 @@ def search(
         {
             "file": hit.metadata["file"],
             "page": hit.metadata["page"],
+            "part": hit.metadata.get("part"),
+            "ocr": hit.metadata.get("ocr", False),
             "text": hit.text,
             "score": hit.score,
         }
@@ -53,8 +58,8 @@ def search(
         show_json(rows)
         return
     for number, row in enumerate(rows, 1):
-        page = "" if row["page"] is None else f", page {row['page']}"
-        heading = f"{number}. {row['file']}{page} (score {row['score']:.2f})"
+        source = Citation(n=number, quote="", **row).source
+        heading = f"{number}. {source} (score {row['score']:.2f})"
         show(f"{heading}\n{indent(row['text'], '   ')}\n")
 
 
@@ -64,11 +69,18 @@ def synced_index(path: str) -> tuple["VectorStoreIndex", "SyncReport"]:
 
     opened = VectorStoreIndex.for_folder(path)
     report = opened.sync(path, show_progress=True)
+    told: Counter[str] = Counter()
     for skipped in report.skipped:
-        tell(f"Skipped {skipped.file}: it {skipped.reason}.")
+        told[skipped.reason] += 1
+        if told[skipped.reason] <= _MOST_NAMED:
+            tell(str(skipped))
+    for reason, count in told.items():
+        if count > _MOST_NAMED:
+            more = f"And {count - _MOST_NAMED:,} more, each of which {reason}."
+            tell(f"{more} `treadle index --json` lists them.")
     if not (report.added or report.updated or report.unchanged):
         raise InputError(
             f"There are no readable documents in {path}. treadle reads text, Markdown, HTML, PDF, "
-            "Word, PowerPoint, Excel, CSV, JSON and source code."
+            "pictures of text, Office and OpenDocument files, EPUB, mail, CSV, JSON and code."
         )
     return opened, report

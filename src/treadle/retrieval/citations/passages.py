@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel
 
@@ -19,18 +19,22 @@ _LINES_A_SENTENCE = 4  # a block with more is a table or a list, whose lines sta
 class Citation(BaseModel):
     """What `[n]` in an answer rests on: `quote`, an exact span of the extracted text of `file`.
 
-    `page` counts from 1, and is None for a file with no pages.
+    `page` counts from 1, and is None for a file with no pages. `part` is the message or attachment
+    within the file, if it has those. With `ocr`, the text was read from a picture, and may err.
     """
 
     n: int
     file: str
     page: int | None
     quote: str
+    part: str | None = None
+    ocr: bool = False
 
     @property
     def source(self) -> str:
-        """The file, with the page if it has one."""
-        return self.file if self.page is None else f"{self.file}, page {self.page}"
+        """The file, with the part and page if it has them, and a mark if it was read by OCR."""
+        page = None if self.page is None else f"page {self.page}"
+        return ", ".join(filter(None, [self.file, self.part, page])) + " (OCR)" * self.ocr
 
 
 class Passage(BaseModel, frozen=True):
@@ -45,6 +49,8 @@ class Passage(BaseModel, frozen=True):
     topic: str
     quote: str
     columns: str = ""
+    part: str | None = None
+    ocr: bool = False
 
     @classmethod
     def all_in(cls, hit: NodeWithScore) -> list[Self]:
@@ -54,6 +60,8 @@ class Passage(BaseModel, frozen=True):
             str(about.get(key) or "")
             for key in ("title", "headings", "table_caption", "table_header")
         )
+        place: dict[str, Any] = {"file": file, "page": page, "ocr": about.get("ocr") is True}
+        place["part"] = str(about["part"]) if about.get("part") and "file_path" in about else None
         heading = ""
         passages: list[Self] = []
         for block in _BLOCK.findall(hit.text):
@@ -68,9 +76,7 @@ class Passage(BaseModel, frozen=True):
                     columns = passages.pop().quote
                 elif any(map(str.isalnum, quote)):
                     named = columns if quote.startswith("|") else ""
-                    passages.append(
-                        cls(file=file, page=page, topic=topic, quote=quote, columns=named)
-                    )
+                    passages.append(cls(**place, topic=topic, quote=quote, columns=named))
         return passages
 
     @property
@@ -83,7 +89,7 @@ class Passage(BaseModel, frozen=True):
 
     def cited_as(self, n: int) -> Citation:
         """The citation with this number."""
-        return Citation(n=n, file=self.file, page=self.page, quote=self.quote)
+        return Citation(n=n, **self.model_dump(include=set(Citation.model_fields)))
 
 
 def origin(hit: NodeWithScore) -> tuple[str, int | None]:

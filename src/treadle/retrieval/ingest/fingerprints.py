@@ -34,6 +34,14 @@ def model_name(model: BaseEmbedding) -> str:
     return model.model_name or type(model).__name__
 
 
+def embedding_mark(model: BaseEmbedding | None) -> str:
+    """A hash of the settings that change a model's vectors, or nothing if it has the usual ones."""
+    held = getattr(model, "wrapped", model)
+    names = ("text_instruction", "max_length", "dimensions")
+    given = {name: value for name in names if (value := getattr(held, name, None)) is not None}
+    return text_hash(repr(given))[:8] if given else ""
+
+
 def document_hash(document: TextNode) -> str:
     """A hash of all of a document that reaches its chunks."""
     try:
@@ -96,7 +104,7 @@ def _describe(value: Any, depth: int = 0) -> object:
         return None
     match value:
         case BaseEmbedding():
-            return model_name(value)
+            return model_name(value) + embedding_mark(value)
         case re.Pattern():
             return value.pattern, value.flags
         case Mapping():

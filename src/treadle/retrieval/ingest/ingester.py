@@ -13,7 +13,13 @@ import numpy as np
 
 from treadle.models.embedding_registry import default_embed_model
 from treadle.models.embeddings import BaseEmbedding, MockEmbedding
-from treadle.retrieval.ingest.fingerprints import Recipe, document_hash, reading_hash, text_hash
+from treadle.retrieval.ingest.fingerprints import (
+    Recipe,
+    document_hash,
+    embedding_mark,
+    reading_hash,
+    text_hash,
+)
 from treadle.retrieval.ingest.splitter import SentenceSplitter
 from treadle.retrieval.ingest.transformations import Transformation, transformed
 from treadle.retrieval.nodes import MetadataMode, TextNode, lead_of
@@ -23,6 +29,7 @@ from treadle.retrieval.stores.rows import check_finite
 from treadle.retrieval.stores.vector_store import VectorStore, replace_in
 from treadle.support.parallel import in_order
 
+_READING, _EMBEDDING = 16, 24  # where their hashes start in a recipe
 _ROUGH = MockEmbedding(1)  # counts tokens for an index with no model, and downloads nothing
 
 
@@ -55,13 +62,16 @@ class Ingester:
     _recipe: Recipe = field(default_factory=Recipe)
 
     def recipe(self) -> str:
-        """A hash of how documents are read and cut."""
-        return self._recipe.of(self.transformations) + reading_hash()
+        """Hashes of how documents are cut, how files are read and how chunks are embedded."""
+        return self._recipe.of(self.transformations) + reading_hash() + embedding_mark(self.model)
 
-    def is_current(self, stored: str | None, content: str, recipe: str) -> bool:
+    def is_current(
+        self, stored: str | None, content: str, recipe: str, *, is_file: bool = False
+    ) -> bool:
         """Whether `stored`, a hash and a recipe with a space between, stands for these."""
-        was, _, cut_by = (stored or "").rpartition(" ")
-        return was == content and (cut_by == recipe or self.accepts_any_recipe)
+        was, _, made_by = (stored or "").rpartition(" ")
+        start = (_READING if is_file else _EMBEDDING) if self.accepts_any_recipe else 0
+        return was == content and made_by[start:] == recipe[start:]
 
     def cut(
         self, documents: Sequence[TextNode], recipe: str, file: FileState | None = None
@@ -130,10 +140,13 @@ class Ingester:
             replace_in(self.outside, list(change.documents), nodes)
             embedded = [(node.model_copy(update={"text": ""}), None) for node in nodes]
         chunks = [
-            Chunk(node, _embedded_hash(node), None if vectors is None else unit(vectors))
+            Chunk(node, self._embedded_hash(node), None if vectors is None else unit(vectors))
             for node, vectors in embedded
         ]
         self.store.write(chunks, change.documents, change.file)
+
+    def _embedded_hash(self, node: TextNode) -> str:
+        return text_hash(embedding_mark(self.model) + node.get_content(MetadataMode.EMBED))
 
     def _embed(self, batch: list[TextNode | Change]) -> list[_Embedded | Change]:
         vectors = iter(self._vectors([item for item in batch if isinstance(item, TextNode)]))
@@ -143,7 +156,7 @@ class Ingester:
         if self.model is None:
             return [None] * len(nodes)
         known = [
-            self.store.vectors(_embedded_hash(node))
+            self.store.vectors(self._embedded_hash(node))
             if node.embedding is None
             else _rows([node.embedding])
             for node in nodes
@@ -202,7 +215,3 @@ def _rows(vectors: list[list[float]]) -> Floats:
     rows = np.array(vectors, np.float32)
     check_finite(rows)
     return rows
-
-
-def _embedded_hash(node: TextNode) -> str:
-    return text_hash(node.get_content(MetadataMode.EMBED))

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from treadle.models.embedding_registry import default_embed_model
-from treadle.retrieval.ingest.fingerprints import Recipe, document_hash
+from treadle.retrieval.ingest.fingerprints import Recipe, document_hash, text_hash
 from treadle.retrieval.ingest.transformations import (
     Transformation,
     checked_stages,
@@ -22,6 +22,8 @@ from treadle.retrieval.stores.vector_store import VectorStore, checked_store, re
 from treadle.support.errors import InputError
 
 logger = logging.getLogger(__name__)
+
+_LEADING_SPACE = 8  # characters that a splitter may trim before a document's first chunk
 
 
 class IngestionPipeline:
@@ -59,25 +61,42 @@ class IngestionPipeline:
     ) -> list[TextNode]:
         """The nodes made of `documents` and `nodes`, which are left as they are.
 
-        In `vector_store`, a document's nodes take the place of its earlier ones. `num_workers` is
-        how many batches are embedded at once, in place of the model's own `num_workers`.
+        In `vector_store`, a document's nodes take the place of its earlier ones. So do `nodes`
+        that were cut beforehand, unless they are only a later batch of their document's.
+        `num_workers` is how many batches are embedded at once, in place of the model's own.
         """
         if num_workers is not None and (not isinstance(num_workers, int) or num_workers < 1):
             raise InputError(f"num_workers is a whole number, at least 1, not {num_workers!r}.")
         given = [*checked_nodes(documents, "documents"), *checked_nodes(nodes, "nodes")]
-        sources = {source.id_: source for source in given}
+        groups: dict[str, list[TextNode]] = {}
+        for source in {source.id_: source for source in given}.values():
+            groups.setdefault(source.ref_doc_id or source.id_, []).append(source)
         if self.docstore is None:
-            return self._ingest(list(sources.values()), show_progress, num_workers)
+            return self._ingest(groups, show_progress, num_workers)
         with self._lock:  # or two runs would both take a document for new
             recipe = self._recipe.of(self.transformations)
-            hashes = {id_: f"{document_hash(each)} {recipe}" for id_, each in sources.items()}
-            stale = [id_ for id_ in sources if self.docstore.get_document_hash(id_) != hashes[id_]]
+            hashes = {id_: self._entry(id_, group, recipe) for id_, group in groups.items()}
+            stale = {
+                id_: groups[id_]
+                for id_, (key, hash_) in hashes.items()
+                if self.docstore.get_document_hash(key) != hash_
+            }
             for id_ in stale:  # a run that fails may have deleted their chunks
-                self.docstore.delete_document(id_)
-            made = self._ingest([sources[id_] for id_ in stale], show_progress, num_workers)
+                self.docstore.delete_document(hashes[id_][0])
+            made = self._ingest(stale, show_progress, num_workers)
             for id_ in stale:
-                self.docstore.set_document_hash(id_, hashes[id_])
+                self.docstore.set_document_hash(*hashes[id_])
             return made
+
+    def _entry(self, id_: str, group: list[TextNode], recipe: str) -> tuple[str, str]:
+        """The key and hash by which the docstore knows a document, or a batch of its chunks."""
+        assert self.docstore is not None
+        hashes = list(map(document_hash, group))
+        whole = f"{hashes[0] if len(hashes) == 1 else text_hash(' '.join(hashes))} {recipe}"
+        if _opens_document(group):
+            return id_, whole
+        # A new first batch removes the later ones, so these count as seen only after the same one.
+        return f"{id_} {group[0].start_char_idx}", f"{whole} {self.docstore.get_document_hash(id_)}"
 
     async def arun(
         self,
@@ -107,8 +126,9 @@ class IngestionPipeline:
         self.docstore = SimpleDocumentStore.from_persist_dir(persist_dir)
 
     def _ingest(
-        self, sources: list[TextNode], show_progress: bool, num_workers: int | None
+        self, groups: dict[str, list[TextNode]], show_progress: bool, num_workers: int | None
     ) -> list[TextNode]:
+        sources = [source for group in groups.values() for source in group]
         if not sources:
             return []
         model = embedding_model_in(self.transformations)
@@ -128,6 +148,11 @@ class IngestionPipeline:
                     "A transformation made nodes with no ref_doc_id. Set it, or they will stay "
                     "in the vector store when their document changes."
                 )
-            whole = [source.id_ for source in sources if source.ref_doc_id is None]
-            replace_in(self.vector_store, whole, made)
+            begun = [id_ for id_, group in groups.items() if _opens_document(group)]
+            replace_in(self.vector_store, begun, made)
         return made
+
+
+def _opens_document(group: list[TextNode]) -> bool:
+    """Whether these are a whole document, or chunks among which is its first."""
+    return any((each.start_char_idx or 0) <= _LEADING_SPACE for each in group)

@@ -13,12 +13,13 @@ from treadle.retrieval.constructors import FromDefaults
 from treadle.retrieval.ingest.node_parser import NodeParser
 from treadle.retrieval.nodes import TextNode, lead_of
 from treadle.retrieval.readers import kinds
-from treadle.retrieval.structure import Structure
+from treadle.retrieval.structure import CODE_BLOCK, Structure
 from treadle.support.errors import InputError
 from treadle.support.settings import default_tokenizer
 from treadle.support.tokens import estimate_tokens
 
 _HEADING = re.compile(r"^(?:#{1,6} .*\n+)+", re.MULTILINE)
+_CODE_BLOCK = re.compile(CODE_BLOCK, re.MULTILINE)
 _WRAPPED_LINE = re.compile(r"(?<=[^\n])\n(?=[a-zß-ÿа-я])")
 _AFTER_COLON = re.compile(r"(?<=:)\n\n")
 _CODE_BREAK = re.compile(r"\n[ \t]*\n(?=([ \t]*)[^\s)\]}])")
@@ -109,6 +110,13 @@ class SentenceSplitter(NodeParser, FromDefaults):
             yield from cutter("").code(text, 0, len(text))
             return
 
+        def in_one_piece(block: re.Match[str]) -> str:
+            """A block of code with no heading in it, nor a boundary unless it is too long."""
+            fits = cutter("").count(block[0]) <= 0.8 * cutter("").size
+            code = re.sub(r"(?m)^#", "=", block[0])
+            return code.replace("\n", "\t") if fits else re.sub(r"\n(?=[^\W\dA-Z])", "\r", code)
+
+        text = _CODE_BLOCK.sub(in_one_piece, text)
         cuts = [0]
         for heading in _HEADING.finditer(text):
             if heading.start() - cuts[-1] >= _SHORTEST_SECTION:

@@ -4,18 +4,17 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from hashlib import sha256
-from importlib.metadata import version
 from pathlib import Path
 
-from treadle.retrieval.ingest.fingerprints import Recipe
+from treadle.retrieval.ingest.fingerprints import Recipe, document_hash, reading_hash
 from treadle.retrieval.ingest.ingester import Change, Ingester
 from treadle.retrieval.nodes import Document
 from treadle.retrieval.readers.files import find_files
 from treadle.retrieval.readers.parts import Skipped, UnreadableFile
-from treadle.retrieval.readers.source_file import File, ReadOptions, unopened
-from treadle.retrieval.stores.base import FileState
+from treadle.retrieval.readers.source_file import File, ReadOptions, spelled, unopened
+from treadle.retrieval.stores.base import PARTLY, FileState
+from treadle.support.errors import InputError
 from treadle.support.parallel import in_order
 
 _Read = Skipped | tuple[FileState, list[Document] | None]
@@ -37,16 +36,17 @@ def sync_folder(
 ) -> SyncReport:
     """Add, replace and remove files in the ingester's store, one transaction a file."""
     with ingester.store.sole_writer():
-        return _Sync(ingester, reading).run(root, show_progress)
+        return _Sync(ingester, reading, show_progress).run(root)
 
 
 class _Sync:
     """One sync. A file's stamp and hash both end in the recipe by which it was cut.
 
-    Those of a skipped file end in the version of treadle that refused it, so another tries again.
+    Those of a skipped file end in a hash of the readers that refused it, so others try again.
     """
 
-    def __init__(self, ingester: Ingester, reading: ReadOptions) -> None:
+    def __init__(self, ingester: Ingester, reading: ReadOptions, show_progress: bool) -> None:
+        self._show_progress = show_progress
         self._reading, self._readers = reading, Recipe()
         self._ingester, self._recipe = ingester, ingester.recipe()
         self._known = ingester.store.files()
@@ -54,7 +54,7 @@ class _Sync:
         self._report = SyncReport()
         self._loaded: dict[str, list[str]] = {}
 
-    def run(self, root: Path, show_progress: bool) -> SyncReport:
+    def run(self, root: Path) -> SyncReport:
         from treadle.support.progress import Bar
 
         if not self._known:
@@ -65,7 +65,7 @@ class _Sync:
             total=len(stale),
             desc="Indexing",
             unit="file",
-            disable=not (show_progress and stale),
+            disable=not (self._show_progress and stale),
             leave=False,
             delay=0.2,
             mininterval=0.5,
@@ -75,12 +75,24 @@ class _Sync:
             for _, waiting in self._ingester.apply(self._changes(read, bar.update)):
                 bar.set_postfix_str(f"{waiting} chunks of this file" if waiting else "", False)
                 bar.update(0)
+        if not (self._report.added or self._report.updated or self._report.unchanged):
+            self._check_is_followed(root)
         for name in self._gone:
             self._report.removed += self._was_indexed(name)
             self._ingester.delete_file(name)
         self._drop_loaded()
         self._report.skipped.sort(key=lambda skipped: skipped.file)
         return self._report
+
+    def _check_is_followed(self, root: Path) -> None:
+        """Another folder with nothing to read is a mistake, such as a drive that isn't mounted."""
+        for _, metadata in self._ingester.documents().values() if self._gone else ():
+            path = Path(str(metadata.get("file_path")))
+            if metadata.get("file") in self._gone and not path.is_relative_to(spelled(root)):
+                raise InputError(
+                    f"There are no readable documents in {spelled(root)}, and this index holds "
+                    f"those of another folder, such as {path}. Check the path: nothing was removed."
+                )
 
     def _find_loaded(self, root: Path) -> None:
         """Note the documents already loaded from these files, which a first sync takes over."""
@@ -126,13 +138,9 @@ class _Sync:
 
     def _stands(self, before: FileState, stored: str, now: str) -> bool:
         """Whether `stored`, the stamp or hash of `before`, holds for a file that has `now`."""
-        if before.reason:
-            return stored == f"{now} {self._version}"
-        return self._ingester.is_current(stored, now, self._recipe)
-
-    @cached_property
-    def _version(self) -> str:
-        return version("treadle")
+        if not before.is_read:
+            return stored == f"{now} {reading_hash()}"
+        return self._ingester.is_current(stored, now, self._recipe, is_file=True)
 
     def _read(self, entry: tuple[File, str]) -> _Read:
         """The file's new state, and its documents unless its content is as before."""
@@ -147,11 +155,12 @@ class _Sync:
         if before and self._stands(before, before.hash, content):
             return replace(before, stamp=f"{stamp} {before.hash.split()[-1]}"), None
         try:
-            documents, reason, ending = file.documents(data), None, self._recipe
+            documents, unread = file.documents(data, show_progress=self._show_progress)
+            reason, ending = PARTLY + unread if unread else None, self._recipe
         except UnreadableFile as error:
             if not file.builtin_reader:  # nor is this: another's reader may be mended at any time
                 return Skipped(file.name, str(error))
-            documents, reason, ending = [], str(error), self._version
+            documents, reason, ending = [], str(error), reading_hash()
         return FileState(file.name, f"{stamp} {ending}", f"{content} {ending}", reason), documents
 
     def _changes(self, read: Iterator[_Read], advance: Callable[[], object]) -> Iterator[Change]:
@@ -160,7 +169,7 @@ class _Sync:
                 self._report.skipped.append(result)
             else:
                 state, documents = result
-                if documents is None:
+                if documents is None or self._keeps_chunks(state, documents):
                     self._ingester.store.restamp(state)
                     self._keep(state)
                 else:
@@ -169,17 +178,31 @@ class _Sync:
                     yield change
             advance()
 
+    def _keeps_chunks(self, state: FileState, documents: list[Document]) -> bool:
+        """Whether a file that was read again gave the documents that are stored."""
+        store, before = self._ingester.store, self._known.get(state.name)
+        if not (before and before.reason == state.reason and self._ingester.accepts_any_recipe):
+            return False
+        return set(store.file_documents(state.name)) == {each.id_ for each in documents} and all(
+            self._ingester.is_current(
+                store.document_hash(each.id_), document_hash(each), self._recipe
+            )
+            for each in documents
+        )
+
     def _keep(self, state: FileState) -> None:
+        self._note(state)
+        self._report.unchanged += state.is_read
+
+    def _note(self, state: FileState) -> None:
         self._gone.discard(state.name)
         if state.reason:
-            self._report.skipped.append(Skipped(state.name, state.reason))
-        else:
-            self._report.unchanged += 1
+            reason = state.reason.removeprefix(PARTLY)
+            self._report.skipped.append(Skipped(state.name, reason, state.is_read))
 
     def _count(self, state: FileState, hashes: list[str]) -> None:
-        self._gone.discard(state.name)
-        if state.reason:
-            self._keep(state)
+        self._note(state)
+        if not state.is_read:
             self._report.removed += self._was_indexed(state.name)
         elif hashes == [*map(self._ingester.store.document_hash, self._loaded.get(state.name, ()))]:
             self._report.unchanged += 1
@@ -189,4 +212,4 @@ class _Sync:
             self._report.added += 1
 
     def _was_indexed(self, name: str) -> bool:
-        return name in self._known and not self._known[name].reason
+        return name in self._known and self._known[name].is_read

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import product
 from pathlib import Path, PurePath
 from typing import Any
@@ -13,13 +14,14 @@ from treadle.retrieval.readers.files import existing, find_files
 from treadle.retrieval.readers.parts import Skipped, UnreadableFile
 from treadle.retrieval.readers.source_file import File, ReadOptions
 from treadle.support.errors import InputError
+from treadle.support.inert import inert
 from treadle.support.parallel import in_order
 
 logger = logging.getLogger(__name__)
 
 
 class SimpleDirectoryReader(BaseReader):
-    """Reads text, Markdown, code, HTML, PDF, Word, PowerPoint, Excel, CSV and JSON files.
+    """Reads text, code, web pages, PDFs, pictures, Office files, books, mail and data files.
 
     Give `input_dir` or `input_files`. `exclude` holds glob patterns for files or folders, and
     `required_exts` suffixes such as ".pdf". `file_extractor` maps a suffix to a `BaseReader`,
@@ -111,33 +113,34 @@ class SimpleDirectoryReader(BaseReader):
         self.skipped = []
         for folder in self._unlisted:
             self._skip(folder)
-        loaded = in_order(self._load, self._files, max(num_workers or 1, 1))
-        for outcome in Bar(
+        loaded = in_order(partial(self._load, show_progress), self._files, max(num_workers or 1, 1))
+        for documents, skipped in Bar(
             loaded, "Reading", len(self._files), unit="file", disable=not show_progress
         ):
-            if isinstance(outcome, Skipped):
-                self._skip(outcome)
-            else:
-                yield outcome
+            if skipped:
+                self._skip(skipped)
+            if documents:
+                yield documents
 
     def _skip(self, skipped: Skipped) -> None:
         if self._raise_on_error:
             raise InputError(f"{skipped.file!r} {skipped.reason}.")
         self.skipped.append(skipped)
-        logger.warning("Skipped %r: it %s.", skipped.file, skipped.reason)
+        part = "part of " * skipped.is_partial
+        logger.warning("Skipped %s%r: it %s.", part, skipped.file, inert(skipped.reason))
 
-    def _load(self, file: File) -> list[Document] | Skipped:
+    def _load(self, show_progress: bool, file: File) -> tuple[list[Document], Skipped | None]:
         try:
             data = file.read_bytes()
             extra = self._file_metadata(str(file.path)) if self._file_metadata else None
-            documents = file.documents(data, extra)
+            documents, unread = file.documents(data, extra, show_progress)
         except UnreadableFile as error:
-            return Skipped(file.name, str(error))
+            return [], Skipped(file.name, str(error))
         if self._filename_as_id:
             for number, document in enumerate(documents):
                 part = f"_part_{number}" if len(documents) > 1 else ""
                 document.id_ = f"{document.metadata['file_path']}{part}"
-        return documents
+        return documents, Skipped(file.name, unread, is_partial=True) if unread else None
 
 
 def _is_wanted(file: File, exclude: Sequence[PurePath], suffixes: Sequence[str] | None) -> bool:

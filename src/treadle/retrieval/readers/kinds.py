@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePath
 
-_PROSE = "- .txt .text .log .md .markdown .mdx .rst .adoc .org .tex .srt .vtt"
+_PROSE = "- .txt .text .log .md .markdown .mdx .rst .adoc .org .tex .srt .vtt .ics"
 _CODE = """
     .py .pyi .js .mjs .cjs .jsx .ts .tsx .vue .svelte .java .kt .kts .scala .groovy .gradle .c .h
     .cc .cpp .cxx .hh .hpp .m .mm .cs .fs .vb .go .rs .swift .dart .zig .rb .php .pl .pm .lua .r
@@ -13,21 +13,36 @@ _CODE = """
 """
 _CODE_NAMES = {"makefile", "dockerfile", "containerfile", "gemfile", "rakefile", "jenkinsfile"}
 CODE, PROSE, HTML = "text:read_code", "text:read_text", "html:read_html"
-CSV, WORKBOOK = "sheets:read_csv", "sheets:read_workbook"
+CSV, WORKBOOK = "sheets.separated:read_csv", "sheets.workbooks:read_workbook"
+MAIL, MAILBOX = "mail.mime:read_eml", "mail.mime:read_mbox"
 _TEXT = {
     PROSE: _PROSE,
     CODE: _CODE,
     CSV: ".csv .tsv",
     "records:read_json": ".json .jsonl .ndjson",
+    "notebooks:read_notebook": ".ipynb",
 }
 OFFICE = {
-    "office:read_word": ".docx .docm .dotx .doc .dot .odt .ott .rtf",
-    "office:read_slides": ".pptx .pptm .ppsx .potx .ppt .pps .odp",
-    WORKBOOK: ".xlsx .xlsm .xltx .xlsb .xls .ods",
+    "office.word:read_docx": ".docx .docm .dotx .dotm",
+    "office.old_word:read_doc": ".doc .dot",
+    "office.rtf:read_rtf": ".rtf",
+    "office.opendocument:read_odt": ".odt .ott",
+    "office.slides:read_pptx": ".pptx .pptm .ppsx .potx",
+    "office.old_slides:read_ppt": ".ppt .pps",
+    "office.opendocument:read_odp": ".odp .otp",
+    WORKBOOK: ".xlsx .xlsm .xltx .xlsb .xls .ods .ots",
 }
+OFTEN_TEXT = {"office.old_word:read_doc": PROSE, "office.rtf:read_rtf": PROSE, WORKBOOK: CSV}
+"""The readers for the plain text that programs save under these kinds' names."""
+COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # how both encrypted and pre-2007 Office files begin
 BINARY = {
     **OFFICE,
     "pdf.reader:read_pdf": ".pdf",
+    "ocr.pictures:read_picture": ".png .jpg .jpeg .tif .tiff .webp .bmp .gif",
+    "ebooks:read_epub": ".epub",
+    "mail.outlook:read_msg": ".msg",
+    MAIL: ".eml .mht .mhtml",
+    MAILBOX: ".mbox",
 }
 """The readers that take bytes. The others take text."""
 _READERS = {

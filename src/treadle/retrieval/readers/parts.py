@@ -3,14 +3,16 @@
 import re
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from treadle.support.errors import InputError
 
-MAX_FILE_BYTES = 200_000_000
+MAX_FILE_BYTES, MAX_MAILBOX_BYTES = 200_000_000, 1_000_000_000
 MAX_UNPACKED_BYTES = 500_000_000
 MAX_CHARACTERS = 100_000_000  # 100,000 rows of 40 columns, each cell with its label
+MAX_OCR_PAGES = 5000
 MAX_TITLE = 120
+LOCKED = "is locked with a password; save an unlocked copy"
 
 on_ocr_page: ContextVar[Callable[[int, int], object]] = ContextVar("treadle_ocr_page", default=max)
 """A reader calls this before each page that OCR reads, with how many are done and how many there
@@ -37,14 +39,26 @@ class Part:
 
 @dataclass(frozen=True)
 class Skipped:
-    """A file that was left out, in whole or in part, and why."""
+    """A file that was left out, and why. With `is_partial`, the rest of it was read."""
 
     file: str
     reason: str
+    is_partial: bool = False
+
+    def __str__(self) -> str:
+        return f"Skipped {'part of ' * self.is_partial}{self.file}: it {self.reason}."
 
 
 class UnreadableFile(InputError):
     """A file gives no text. The message is the reason, and reads on from the file's name."""
+
+
+def inside(place: str, part: Part) -> Part:
+    """`part`, said to be in `place`, such as "message 3" of a mailbox."""
+    inner = part.metadata.get("part")
+    return replace(
+        part, metadata={**part.metadata, "part": f"{place}, {inner}" if inner else place}
+    )
 
 
 def damaged(error: Exception) -> UnreadableFile:
@@ -69,6 +83,26 @@ def power_mark(raised: str) -> str:
 def struck_out(text: str) -> str:
     """Text with a line through it, kept apart from what replaces it."""
     return f" ~~{text.strip()}~~ " if text.strip() else text
+
+
+def comment(text: str, author: str = "") -> str:
+    """A remark in the margin, set off from the text that it is about."""
+    said = " ".join(text.split())
+    return f" [Comment{f' by {author}' if author else ''}: {said}]" if said else ""
+
+
+def numbered(number: int, style: str) -> str:
+    """The number of a list's item, in the `style` that begins with "1", "a", "A", "i" or "I"."""
+    text = ""
+    if style in ("a", "A") and 0 < number < 1000:
+        text = chr(ord("a") + (number - 1) % 26) * ((number + 25) // 26)
+    elif style in ("i", "I") and 0 < number < 4000:
+        for digit, signs in zip(
+            f"{number:04}", ("m  ", "cdm", "xlc", "ivx"), strict=True
+        ):
+            n, (one, five, ten) = int(digit), list(signs)
+            text += {4: one + five, 9: one + ten}.get(n, five * (n // 5) + one * (n % 5))
+    return (text.upper() if style.isupper() else text) or str(number)
 
 
 def opening_title(text: str) -> str | None:

@@ -15,6 +15,7 @@ from treadle.retrieval.readers.content import parse
 from treadle.retrieval.readers.isolation import parse_apart
 from treadle.retrieval.readers.parts import (
     MAX_FILE_BYTES,
+    MAX_MAILBOX_BYTES,
     Part,
     UnreadableFile,
     check_length,
@@ -23,6 +24,7 @@ from treadle.retrieval.readers.parts import (
 from treadle.support.errors import InputError
 from treadle.support.unwrapped import refuse_unwrapped
 
+_MOST_NAMED = 20
 _SECRET = "looks like a secret; to read it all the same, name the file itself"
 
 
@@ -50,26 +52,31 @@ class File:
         if not (self.reader or self.builtin_reader or installed_reader(suffix)):
             raise UnreadableFile(f"is of an unsupported kind ({spelled(suffix)})")
         try:
-            if self.path.stat().st_size > MAX_FILE_BYTES:
-                raise UnreadableFile(f"is larger than {MAX_FILE_BYTES // 10**6} MB")
+            most = MAX_MAILBOX_BYTES if self.builtin_reader == kinds.MAILBOX else MAX_FILE_BYTES
+            if self.path.stat().st_size > most:
+                raise UnreadableFile(f"is larger than {most // 10**6:,} MB; split it into parts")
             return self.path.read_bytes()
         except OSError as error:
             raise UnreadableFile(unopened(error)) from error
 
-    def documents(self, data: bytes, extra: dict[str, Any] | None = None) -> list[Document]:
-        """The documents in the file's content: one for each page, slide or sheet with text.
+    def documents(
+        self, data: bytes, extra: dict[str, Any] | None = None, show_progress: bool = False
+    ) -> tuple[list[Document], str]:
+        """A document for each page, slide, sheet or mail with text, and what could not be read.
 
         Their ids are the same each time. `extra` is added to their metadata.
         """
         if not data:
             raise UnreadableFile("is empty")
+        unread = ""
         if builtin := self.builtin_reader:
-            found = [self._document(part, extra) for part in self._parts(builtin, data)]
+            parts = self._parts(builtin, data, show_progress)
+            found, unread = [self._document(part, extra) for part in parts], _unread(parts)
         else:
             found = self._read_by_user(extra)
         documents = [document for document in found if document.text.strip()]
         if not documents:
-            raise UnreadableFile("holds no text")
+            raise UnreadableFile(unread or "holds no text")
         check_length(sum(len(document.text) for document in documents))
         for number, document in enumerate(documents):
             if not self.is_named and kinds.PRIVATE_KEY.search(document.text):
@@ -80,7 +87,7 @@ class File:
             document.text = document.text.encode("utf-16", "surrogatepass").decode(
                 "utf-16", "replace"
             )
-        return documents
+        return documents, unread
 
     def _has_secret_name(self) -> bool:
         real = Path(os.path.realpath(self.path))
@@ -89,10 +96,18 @@ class File:
             for path in (self.path, real)
         )
 
-    def _parts(self, reader: str, data: bytes) -> list[Part]:
-        if reader in kinds.BINARY or reader == kinds.HTML:
-            return parse_apart(self.name, False, reader, data, self.encoding, self.errors)
-        return parse(reader, data, self.encoding, self.errors)
+    def _parts(self, reader: str, data: bytes, show_progress: bool) -> list[Part]:
+        if reader not in kinds.BINARY and reader != kinds.HTML:
+            return parse(reader, data, self.encoding, self.errors)
+        parts = parse_apart(self.name, show_progress, reader, data, self.encoding, self.errors)
+        if reader != kinds.MAILBOX or self.is_named:
+            return parts
+        return [  # one mail with a key in it does not keep the others out
+            replace(part, text="", unread="looks like a secret")
+            if kinds.PRIVATE_KEY.search(part.text)
+            else part
+            for part in parts
+        ]
 
     def _document(self, part: Part, extra: dict[str, Any] | None) -> Document:
         name = PurePath(self.name)
@@ -168,6 +183,27 @@ class ReadOptions:
         if reader is None and self._encoding is None and self._errors == file.errors:
             return file
         return replace(file, reader=reader, encoding=self._encoding, errors=self._errors)
+
+
+def _unread(parts: list[Part]) -> str:
+    """What these parts lack, and where, in words that read on from the file's name."""
+    places: dict[str, list[str]] = {}
+    for part in parts:
+        if part.unread:
+            place = ", ".join(
+                filter(None, [part.metadata.get("part"), f"page {part.page}" if part.page else ""])
+            )
+            places.setdefault(part.unread, []).append(place)
+    said = []
+    for reason, found in list(places.items())[:_MOST_NAMED]:
+        named = list(dict.fromkeys(found))
+        more = f" and {len(named) - _MOST_NAMED:,} more" * (len(named) > _MOST_NAMED)
+        where = "; ".join(filter(None, named[:_MOST_NAMED])).replace("; page ", ", ") + more
+        if not where or (reason.startswith("has ") and "attachment" not in where):
+            said.append(f"{reason} ({where})" if where else reason)
+        else:
+            said.append(f"has a part that {reason} ({where})")
+    return ", and ".join(said + ["has more that can't be read"] * (len(places) > _MOST_NAMED))
 
 
 def unopened(error: OSError) -> str:

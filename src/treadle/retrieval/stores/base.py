@@ -10,18 +10,25 @@ from treadle.retrieval.filters import MetadataFilters
 from treadle.retrieval.nodes import NodeWithScore, TextNode
 from treadle.retrieval.ranking import Floats
 
+PARTLY = "partly: "
+
 
 @dataclass(frozen=True)
 class FileState:
     """A synced file. `stamp` tells cheaply that it is unchanged; `hash` tells for certain.
 
-    A file that was skipped has a `reason`.
+    A file that was skipped has a `reason`, which starts with `PARTLY` if the rest of it was read.
     """
 
     name: str
     stamp: str
     hash: str
     reason: str | None = None
+
+    @property
+    def is_read(self) -> bool:
+        """Whether the index holds the file, or some of it."""
+        return not self.reason or self.reason.startswith(PARTLY)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from itertools import chain, islice, zip_longest
 from math import fsum
 
 from treadle.retrieval.readers.parts import UnreadableFile
-from treadle.retrieval.readers.tables import HEADER_WITHIN, find_header
+from treadle.retrieval.readers.tables.header import HEADER_WITHIN, Header, find_header
 from treadle.retrieval.tables.columns import Kind, Spellings, has_digit, is_missing, spellings
 from treadle.retrieval.tables.exact_sql import Cell, connect
 from treadle.retrieval.tables.sql_text import sql_name, tidy
@@ -114,16 +114,17 @@ class _Grid:
         top = [(at, list(map(tidy, row))) for at, row in islice(filled, HEADER_WITHIN)]
         if not top:
             raise UnreadableFile("holds no rows")
-        header_at = find_header([row for _, row in top])
+        header = find_header([row for _, row in top])
         is_list = all(sum(map(bool, row)) == 1 for _, row in top)
-        if header_at is None and is_list and not has_digit("".join(top[0][1])):
-            header_at = 0
-        self.header = [] if header_at is None else top[header_at][1]
-        self.header_number = top[header_at or 0][0]
+        if header is None and is_list and not has_digit("".join(top[0][1])):
+            header = Header(0, 1, top[0][1])
+        self.header = list(header.labels) if header else []
+        self.header_number = top[header.start if header else 0][0]
         self.columns: list[list[str]] = []
         self.numbers = array("L")
-        rest = chain(top if header_at is None else top[header_at + 1 :], filled)
-        body = (entry for entry in rest if entry[1] != self.header)  # repeated on each page
+        rest = chain(top[header.end if header else 0 :], filled)
+        repeated = [row for _, row in top[header.start : header.end]] if header else []
+        body = (entry for entry in rest if entry[1] not in repeated)  # as on each printed page
         self._fill(body if is_sheet or not self.header else self._not_ragged(body))
         self.header += [""] * (len(self.columns) - len(self.header))
 

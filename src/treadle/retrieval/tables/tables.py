@@ -1,6 +1,5 @@
 """The CSV files and sheets of an index, as tables for one read-only SQL query at a time."""
 
-import io
 import os
 import pickle
 import re
@@ -13,7 +12,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from difflib import get_close_matches
 from hashlib import sha256
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -21,8 +20,11 @@ from treadle.retrieval.citations.cite import checked_sources
 from treadle.retrieval.citations.passages import Passage
 from treadle.retrieval.indexes.base import BaseIndex, ingester_of
 from treadle.retrieval.nodes import NodeWithScore
-from treadle.retrieval.readers import kinds, sheets
+from treadle.retrieval.readers import kinds
+from treadle.retrieval.readers.content import true_reader
 from treadle.retrieval.readers.parts import UnreadableFile
+from treadle.retrieval.readers.sheets.separated import Rows, csv_rows
+from treadle.retrieval.readers.sheets.workbooks import sheets_of
 from treadle.retrieval.readers.source_file import File
 from treadle.retrieval.stores.base import FileState
 from treadle.retrieval.tables import exact_sql
@@ -33,7 +35,6 @@ from treadle.support.errors import InputError
 
 MAX_TABLES = 8  # in one query, and kept loaded
 _SHOWN_ROWS, _SHOWN_COLUMNS, _SHOWN_CHARACTERS = 10, 12, 100
-_CSV, _WORKBOOK = kinds.builtin_reader("a.csv"), kinds.builtin_reader("a.xlsx")
 # A synced file's hash: of its path and content, then its encoding if the user named one.
 _HASH = re.compile(r"(?P<digest>\w{64})(?:-(?P<encoding>.+)-(?P<errors>\w+)|(?P<reader>-\w+))? \S*")
 
@@ -188,14 +189,14 @@ class Tables:
     def _list(self) -> tuple[dict[str, FileState], list[Table]]:
         """The synced files that hold tables, and those tables."""
         synced = sorted(self._store.files().items())
-        files = {name: state for name, state in synced if _is_table(name) and not state.reason}
+        files = {name: state for name, state in synced if _is_table(name) and state.is_read}
         if files != self._listed[0]:
             chunks = self._store.documents()
             tables: dict[str, Table] = {}
             for file in files:
                 own = set(self._store.file_documents(file))
                 documents = [id_ for id_ in chunks if id_ in own] if len(own) > 1 else list(own)
-                is_workbook = kinds.builtin_reader(file) == _WORKBOOK
+                is_workbook = kinds.builtin_reader(file) == kinds.WORKBOOK
                 for number, id_ in enumerate(documents):
                     for node in self._store.get_nodes(chunks.get(id_, [])[:1]).values():
                         stem, title = PurePath(file).stem, str(node.metadata.get("title"))
@@ -210,7 +211,7 @@ class Tables:
 
 
 def _is_table(file: str) -> bool:
-    return kinds.builtin_reader(file) in (_CSV, _WORKBOOK)
+    return kinds.builtin_reader(file) in (kinds.CSV, kinds.WORKBOOK)
 
 
 def _label(stem: str, sheet: str | None) -> str:
@@ -242,26 +243,24 @@ def _data(table: Table, state: FileState) -> TableData:
 
 
 def _read(table: Table, content: bytes, synced: re.Match[str]) -> TableData:
-    from treadle.retrieval.readers.text import decode, encoding_of
+    from treadle.retrieval.readers.text import decode
 
     if synced["reader"]:
         raise UnreadableFile("was synced with a reader of your own; sync it without one")
-    if kinds.builtin_reader(table.file) == _WORKBOOK:
-        filled = (
-            chain([[]] * first[0], [first[1]], rows)
-            for _, rows in sheets.sheet_rows(io.BytesIO(content))
-            if (first := next((e for e in enumerate(rows) if "".join(e[1]).strip()), None))
-        )
-        return load(next(islice(filled, table._number, None), []), point=".", is_sheet=True)
+    reader = true_reader(kinds.builtin_reader(table.file) or kinds.CSV, content)
+    if reader == kinds.WORKBOOK:
+        filled = (sheet for sheet in sheets_of(content) if not sheet.is_empty)
+        sheet = next(islice(filled, table._number, None), None)
+        return load(sheet.filled() if sheet else [], point=".", is_sheet=True)
+    if reader != kinds.CSV:
+        raise UnreadableFile("is not the workbook that its name says; save it as .xlsx or .csv")
     encoding = synced["encoding"] if synced["encoding"] != "None" else None
-    text = decode(
-        content, encoding or encoding_of(content, table.file), synced["errors"] or "replace"
-    )
-    rows, delimiter = sheets.csv_rows(text + "\n\n")
+    text = decode(content, encoding, synced["errors"] or "replace")
+    rows, delimiter = csv_rows(text + "\n\n")
     return load(_closed(rows), point="." if delimiter == "," else None, is_sheet=False)
 
 
-def _closed(rows: sheets.Rows) -> sheets.Rows:
+def _closed(rows: Rows) -> Rows:
     """The rows of a text that ends in an empty line, which an open quote would swallow."""
     number, row = 0, list[str]()
     for number, row in enumerate(rows, 1):  # noqa: B007

@@ -54,30 +54,30 @@ class HuggingFaceEmbedding(BaseEmbedding):
         )
         if device not in (None, "cpu"):
             logging.getLogger("treadle").warning("%s runs on the CPU, not %r.", model_name, device)
-        self._max_length = max_length
-        self._query_instruction, self._text_instruction = query_instruction, text_instruction
+        self.max_length = max_length
+        self.query_instruction, self.text_instruction = query_instruction, text_instruction
         self._found: SentenceModel | None = None
 
     @cached_property
     def max_tokens(self) -> int:  # type: ignore[override]
         """The most tokens of a passage that one window holds."""
-        return self._room(self._prefix(self._text_instruction, self._model.text_prefix))
+        return self._room(self._prefix(self.text_instruction, self._model.text_prefix))
 
     def tokenize(self, text: str) -> list[int]:
         """The model's own token ids for `text`, without the markers."""
         return list(self._model.tokenizer.encode(text, add_special_tokens=False).ids)
 
     def _get_text_embedding(self, text: str) -> list[float]:
-        return self._embed(self._prefix(self._text_instruction, self._model.text_prefix), text)
+        return self._embed(self._prefix(self.text_instruction, self._model.text_prefix), text)
 
     def _get_query_embedding(self, query: str) -> list[float]:
-        return self._embed(self._prefix(self._query_instruction, self._model.query_prefix), query)
+        return self._embed(self._prefix(self.query_instruction, self._model.query_prefix), query)
 
     def _prefix(self, given: str | None, usual: str) -> list[int]:
         return self.tokenize((usual if given is None else given).strip())
 
     def _room(self, prefix: list[int]) -> int:
-        asked = self._model.window if self._max_length is None else self._max_length
+        asked = self._model.window if self.max_length is None else self.max_length
         window, taken = min(asked, self._model.positions), len(prefix) + 2
         if window <= taken:
             raise InputError(

@@ -2,6 +2,7 @@
 
 import re
 from itertools import groupby
+from typing import Any
 
 from treadle import NodeWithScore, Passage
 
@@ -40,9 +41,9 @@ class ResearchNote(Passage, frozen=True):
         """The citation with this number."""
         if self.url:
             title = None if self.file == self.url else self.file
-            about = {"url": self.url, "title": title, "summary": self.summary}
+            about: dict[str, Any] = {"url": self.url, "title": title, "summary": self.summary}
             return ResearchCitation(n=n, file=self.url, page=None, quote=self.quote, **about)
-        return ResearchCitation(n=n, file=self.file, page=self.page, quote=self.quote)
+        return ResearchCitation(**dict(super().cited_as(n)))
 
     @property
     def source(self) -> str:

@@ -9,17 +9,15 @@ from collections.abc import Iterator
 from itertools import chain, pairwise
 from statistics import median
 
+from treadle.retrieval.readers.boxes import Box
 from treadle.retrieval.readers.pdf.layout import (
     YEAR,
-    Box,
     Columns,
     Line,
     Phrase,
     Table,
-    Word,
     find_tables,
     lines_of,
-    phrases_of,
 )
 
 _NUMBER = r"[-+−–(~<>$€£¥ ]*\.?\d[\d.,' ]*[)%×*†‡ ]*[A-Za-z]{0,2}"
@@ -32,9 +30,11 @@ _LABEL_GAP, _HEADER_GAP, _ROW_GAP = 0.45, 1.5, 2.5  # in heights of the text
 _LINES_BETWEEN, _HEADER_LINES = 8, 8
 
 
-def find_figure_tables(words: list[Word], shapes: list[Box], before: Table | None) -> list[Table]:
+def find_figure_tables(
+    phrases: list[Phrase], shapes: list[Box], before: Table | None
+) -> list[Table]:
     """The tables of figures that have a header, or that go on from `before` or from each other."""
-    lines = _drawn_lines(phrases_of(words, shapes))
+    lines = _drawn_lines(phrases)
     free = {id(phrase): phrase for line in lines for phrase in line}
     tables, continued = [], before
     for body in map(_top_down, _bodies(lines)):
@@ -59,7 +59,7 @@ def find_figure_tables(words: list[Word], shapes: list[Box], before: Table | Non
             [labels, *rows], [w for p in held for w in p.words], [stub, *columns], caption
         )
         tables.append(before)
-    wholes = find_tables(words, shapes, continued) if tables else []
+    wholes = find_tables(phrases, shapes, continued) if tables else []
     return [table for table in tables if not any(_is_piece(table, whole) for whole in wholes)]
 
 

@@ -13,6 +13,8 @@ from itertools import groupby, pairwise
 from statistics import median, median_high
 from typing import NamedTuple
 
+from treadle.retrieval.readers.boxes import Box
+
 _FIGURE = re.compile(r"\W{0,3}\d[\d\W]*\w{0,3}")  # an amount, a date, a measure
 YEAR = re.compile(r"(19|20)\d\d")
 _LIST_MARK = re.compile(r"[^\w#%№]|\(?(\d{1,3}|[a-z]|[ivx]+)[.)]|\[\d+\]")
@@ -20,29 +22,13 @@ _CELL_GAP, _ROW_GAP = 0.75, 2.0  # in heights of the text
 _PROSE_LINES, _WRAPPED_LINES = 6, 8
 
 
-class Box(NamedTuple):
-    """A place on the page as it is shown, with y growing downwards."""
-
-    left: float
-    top: float
-    right: float
-    bottom: float
-
-    @property
-    def middle(self) -> float:
-        return (self.top + self.bottom) / 2
-
-    @property
-    def height(self) -> float:
-        return self.bottom - self.top
-
-
 class Word(NamedTuple):
-    """A word, which starts at `start` in its page's text."""
+    """A word, the white space `before` it, and a `start` that no other on its page has."""
 
     text: str
     start: int
     box: Box
+    before: str = " "
 
 
 class Phrase:
@@ -69,9 +55,9 @@ class Table:
     caption: str = ""
 
 
-def find_tables(words: list[Word], shapes: list[Box], before: Table | None) -> list[Table]:
+def find_tables(phrases: list[Phrase], shapes: list[Box], before: Table | None) -> list[Table]:
     """The tables of a page. The edges of `shapes` are its rules; `before` ended the last page."""
-    stretches = _between_prose(phrases_of(words, shapes))
+    stretches = _between_prose(phrases)
     tables = []
     for block in (block for stretch in stretches for block in _blocks(lines_of(stretch))):
         columns = _columns(block)

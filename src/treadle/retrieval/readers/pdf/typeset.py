@@ -10,6 +10,7 @@ from typing import NamedTuple
 from treadle.retrieval.readers.parts import MAX_TITLE, Part, opening_title
 from treadle.retrieval.structure import BETWEEN_HEADINGS
 
+_BROKEN_WORD = re.compile(r"\b(\w*)\x02(\w*)")  # the mark for a hyphen that ends a line
 _LARGER = 1.15  # than the body's type, for a heading that is not bold
 _LONGEST_SENTENCE = 8  # words, in a heading that ends with a full stop
 
@@ -34,6 +35,7 @@ class TextLine:
 
 def parts_of(pages: list[list[TextLine]]) -> list[Part]:
     """One part a page, with Markdown headings, and those of earlier pages that it starts under."""
+    pages = _mended(pages)
     lengths: Counter[Type] = Counter()
     for line in (line for page in pages for line in page):
         if line.type:
@@ -64,6 +66,25 @@ def parts_of(pages: list[list[TextLine]]) -> list[Part]:
     is_title = largest and pages_set_in[largest.type] == 1
     title = largest.text if largest and is_title else opening_title(parts[0].text)
     return [replace(part, title=title) for part in parts]
+
+
+def _mended(pages: list[list[TextLine]]) -> list[list[TextLine]]:
+    """The lines with their broken words joined. A hyphen stays between two words of the text."""
+    whole = " ".join(line.text for page in pages for line in page if "\x02" not in line.text)
+    broken = " ".join(line.text for page in pages for line in page if "\x02" in line.text)
+    if not broken:
+        return pages
+    words = set(re.findall(r"\w+", f"{whole} {_BROKEN_WORD.sub(' ', broken)}".lower()))
+
+    def mend(word: re.Match[str]) -> str:
+        left, right = word[1].lower(), word[2].lower()
+        is_compound = left + right not in words and left in words and right in words
+        return word[0].replace("\x02", "-" if is_compound else "")
+
+    return [
+        [replace(x, text=_BROKEN_WORD.sub(mend, x.text)) if "\x02" in x.text else x for x in page]
+        for page in pages
+    ]
 
 
 def _rank(line: TextLine) -> Type:
