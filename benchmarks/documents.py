@@ -3,7 +3,7 @@
     uv run python benchmarks/documents.py [DATA]
 
 DATA holds `documents/` and `documents.jsonl`, which has a line for each file: `file`, `expect`
-("text" if it is readable) and `phrases`, each a `text` and maybe a `page`.
+("text", or "no-text" for a scan) and `phrases`, each a `text` and maybe a `page`.
 """
 
 import argparse
@@ -43,7 +43,7 @@ def check(data):
     ranks, named = [], []
     for entry in map(json.loads, lines):
         file = entry["file"]
-        if entry["expect"] != "text":
+        if entry["expect"] not in ("text", "no-text"):
             named.append(file in reasons)
             print(f"{'skipped' if named[-1] else 'NOT NAMED':9} {file}: {reasons.get(file)}")
             continue

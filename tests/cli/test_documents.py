@@ -20,7 +20,14 @@ def test_index_counts_files_and_names_the_skipped_every_time(treadle, tmp_path):
 def test_search_indexes_first_and_finds_by_meaning(treadle):
     hits = json.loads(treadle("search", "docs", "baking a loaf", "-k", "1", "--json").stdout)
     assert hits == [
-        {"file": "bread.txt", "page": None, "text": "Yeast makes dough rise.", "score": 0.5}
+        {
+            "file": "bread.txt",
+            "page": None,
+            "part": None,
+            "ocr": False,
+            "text": "Yeast makes dough rise.",
+            "score": 0.5,
+        }
     ]
 
 

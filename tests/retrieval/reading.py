@@ -3,7 +3,7 @@
 from treadle import SimpleDirectoryReader
 
 
-def pdf(*pages, trailer=""):
+def pdf(*pages, trailer="", annotations=""):
     """A PDF with these lines, or this drawing, on each page."""
     kids = " ".join(f"{4 + 2 * n} 0 R" for n in range(len(pages)))
     objects = [
@@ -15,7 +15,7 @@ def pdf(*pages, trailer=""):
         body = "BT /F1 12 Tf 14 TL 50 700 Td " + " ".join(f"({x}) Tj T*" for x in lines) + " ET"
         body = lines if isinstance(lines, str) else body
         objects += [
-            "<< /Type /Page /Parent 2 0 R /MediaBox [0 0 612 792] "
+            f"<< /Type /Page /Parent 2 0 R /MediaBox [0 0 612 792] /Annots [{annotations}] "
             f"/Resources << /Font << /F1 3 0 R >> >> /Contents {len(objects) + 2} 0 R >>",
             f"<< /Length {len(body)} >>\nstream\n{body}\nendstream",
         ]

@@ -25,7 +25,9 @@ from treadle import (
     SummaryIndex,
     TextNode,
     TransformComponent,
+    StorageContext,
     VectorStoreIndex,
+    load_index_from_storage,
 )
 
 
@@ -227,7 +229,7 @@ def test_another_version_of_treadle_tries_a_skipped_file_again(folder, monkeypat
     (folder / "a.json").write_text("[[[1]]]")
     index = VectorStoreIndex.for_folder(folder, MockEmbedding(64))
     with monkeypatch.context() as older:
-        older.setattr("treadle.retrieval.ingest.sync.version", lambda _: "0.0.1")
+        older.setattr("treadle.retrieval.ingest.sync.reading_hash", lambda: "older")
         older.setattr("treadle.retrieval.readers.records.MAX_DEPTH", 1)
         assert [skipped.file for skipped in index.sync(folder).skipped] == ["a.json"]
     assert counts(index.sync(folder)) == (1, 0, 0, 3)
@@ -464,3 +466,42 @@ async def test_a_transformations_declared_fields_are_its_arguments(tmp_path):
     assert [node.text for node in opened("?").docstore.docs.values()] == ["Tides?", "Bees"]
     with pytest.raises(TypeError, match="'tag'"):
         Tag(tags="!")
+
+
+def test_syncing_another_folder_that_is_empty_removes_nothing(folder, tmp_path_factory):
+    index = VectorStoreIndex([], embed_model=MockEmbedding(64))
+    index.sync(folder)
+    with pytest.raises(InputError, match="nothing was removed"):
+        index.sync(tmp_path_factory.mktemp("unmounted"))
+    assert counts(index.sync(folder)) == (0, 0, 0, 3)
+
+
+def test_a_changed_instruction_embeds_everything_again(folder, tmp_path_factory):
+    class Instructed(MockEmbedding):
+        def _get_text_embedding(self, text):
+            embedded.append(text)
+            return super()._get_text_embedding(text)
+
+    file, times = tmp_path_factory.mktemp("index") / "a.db", []
+    for instruction in ("passage: ", "passage: ", "document: "):
+        model, embedded = Instructed(64), []
+        model.text_instruction = instruction
+        VectorStoreIndex.open(file, model).sync(folder)
+        times.append(len(embedded))
+    assert times[0] == times[2] > times[1] == 0
+
+
+def test_a_loaded_index_reads_again_the_files_whose_reader_has_changed(
+    folder, tmp_path_factory, monkeypatch
+):
+    (folder / "a.csv").write_text("Item;Price\nRope;12")
+    storage = tmp_path_factory.mktemp("storage")
+    with monkeypatch.context() as older:
+        older.setattr("treadle.retrieval.ingest.ingester.reading_hash", lambda: "")
+        older.setattr("treadle.retrieval.readers.sheets.separated.sheet_text", lambda _: "Rope")
+        index = VectorStoreIndex([], embed_model=MockEmbedding(64))
+        index.sync(folder)
+        index.storage_context.persist(storage)
+    context = StorageContext.from_defaults(persist_dir=storage)
+    index = load_index_from_storage(context, embed_model=MockEmbedding(64))
+    assert counts(index.sync(folder)) == (0, 1, 0, 3)

@@ -50,3 +50,22 @@ def test_a_table_that_opens_a_file_is_not_its_title(tmp_path):
     rows = [["Item", "Unit price", "Stock"], ["Tea", "2.00", "14"], ["Soup", "4.00", "3"]]
     (page,) = load(tmp_path / "prices.pdf", pdf(drawn(rows)))
     assert page.text.startswith("Item | Unit price") and page.metadata["title"] == "prices"
+
+
+def test_what_was_filled_in_typed_or_remarked_stands_where_it_is_seen(tmp_path):
+    page = drawn([["Berth:", "Boat:"], ["Signed"]])
+    added = (
+        "<< /Subtype /Widget /FT /Tx /T (a) /V (Gull) /Rect [240 695 300 712] >>"
+        "<< /Subtype /FreeText /Contents (14) /Rect [90 695 150 712] >>"
+        "<< /Subtype /FreeText /F 2 /Contents (Hidden) /Rect [90 600 150 612] >>"
+        "<< /Subtype /Highlight /T (Ann) /Contents (By whom?) /Rect [45 678 95 694] >>"
+    )
+    (document,) = load(tmp_path / "a.pdf", pdf(page, annotations=added))
+    assert document.text == "Berth: 14 Boat: Gull\nSigned\n\nSigned [Comment by Ann: By whom?]"
+
+
+def test_a_struck_out_or_raised_number_stays_apart(tmp_path):
+    struck = drawn([["Fee 500300"]]) + " 74 704 m 94 704 l S "
+    raised = "BT /F1 12 Tf 50 600 Td (Area 10) Tj /F1 8 Tf 5 Ts (3) Tj ET"
+    (document,) = load(tmp_path / "a.pdf", pdf(struck + raised))
+    assert document.text.split() == ["Fee", "~~500~~", "300", "Area", "10^3"]

@@ -165,3 +165,17 @@ async def test_num_workers_is_how_many_batches_are_embedded_at_once():
     assert [(node.text, len(node.embedding)) for node in nodes] == [("a", 2), ("b", 2), ("c", 2)]
     with pytest.raises(InputError, match="num_workers"):
         pipeline.run(documents=documents, num_workers=0)
+
+
+@pytest.mark.parametrize("docstore", [lambda: None, SimpleDocumentStore])
+@pytest.mark.parametrize("batch", [2, 100])
+def test_chunks_that_were_cut_beforehand_replace_their_documents_earlier_ones(docstore, batch):
+    store, split = ListStore(), SentenceSplitter(chunk_size=3, tokenizer=str.split)
+    pipeline = IngestionPipeline([MODEL], vector_store=store, docstore=docstore())
+    for text in ["Tides rise daily. Boats float high. Gulls fly low."] * 2 + [
+        "Tides fall daily. Boats float high. Gulls fly low."
+    ]:
+        nodes = split([Document(text=text, id_="sea")])
+        for start in range(0, len(nodes), batch):
+            pipeline.run(nodes=nodes[start : start + batch])
+        assert " ".join(node.text for node in store.nodes) == text

@@ -28,7 +28,7 @@ def test_the_title_is_the_documents_own_or_else_the_files_name(tmp_path, content
 def test_each_bad_file_is_named_with_its_reason_and_the_rest_is_read(tmp_path, caplog):
     lock = f"/Encrypt << /Filter /Standard /V 1 /R 2 /P -4 /O <{'1' * 64}> /U <{'2' * 64}> >>"
     bad = {
-        "scan.pdf": (pdf([]), "OCR"),
+        "scan.pdf": (pdf([]), "no text"),
         "locked.pdf": (pdf(["Secret"], trailer=lock), "password"),
         "torn.pdf": (b"%PDF-1.4 and no more", "damaged"),
         "torn.docx": (b"PK\x03\x04", "damaged"),

@@ -107,3 +107,12 @@ async def test_a_users_parser_gives_chunks_with_offsets_and_metadata(parser):
     for node in nodes:
         assert (node.ref_doc_id, node.metadata) == (document.doc_id, {"k": 1})
         assert node.excluded_llm_metadata_keys == ["k"]
+
+
+@pytest.mark.parametrize("fence", ["```", "~~~"])
+def test_a_block_of_code_is_not_cut_at_its_comment(fence):
+    block = f"{fence}sh\ntar cf a.tar data\n\n# check the copy\ntar tf a.tar\n{fence}"
+    text = "# Backups\n\n" + "Copy the archive every night. " * 9 + f"\n\n{block}\n\nThen rest."
+    nodes = SentenceSplitter(chunk_size=55, tokenizer=str.split)([Document(text=text)])
+    assert any(block in node.text for node in nodes)
+    assert all("check" not in node.metadata.get("headings", "") for node in nodes)

@@ -42,6 +42,7 @@ def test_an_index_of_format_1_opens(sample, tmp_path):
         retriever = index.as_retriever(filters=coast, vector_store_query_mode=mode)
         (hit,) = retriever.retrieve("lighthouse")
         assert (hit.text, hit.node.end_char_idx) == ("# Coast\n\nThe lighthouse is red.", 31)
+    (tmp_path / "docs/new.txt").write_text("A new note.")
     assert index.sync(tmp_path / "docs").removed == 2
 
 

@@ -11,7 +11,7 @@ from treadle import (
 )
 from treadle.retrieval.ingest import ingester
 
-from .test_readers import drawn, load, pdf
+from .test_pdf import drawn, load, pdf
 
 PROSE = "The harbour is open to boats of every size from the spring to the autumn."
 

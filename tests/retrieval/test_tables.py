@@ -292,10 +292,9 @@ def test_a_sheet_shows_its_currencies_its_unsaved_formulas_and_its_second_table(
     book.save(path)
     index = synced()
     text = "\n".join(node.text for node in index.docstore.docs.values())
-    for row in ("Quote: £900; Twice: =B2*2", "Quote: -¥5", "Price: 12", "Depot: Harbour; Staff: 9"):
+    for row in ("Quote: £900; Twice: 1800", "Quote: -¥5", "Price: 12", "Depot: Harbour; Staff: 9"):
         assert row in text
-    with pytest.raises(InputError, match="formula with no saved value"):
-        Tables(index).query("SELECT SUM(twice) FROM t_quotes")
+    assert Tables(index).query("SELECT SUM(twice) FROM t_quotes").rows == [(1801,)]
 
 
 def test_a_day_in_a_query_takes_in_all_of_its_times(synced):

@@ -12,7 +12,8 @@ from .reading import load
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("name", ["a.txt", "a.md", "a.html", "a.csv"])
 def test_text_is_the_same_in_any_usual_encoding(tmp_path, name, encoding):
-    assert load(tmp_path / name, "Café – 5 €".encode(encoding))[0].text == "Café – 5 €"
+    text = "The café on the quay sells tea at £4 – or 5 €."
+    assert load(tmp_path / name, text.encode(encoding))[0].text == text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -172,3 +173,84 @@ def test_a_csv_cell_can_hold_a_whole_article(tmp_path):
     article = "Tides rise. " * 20_000 + "The end."
     (document,) = load(tmp_path / "a.csv", f"Title,Body\nSea,{article}\n")
     assert document.text.endswith(f"Title: Sea; Body: {article}")
+
+
+def test_a_file_that_is_cut_inside_a_letter_keeps_the_others(tmp_path):
+    assert load(tmp_path / "a.txt", "Köln, Zürich, é".encode()[:-1])[0].text == "Köln, Zürich, �"
+
+
+@pytest.mark.parametrize(
+    ("markup", "text"),
+    [
+        ("Price <del>500</del>300", "Price ~~500~~ 300"),
+        ("<style>.old{text-decoration:line-through}</style><b class=old>5</b>3", "~~5~~ 3"),
+        ("<ol start=7 type=i><li><p>Rent<li value=9>Fees</ol>", "vii. Rent\n\nix. Fees"),
+        ('<html xmlns="http://www.w3.org/1999/xhtml"><title/><body>Open</body></html>', "Open"),
+        (
+            "Berth <input value=14><input type=hidden value=x><input type=checkbox checked>",
+            "Berth 14 ☒",
+        ),
+    ],
+)
+def test_html_keeps_what_a_mark_a_number_or_a_field_says(tmp_path, markup, text):
+    assert load(tmp_path / "a.html", markup)[0].text == text
+
+
+@pytest.mark.parametrize(
+    ("value", "number_format", "text"),
+    [
+        (37.5 / 24, "[h]:mm", "37:30"),
+        (12.25, '0.0 "kg"', "12.25 kg"),
+        (-900, '#,##0 "€";(#,##0 "€")', "-€900"),
+        (2_500_000, '0.0,," million"', "2.5 million"),
+        (12345678, "000-00-0000", "012-34-5678"),
+        ("=SUM(1,2)*4", "General", "12"),
+    ],
+)
+def test_a_cell_keeps_its_unit(tmp_path, value, number_format, text):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["A1"].number_format = value, number_format
+    book.save(tmp_path / "a.xlsx")
+    assert load(tmp_path / "a.xlsx")[0].text == f"# Sheet\n{text}"
+
+
+def test_a_formula_that_cant_be_worked_out_is_named(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Rate", "=LOOKITUP(2)"])
+    book.save(tmp_path / "a.xlsx")
+    reader = SimpleDirectoryReader(tmp_path)
+    assert "=LOOKITUP(2)" in reader.load_data()[0].text
+    assert "B1" in reader.skipped[0].reason and reader.skipped[0].is_partial
+
+
+@pytest.mark.parametrize(
+    ("rows", "line"),
+    [
+        ("Route,Adult,,Child,\n,Single,Return,Single,Return\nCoast,10,18,5,9", "Child Return: 9"),
+        ("Item,Price\nRope,12\n\nDepot,Staff\nHarbour,9", "Depot: Harbour; Staff: 9"),
+        ("Item,Price,,Depot,Staff\nRope,12,,Harbour,9\nTent,14,,Hill,4", "\nDepot: Hill; Staff: 4"),
+        ("Item,Mass\n,(kg)\nRope,12\nTent,14", "Item: Tent; Mass (kg): 14"),
+    ],
+)
+def test_each_value_on_a_sheet_has_its_own_labels(tmp_path, rows, line):
+    assert load(tmp_path / "a.csv", rows)[0].text.endswith(line)
+
+
+@pytest.mark.parametrize(
+    "content", ["Item\tPrice\nRope\t12", "<table><tr><td>Item<td>Price<tr><td>Rope<td>12"]
+)
+def test_an_export_that_only_calls_itself_a_workbook_is_read(tmp_path, content):
+    assert load(tmp_path / "a.xls", content)[0].text.endswith("Item: Rope; Price: 12")
+
+
+def test_a_notebook_gives_its_prose_code_and_output(tmp_path):
+    table = "<table><tr><th>Day<th>Rain<tr><td>Monday<td>4</table>"
+    outputs = [{"text": ["10%\r100%\n"]}, {"data": {"text/html": table, "text/plain": "frame"}}]
+    cells = [
+        {"cell_type": "markdown", "source": ["# Rain"]},
+        {"cell_type": "code", "source": "# total\nshow()", "outputs": outputs},
+    ]
+    (book,) = load(tmp_path / "a.ipynb", json.dumps({"cells": cells}))
+    assert book.text == (
+        "# Rain\n\n```\n# total\nshow()\n```\n\n```\n100%\n```\n\nDay | Rain\nDay: Monday; Rain: 4"
+    )

@@ -82,7 +82,8 @@ def _text(root: LexborNode) -> str:
     while pending:
         item = pending.pop()
         if isinstance(item, str):
-            pieces.append(item)
+            if item != " " or not pieces[-1][-1:].isspace():
+                pieces.append(item)
         elif item.is_text_node:
             words = re.sub(r"\s+", " ", item.text_content or "")
             if words := words.lstrip() if pieces[-1][-1:].isspace() else words:
@@ -134,7 +135,7 @@ def _contents(element: LexborNode) -> list[LexborNode | str]:
     if tag == "ol":
         return ["\n\n", *_numbered_items(element), "\n\n"]
     if tag in ("input", "select", "img", "math"):
-        return [f" {shown} "] if (shown := " ".join(_stand_in(element).split())) else []
+        return [" ", shown, " "] if (shown := " ".join(_stand_in(element).split())) else []
     if tag in ("rt", "textarea", "button"):
         return [" ", *children, " "]
     if tag in _HEADINGS:

@@ -21,11 +21,12 @@ from typing import Any
 from treadle.retrieval.readers.content import parse
 from treadle.retrieval.readers.parts import Part, UnreadableFile, on_ocr_page
 from treadle.support.parallel import stop_if_abandoned
+from treadle.support.paths import home
 
 SECONDS, SECONDS_PER_MB = 60, 20
 MAX_MEMORY_BYTES = 4_000_000_000
 
-_Requests = SimpleQueue[tuple[float, tuple[Any, ...]]]
+_Requests = SimpleQueue[tuple[float, str, tuple[Any, ...]]]
 _idle: "list[subprocess.Popen[bytes]]" = []
 
 
@@ -37,7 +38,7 @@ def parse_apart(file: str, show_progress: bool, reader: str, data: bytes, *how: 
     assert helper.stdin and helper.stdout
     started, bar = time.monotonic(), None
     try:
-        pickle.dump((seconds, (reader, data, *how)), helper.stdin)
+        pickle.dump((seconds, str(home().absolute()), (reader, data, *how)), helper.stdin)
         helper.stdin.flush()
         while isinstance(outcome := pickle.load(helper.stdout), tuple):
             stop_if_abandoned()
@@ -116,7 +117,7 @@ def _serve(memory: int) -> None:
     on_ocr_page.set(report)
     try:
         while True:
-            seconds, arguments = requests.get()
+            seconds, os.environ["TREADLE_HOME"], arguments = requests.get()
             start_timer()
             try:
                 pickle.dump(parse(*arguments), replies)

@@ -97,9 +97,7 @@ def numbered(number: int, style: str) -> str:
     if style in ("a", "A") and 0 < number < 1000:
         text = chr(ord("a") + (number - 1) % 26) * ((number + 25) // 26)
     elif style in ("i", "I") and 0 < number < 4000:
-        for digit, signs in zip(
-            f"{number:04}", ("m  ", "cdm", "xlc", "ivx"), strict=True
-        ):
+        for digit, signs in zip(f"{number:04}", ("m  ", "cdm", "xlc", "ivx"), strict=True):
             n, (one, five, ten) = int(digit), list(signs)
             text += {4: one + five, 9: one + ten}.get(n, five * (n // 5) + one * (n % 5))
     return (text.upper() if style.isupper() else text) or str(number)

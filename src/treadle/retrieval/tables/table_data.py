@@ -118,6 +118,12 @@ class _Grid:
         is_list = all(sum(map(bool, row)) == 1 for _, row in top)
         if header is None and is_list and not has_digit("".join(top[0][1])):
             header = Header(0, 1, top[0][1])
+        if header and header.end > header.start + 1:
+            units = top[header.end - 1][1]
+            if all(cell[0] in "([" for cell in units if cell):  # which are no part of a name
+                pairs = zip_longest(header.labels, units, fillvalue="")
+                names = [label.removesuffix(unit).strip() for label, unit in pairs]
+                header = Header(header.start, header.end - 1, names)
         self.header = list(header.labels) if header else []
         self.header_number = top[header.start if header else 0][0]
         self.columns: list[list[str]] = []

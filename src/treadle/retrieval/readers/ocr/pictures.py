@@ -73,7 +73,7 @@ def _as_shown(picture: Image.Image) -> Image.Image:
     factor = max(round(math.sqrt(pixels / _ENOUGH / length)), 1)
     width = picture.width // factor
     picture.draft("RGB", (width, picture.height // factor))  # a JPEG is decoded that much faster
-    across, down = picture.info.get("dpi", (1, 1))
+    across, down = map(float, picture.info.get("dpi", (1, 1)))
     if picture.mode.startswith(("I", "F")):
         wide = picture.convert("F")
         picture = wide.point(lambda value: value * (255 / (wide.getextrema()[1] or 1)))  # type: ignore[operator]

@@ -149,6 +149,8 @@ def _slides(listing: _Record, objects: dict[int, _Record]) -> list[_Slide]:
 def _slide_texts(slide: _Slide) -> list[_Text]:
     outline = _texts(slide.outline)
     texts = [text for group in slide.record.find(_GROUP) for text in _group(group, outline)]
+    if not next(slide.record.find(_GROUP), None):
+        outline += _texts(list(slide.record.find(_TEXT_HEADER, _WIDE_TEXT, _NARROW_TEXT)))
     texts += [text for text in outline if not any(text is shown for shown in texts)]
     for remark in slide.record.find(_COMMENT):
         said = {

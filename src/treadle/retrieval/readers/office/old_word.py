@@ -40,7 +40,10 @@ def read_doc(data: bytes) -> list[Part]:
         raise UnreadableFile(LOCKED)
     if version < 0xC1:
         raise UnreadableFile("is from Word 95 or earlier; save it as .docx")
-    text = _Text(stream, container.openstream("1Table" if flags & 0x200 else "0Table").read())
+    table = "1Table" if flags & 0x200 else "0Table"
+    if not container.exists(table) or not any(stream[_PIECES + 4 : _PIECES + 8]):
+        return whole_document(data)  # a simple program wrote it, in one piece
+    text = _Text(stream, container.openstream(table).read())
     stand_ins = text.mend()
     container.write_stream("WordDocument", bytes(stream))
     _, _, margins, _, comments, _, boxes, margin_boxes = text.stories()

@@ -33,6 +33,8 @@ def read_odp(data: bytes) -> list[Part]:
         for remark in page.findall("{*}annotation"):
             _add_box(page, _comment(remark))
             page.remove(remark)
+        for number in find(page, "page-number"):
+            _write(number, "")
         _sort(page)
         page.insert(0, first := _add_box(page, NEW_SLIDE))
         first.set(_SPACE % "presentation" + "class", "title")

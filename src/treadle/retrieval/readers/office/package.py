@@ -4,6 +4,7 @@ import io
 import posixpath
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
@@ -26,7 +27,7 @@ class Package:
             raise UnreadableFile(f"unpacks to over {MAX_UNPACKED_BYTES // 10**6} MB")
         self._members = {name.lower().replace("\\", "/"): name for name in self._zip.namelist()}
         self._changed: dict[str, Element | bytes] = {}
-        if b"encryption-data" in self.read("META-INF/manifest.xml"):
+        if find(self.xml("META-INF/manifest.xml"), "encryption-data"):
             raise UnreadableFile(LOCKED)
 
     def __contains__(self, name: str) -> bool:
@@ -47,9 +48,11 @@ class Package:
         self._changed[name.lower()] = content
 
     def xml(self, name: str) -> Element:
-        """A part's root element, which is empty if the part is missing."""
+        """A part's root element, which is empty if the part is missing or is no XML."""
         parser = etree.XMLParser(resolve_entities=False, recover=True, remove_comments=True)
-        root = etree.fromstring(self.read(name) or b"<missing/>", parser)
+        root = None
+        with suppress(etree.XMLSyntaxError):
+            root = etree.fromstring(self.read(name), parser)
         return etree.Element("missing") if root is None else root
 
     def edit(self, name: str) -> Element:

@@ -62,8 +62,10 @@ def _value(cell: Element) -> str:
     text, kind = _text(cell), value_of(cell, "value-type")
     if kind == "date":
         return shown(datetime.fromisoformat(value_of(cell, "date-value")))
+    if not text:  # a program wrote it, and left the showing to the spreadsheet
+        return value_of(cell, "value") or value_of(cell, f"{kind}-value")
     if kind not in ("float", "percentage", "currency") or not _DIGITS.search(text):
-        return text or value_of(cell, "string-value")
+        return text
     value = float(value_of(cell, "value"))
     if re.match(r"0\d", text):  # a code, such as a postal one
         return text

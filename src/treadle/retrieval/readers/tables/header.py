@@ -91,9 +91,7 @@ def lacks_header(rows: list[Row], header: Header) -> bool:
 def _first_wide(rows: list[Row]) -> int | None:
     """The first row that is about as wide as the table, unless it is plainly data."""
     widths = list(map(width_of, rows))
-    usual = (
-        sorted(widths)[len(widths) * 3 // 4 - (len(widths) > 3)] if widths else 0
-    )  # not the most
+    usual = sorted(widths)[(len(widths) - 1) * 3 // 4] if widths else 0  # one ragged row aside
     for number, (row, width) in enumerate(zip(rows, widths, strict=True)):
         is_corner_blank = not row[0] and len(row) == usual == width + 1
         is_group = number + 1 < len(rows) and _heads(row, rows[number + 1])
