@@ -111,7 +111,12 @@ def cases_of(folder, scratch):
         except (OSError, ValueError, LookupError, AttributeError, pypdfium2.PdfiumError):
             continue  # damaged or locked on purpose
         facts = set(words(text))
-        yield KINDS[file.suffix[1:]], file, pages, lambda t, f=facts: map(set(words(t)).__contains__, f)
+        yield (
+            KINDS[file.suffix[1:]],
+            file,
+            pages,
+            lambda t, f=facts: map(set(words(t)).__contains__, f),
+        )
 
 
 def place(passage, text):
@@ -123,7 +128,7 @@ def place(passage, text):
 
 
 def checked_pages(folder, scratch):
-    checks = [json.loads(line) for line in (folder / "dataset.jsonl").open()]
+    checks = [json.loads(line) for line in (folder / "dataset.jsonl").open() if line.strip()]
     for name in dict.fromkeys(check["pdf"] for check in checks):
         own = [c for c in checks if c["pdf"] == name and c["type"] in ("present", "order")]
 

@@ -22,10 +22,10 @@ from treadle import (
     SentenceSplitter,
     Settings,
     SimpleDirectoryReader,
+    StorageContext,
     SummaryIndex,
     TextNode,
     TransformComponent,
-    StorageContext,
     VectorStoreIndex,
     load_index_from_storage,
 )

@@ -3,13 +3,14 @@
 import logging
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from treadle.models.embeddings import BaseEmbedding
 from treadle.support import tracing
-from treadle.support.errors import InputError
+from treadle.support.errors import InputError, ModelUnavailableError
 from treadle.support.tracing.callbacks import CallbackManager
 
 if TYPE_CHECKING:
@@ -90,7 +91,7 @@ class HuggingFaceEmbedding(BaseEmbedding):
         import numpy as np
 
         with _LOADING:
-            encode = _encoder(self._model.weights)
+            encode = _encoder(self._model.weights, self.model_name == _DEFAULT)
         first, *tokens, last = self._model.tokenizer.encode(text).ids
         total, room = np.zeros(1, dtype=np.float32), self._room(prefix)
         # One text a run: int8 scales are set per batch, so a batch's texts would alter each other.
@@ -111,13 +112,16 @@ class HuggingFaceEmbedding(BaseEmbedding):
 
 
 @cache
-def _encoder(weights: Path) -> Encoder:
+def _encoder(weights: Path, is_default: bool) -> Encoder:
     import numpy as np
 
     from treadle.models.providers.local.networks import bert, graphs
 
     graph = weights if weights.suffix == ".onnx" else bert.encoder_graph(weights.parent)
-    session = graphs.session(graph)
+    if is_default and weights.name == "model_quantized.onnx":
+        with suppress(ModelUnavailableError):  # with a read-only cache, the export runs as it is
+            graph = bert.rebuilt_graph(weights.parents[1], weights)
+    session = graphs.session(graph, threads=1)  # batches share the cores better than one text does
 
     def encode(tokens: list[int]) -> np.ndarray:
         ids = np.array([tokens], np.int64)

@@ -97,7 +97,11 @@ def _slope(outlines: list[np.ndarray]) -> float:
     weights = np.linalg.norm(sides, axis=1)
     angles = np.array([(math.atan2(y, x) + math.pi / 4) % math.pi - math.pi / 4 for x, y in sides])
     order = np.argsort(angles)
-    return float(angles[order][np.searchsorted(np.cumsum(weights[order]), weights.sum() / 2)])
+    usual = float(angles[order][np.searchsorted(np.cumsum(weights[order]), weights.sum() / 2)])
+    heights = [min(np.linalg.norm(c[[1, 3]] - c[0], axis=1)) for c in outlines]
+    if long := list(angles[(weights > 6 * np.array(heights)) & (abs(angles - usual) < 0.3)]):
+        return float(np.median(long))
+    return round(usual / (math.pi / 2)) * math.pi / 2  # the outline of a short word is askew
 
 
 def _read(pixels: np.ndarray, outline: np.ndarray, angle: float) -> tuple[Box, str, float]:

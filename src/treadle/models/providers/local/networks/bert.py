@@ -1,12 +1,13 @@
 """BERT as an ONNX graph, built from safetensors: the reranker, and embedding models."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from treadle.models.providers.local.networks.exports import weights_in
 from treadle.models.providers.local.networks.graphs import GRAPH, Graph, cached_as, convert_once
 from treadle.models.providers.local.networks.safetensors import tensors_in
 
@@ -32,6 +33,13 @@ def encoder_graph(folder: Path) -> Path:
     return built(folder, ".encoder1", lambda graph: _Bert(graph, folder).encoder())
 
 
+def rebuilt_graph(folder: Path, export: Path) -> Path:
+    """The same in int8, with the weights of an ONNX export."""
+    return built(
+        folder, ".rebuilt1", lambda graph: _Int8Bert(graph, folder, weights_in(export)).encoder()
+    )
+
+
 def scorer_graph(folder: Path) -> Path:
     """The graph that gives a classifier's logits for a pair of texts, in int8."""
     return built(folder, ".scorer1", lambda graph: _Int8Bert(graph, folder).classifier())
@@ -53,14 +61,17 @@ def built(folder: Path, suffix: str, build: Callable[[Graph], None]) -> Path:
 class Layers:
     """The layers that BERT and its descendants share, added to a graph by their weights' names."""
 
-    def __init__(self, graph: Graph, folder: Path) -> None:
+    def __init__(
+        self, graph: Graph, folder: Path, given: Mapping[str, np.ndarray] | None = None
+    ) -> None:
         self.graph, self.config = graph, json.loads((folder / "config.json").read_bytes())
         prefix = self.config["model_type"].partition("-")[0] + "."
-        self._tensors = {each.name.removeprefix(prefix): each for each in tensors_in(folder)}
+        self._given, tensors = given, () if given else tensors_in(folder)
+        self._tensors = {each.name.removeprefix(prefix): each for each in tensors}
 
     def weight(self, name: str) -> np.ndarray:
         """A tensor's values."""
-        return self._tensors[name].read()
+        return self._given[name] if self._given else self._tensors[name].read()
 
     def dense(self, x: str, name: str) -> str:
         """A dense layer."""
