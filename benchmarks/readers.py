@@ -29,6 +29,7 @@ from pathlib import Path
 
 import olefile
 import pypdfium2
+from bs4 import UnicodeDammit
 from selectolax.lexbor import LexborHTMLParser
 
 KINDS = {
@@ -69,7 +70,7 @@ def shown(markup):
 
 def own_text(file):
     if file.suffix == ".html":
-        return shown(file.read_bytes().decode(errors="ignore"))
+        return shown(UnicodeDammit(file.read_bytes()).unicode_markup)
     if file.suffix == ".epub":
         book = zipfile.ZipFile(file)
         return " ".join(shown(book.read(n)) for n in book.namelist() if n.endswith("html"))

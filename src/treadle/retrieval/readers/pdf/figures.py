@@ -48,6 +48,8 @@ def find_figure_tables(
             after = above.index(header[-1]) + 1
             header, body = above[:after], above[after:] + body
             labels, caption = _labels(header, columns)
+        if len(header) > _HEADER_LINES // 2 + sum(map(_is_row, body)):
+            continue  # so few rows under so much text are only notes that happen to line up
         rows = list(_rows(body, columns))
         if not (header and all(labels[1:]) and sum(map(_is_row, body)) + len(columns) > 2):
             if header or not (before and (labels := _inherited(columns, before))):
