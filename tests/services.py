@@ -26,6 +26,13 @@ def free_port():
         return server.getsockname()[1]
 
 
+def program(name):
+    """The path of a program that a test needs."""
+    if not shutil.which(name) and not os.environ.get("TREADLE_REQUIRE_SERVICES"):
+        pytest.skip(f"{name} is not installed")
+    return name
+
+
 def until(condition, seconds=120):
     """Poll until `condition()` is true, and return what it gave."""
     deadline = time.monotonic() + seconds

@@ -12,6 +12,7 @@ from treadle.agents.mcp.tools import McpToolSpec as McpToolSpec
 from treadle.agents.memory.memory import ChatMemoryBuffer as ChatMemoryBuffer
 from treadle.agents.memory.memory import Memory as Memory
 from treadle.agents.react import ReActAgent as ReActAgent
+from treadle.agents.recalling import Recall as Recall
 from treadle.agents.team import AgentWorkflow as AgentWorkflow
 from treadle.agents.tools.adapters import AgentTool as AgentTool
 from treadle.agents.tools.adapters import QueryEngineTool as QueryEngineTool
@@ -146,6 +147,7 @@ from treadle.retrieval.stores.vector_store import VectorStoreQuery as VectorStor
 from treadle.retrieval.stores.vector_store import VectorStoreQueryResult as VectorStoreQueryResult
 from treadle.retrieval.tables.tables import Tables as Tables
 from treadle.server.client import RemoteHandler as RemoteHandler
+from treadle.server.client import RemoteSession as RemoteSession
 from treadle.server.client import WorkflowClient as WorkflowClient
 from treadle.server.server import WorkflowServer as WorkflowServer
 from treadle.server.shapes import ServedRun as ServedRun
@@ -191,6 +193,7 @@ from treadle.workflow.context import Context as Context
 from treadle.workflow.context import RetryInfo as RetryInfo
 from treadle.workflow.core.serializers import JsonSerializer as JsonSerializer
 from treadle.workflow.core.serializers import PickleSerializer as PickleSerializer
+from treadle.workflow.definition.caller import Caller as Caller
 from treadle.workflow.definition.events import Event as Event
 from treadle.workflow.definition.events import HumanResponseEvent as HumanResponseEvent
 from treadle.workflow.definition.events import InputRequiredEvent as InputRequiredEvent

@@ -95,7 +95,7 @@ async def test_a_session_needs_a_journal_and_no_other_conversation(agent):
     with pytest.raises(InputError, match="journal="):
         FunctionAgent().run("Go", session_id="s")
     with pytest.raises(InputError, match="without memory"):
-        agent([]).run("Go", memory=Memory(), session_id="s")
+        agent([]).run("Go", memory=Memory(messages=[ChatMessage("Hi")]), session_id="s")
 
 
 async def test_resuming_gives_a_memory_the_run_once(agent):

@@ -19,7 +19,7 @@ from treadle import (
     PickleSerializer,
 )
 from treadle.journal import open_journal
-from treadle.journal.protocol import FORMAT
+from treadle.workflow.core.snapshot import FORMAT
 
 from ..services import sql
 from .samples import long_result_sample, pickled_sample, team_sample

@@ -22,8 +22,8 @@ from treadle.agents.hooks import (
 from treadle.agents.limits import Limits
 from treadle.agents.loop import COUNTS_TOKENS, AgentLoop, TurnOutcome, WorkflowOptions
 from treadle.agents.memory.history import BY_BYTES, Exchange, fit
-from treadle.agents.memory.memory import recall
 from treadle.agents.react_text import as_text
+from treadle.agents.recalling import Recall, recalled
 from treadle.agents.step_events import AgentProgress, AgentTurnDue, UnreadableReply
 from treadle.agents.tools.base import BaseTool
 from treadle.agents.tools.function import FunctionTool
@@ -66,6 +66,7 @@ class Agent(AgentLoop["Agent", AgentOutput]):
         initial_tool_choice: str | None = None,
         allow_parallel_tool_calls: bool = True,
         limits: Limits | None = None,
+        recall: Recall | None = None,
         before_turn: BeforeTurn | None = None,
         after_turn: AfterTurn | None = None,
         streaming: bool = True,
@@ -100,6 +101,7 @@ class Agent(AgentLoop["Agent", AgentOutput]):
             output_cls=output_cls,
             structured_output_fn=structured_output_fn,
             limits=limits,
+            recall=recall,
             verbose=verbose,
         )
 
@@ -113,11 +115,11 @@ class Agent(AgentLoop["Agent", AgentOutput]):
         self._llm = llm_or_none(model)
 
     async def _recall(
-        self, ctx: Context[Any], progress: AgentProgress, tools: Sequence[ToolSpec], count: int
+        self, ctx: Context[Any], progress: AgentProgress, tools: Sequence[ToolSpec], how: Recall
     ) -> str:
         budget = Window.of(self.llm)
         room = self._room(budget, tools, progress.token_limit)
-        return await recall(ctx, history_of(ctx), progress.question_at, count, room, budget)
+        return await recalled(ctx, how, self.llm, progress.question_at, room, budget)
 
     async def _reply(
         self,
@@ -201,10 +203,13 @@ class Agent(AgentLoop["Agent", AgentOutput]):
             return given
         if not self.allow_parallel_tool_calls:
             given = first_call_only(given)
-        other = self.after_turn and await called(self.after_turn, ctx, given.message)
+        if not self.after_turn:
+            return given, sent.callable_tools
+        other = await called(self.after_turn, ctx, given.message)
+        message = given.message if other is None else as_message(other, f"{self.name}'s after_turn")
+        self._stream(ctx, message.content, [message.content])
         if other is None:
             return given, sent.callable_tools
-        message = as_message(other, f"{self.name}'s after_turn")
         return given.model_copy(update={"message": message}), request.tools
 
     async def _ask(self, ctx: Context[Any], request: ChatRequest) -> ChatResponse | UnreadableReply:
@@ -215,7 +220,8 @@ class Agent(AgentLoop["Agent", AgentOutput]):
         # A turn makes one model call, so the newest message is enough to know it by.
         async for response in stream_reply(self.llm, request, key=messages[-1:]):
             newest[0] = response.message.content
-            self._stream(ctx, response.delta, newest)
+            if not self.after_turn:  # which may yet withhold it
+                self._stream(ctx, response.delta, newest)
         return response
 
     def _stream(self, ctx: Context[Any], delta: str, newest: list[str]) -> None:
@@ -232,7 +238,8 @@ class FunctionAgent(Agent):
     write `state_schema` validates. With `output_cls`, or `structured_output_fn(messages)` to make
     it in code, the result has a `structured_response`. `initial_tool_choice` names the tool that a
     run's first turn must call, and `allow_parallel_tool_calls=False` keeps only each reply's first
-    call. `limits` bound a run's tokens and calls. `streaming=False` leaves `AgentStream` events
+    call. `limits` bound a run's tokens and calls, and `recall` says what a long conversation keeps.
+    `streaming=False` leaves `AgentStream` events
     out, and `verbose` prints each turn and result. Other keywords, such as `journal` and `timeout`
     (none by default), are `Workflow`'s.
 
@@ -243,7 +250,8 @@ class FunctionAgent(Agent):
     `before_turn(ctx, request)`, sync or async, sees each `ChatRequest` about to be sent. It returns
     None to send it, another request to send instead, or the reply itself, with no model call: text,
     a `ToolSelection`, a list of them, or a `ChatMessage`. Only the reply joins the conversation.
-    `after_turn(ctx, message)` sees each reply of the model's, and may return another.
+    `after_turn(ctx, message)` sees each reply of the model's, and may return another. So with it,
+    a reply is streamed whole, once it has passed.
     """
 
     async def _ask(self, ctx: Context[Any], request: ChatRequest) -> ChatResponse | UnreadableReply:

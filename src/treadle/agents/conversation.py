@@ -7,14 +7,17 @@ from typing import Any
 from treadle.agents.memory.history import Exchange, flatten, next_exchange
 from treadle.agents.memory.memory import Memory
 from treadle.journal.codec import fingerprint
-from treadle.journal.protocol import MissingJournalError
+from treadle.journal.protocol import FINAL, UnknownRunError
 from treadle.models.messages import ChatMessage
 from treadle.support.errors import ContextStateError, InputError
-from treadle.workflow.context import Context, context_after, own_store
+from treadle.workflow.context import Context, own_store
+from treadle.workflow.core.store_values import CALLER
 from treadle.workflow.core.values import copy
 from treadle.workflow.definition.base import config_of, graph_of
+from treadle.workflow.definition.caller import acting, from_data
 from treadle.workflow.definition.events import StartEvent
 from treadle.workflow.effects.frame import current
+from treadle.workflow.runtime.sessions import check_length, open_session
 from treadle.workflow.runtime.start import start_event_of
 from treadle.workflow.workflow import Workflow
 
@@ -46,35 +49,48 @@ def remember(memory: Memory, held: int, ctx: Context[Any]) -> None:
 
 
 def next_in_session(
-    flow: Workflow, session_id: str, start: StartEvent | None, fields: dict[str, Any]
-) -> tuple[str, Context[Any]]:
-    """Return the id of a session's next run, and a context with what its last answer left.
+    flow: Workflow,
+    session_id: str,
+    run_id: str | None,
+    start: StartEvent | None,
+    fields: dict[str, Any],
+) -> str | None:
+    """Open a session for a turn, and return the turn's run id: `SESSION@1`, `SESSION@2` and so on.
 
-    A session is the runs `SESSION@1`, `SESSION@2` and so on. The input of an unfinished one
-    continues it.
+    The input of an unfinished turn continues it. In a step, the id is the child run's own.
     """
-    journal = config_of(flow).journal
-    if not (isinstance(session_id, str) and session_id):
-        raise InputError(f'session_id is a name, such as "ada", not {session_id!r}.')
-    if journal is None or current.get() is not None:
+    frame, caller = current.get(), acting()
+    journal = (frame.ledger.journal if frame else None) or config_of(flow).journal
+    if journal is None:
         raise InputError(
-            "A session is kept in the agent's own journal. Make the agent with "
-            'journal="runs.db" and run it outside any step, or pass a Memory instead.'
+            'A session is kept in a journal. Make the agent with journal="runs.db", or pass a '
+            "Memory instead."
         )
-    runs = {}
-    with suppress(MissingJournalError):
-        for info in journal.list(prefix=f"{session_id}@"):
-            if (number := info.run_id[len(session_id) + 1 :]).isdecimal():
-                runs[int(number)] = info
-    newest, ctx = max(runs, default=0), Context[Any](flow)
-    if newest and (last := runs[newest]).status not in ("completed", "cancelled"):
-        if last.input == fingerprint(start_event_of(graph_of(flow), start, fields)):
-            return last.run_id, ctx
-        if last.status != "failed":
-            raise ContextStateError(
-                f"Session {session_id!r} has a run that is still {last.status}, {last.run_id!r}. "
-                "Resume it and let it end, or cancel it, before the next message."
-            )
-    if answered := [number for number, info in runs.items() if info.status == "completed"]:
-        ctx = context_after(flow, journal.read(runs[max(answered)].run_id))
-    return f"{session_id}@{newest + 1}", ctx
+    if frame and not caller:
+        caller = from_data(frame.ledger.state.store.values.get(CALLER))
+    session = open_session(
+        journal, session_id, flow.workflow_name, None, caller.name if caller else None
+    )
+    if caller and not caller.is_operator and session.caller != caller.name:
+        raise InputError(f"Session {session_id!r} is not {caller.name}'s. Choose another id.")
+    check_length(journal, session)
+    if frame or run_id:
+        return run_id
+    number = 0
+    for last in journal.list(session=session_id, limit=1):
+        if last.status not in FINAL:
+            if last.input == fingerprint(start_event_of(graph_of(flow), start, fields)):
+                return last.run_id
+            if last.status != "failed":
+                raise ContextStateError(
+                    f"Session {session_id!r} has a run that is still {last.status}, "
+                    f"{last.run_id!r}. Resume it and let it end, or cancel it, before the next "
+                    "message."
+                )
+        said = last.run_id.removeprefix(f"{session_id}@")
+        number = int(said) if said.isdecimal() else (journal.last_turn(session.key) or (0,))[0]
+    with suppress(UnknownRunError):
+        while True:
+            number += 1
+            journal.info(f"{session_id}@{number}")
+    return f"{session_id}@{number}"

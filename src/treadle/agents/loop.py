@@ -24,6 +24,7 @@ from treadle.agents.limits import Limits, Meter
 from treadle.agents.memory.history import Exchange, exchanges, flatten, latest_question
 from treadle.agents.memory.memory import Memory, checked_messages, share_index
 from treadle.agents.memory.recall import with_recalled
+from treadle.agents.recalling import Recall, fact_tools, is_in_session
 from treadle.agents.step_events import (
     MAX_ITERATIONS,
     AgentAnswered,
@@ -49,6 +50,7 @@ from treadle.workflow.definition.base import configure
 from treadle.workflow.definition.events import StartEvent, StopEvent
 from treadle.workflow.definition.step import step
 from treadle.workflow.handler import WorkflowHandler, run_of
+from treadle.workflow.runtime.start import start
 from treadle.workflow.store.store import peek
 from treadle.workflow.store.validation import conformed
 from treadle.workflow.workflow import Workflow
@@ -66,6 +68,7 @@ TurnOutcome: TypeAlias = tuple[ChatResponse, Sequence[ToolSpec]] | UnreadableRep
 COUNTS_TOKENS = "counts_tokens"
 """The store key that a run lacks if it was begun by a treadle whose agents counted bytes."""
 
+_BY_WORDS = Recall(by_meaning=False)  # needs no model, so a session has it unasked
 _PARALLEL_CALLS = 16
 _STATE_PROMPT = "Current state:\n{state}\n\nCurrent message:\n{msg}"
 
@@ -81,9 +84,9 @@ class Member(Protocol):
     verbose: bool
 
     async def _recall(
-        self, ctx: Context[Any], progress: AgentProgress, tools: Sequence[ToolSpec], count: int
+        self, ctx: Context[Any], progress: AgentProgress, tools: Sequence[ToolSpec], how: Recall
     ) -> str:
-        """Find up to `count` passages of the conversation that its model has no room for."""
+        """Find what to show its model of the turns that it has no room for, and of the caller."""
 
     async def _reply(
         self,
@@ -135,6 +138,7 @@ class AgentLoop(Workflow[R], Generic[M, R]):
         output_cls: type[BaseModel] | None,
         structured_output_fn: StructuredOutputFn | None,
         limits: Limits | None,
+        recall: Recall | None,
         verbose: bool,
         finish: Callable[[Context[Any], AgentOutput], object] | None = None,
         handoffs: Mapping[str, BaseTool] | None = None,
@@ -142,6 +146,9 @@ class AgentLoop(Workflow[R], Generic[M, R]):
         _check_keywords(type(self), options)
         if not isinstance(limits, Limits | None):
             raise InputError(f"limits is a Limits, such as Limits(tokens=50_000), not {limits!r}.")
+        if not isinstance(recall, Recall | None):
+            raise InputError(f"recall is a Recall, such as Recall(summarize=True), not {recall!r}.")
+        self.recall, self._fact_tools = recall, fact_tools() if recall and recall.facts else ()
         options = {"timeout": None, **options}
         super().__init__(**options)
         self.agents = {agent.name: agent for agent in agents}
@@ -176,8 +183,9 @@ class AgentLoop(Workflow[R], Generic[M, R]):
         """Start a run. Await the handler for an `AgentOutput`, or stream its events.
 
         Reusing `ctx`, `memory` or, with a journal, `session_id` continues a conversation;
-        `chat_history` replaces it. A run that needs more than `max_iterations` turns fails. With a
-        journal, the same `run_id` and input continue an interrupted run.
+        `chat_history` replaces it. With a session, an empty `memory` only gives its settings. A run
+        that needs more than `max_iterations` turns fails. With a journal, the same `run_id` and
+        input continue an interrupted run.
         """
         _check_memory(memory)
         if memory is not None and chat_history is not None:
@@ -190,14 +198,17 @@ class AgentLoop(Workflow[R], Generic[M, R]):
             "recall": (memory and memory.recall) or None,
         }
         fields = {name: value for name, value in given.items() if value is not None}
-        if session_id is not None:
-            if any(other is not None for other in (memory, ctx, run_id)):
-                raise InputError(
-                    "A session keeps the conversation and the store, and names its runs. "
-                    "Pass session_id without memory, ctx and run_id."
-                )
-            run_id, ctx = next_in_session(self, session_id, start_event, fields)
-        handler = super().run(ctx, start_event, run_id=run_id, **fields)
+        if session_id is None:
+            handler = super().run(ctx, start_event, run_id=run_id, **fields)
+        elif ctx is not None or (memory and memory.messages):
+            raise InputError(
+                "A session keeps the conversation and the store. Pass session_id without ctx, and "
+                "without memory that holds messages."
+            )
+        else:
+            fields = fields | {"chat_history": chat_history} if memory else fields
+            run_id = next_in_session(self, session_id, run_id, start_event, fields)
+            return WorkflowHandler(start(self, None, start_event, fields, run_id, session_id))
         if memory is not None and chat_history is not None:
             memory.set(chat_history)  # only now, so that a refused run costs the memory nothing
         return self._with_memory(memory, handler)
@@ -224,6 +235,8 @@ class AgentLoop(Workflow[R], Generic[M, R]):
             await ctx.store.update("state", partial(conformed, schema))
         if ev.chat_history is not None:
             own.put("history", exchanges(copy(ev.chat_history)))
+            if own.peek("summary", None):
+                own.put("summary", None)
         first = len(history_of(ctx))
         if ev.user_msg is not None:
             asked = ChatMessage(ev.user_msg) if isinstance(ev.user_msg, str) else ev.user_msg
@@ -233,10 +246,13 @@ class AgentLoop(Workflow[R], Generic[M, R]):
         question_at = latest_question(history_of(ctx))
         if question_at is None:
             raise InputError("The agent has nothing to answer. Pass user_msg.")
-        progress = AgentProgress(name, first, question_at, ev.max_iterations, ev.token_limit)
+        how = self.recall or (_BY_WORDS if is_in_session(ctx) else Recall(0))
+        how = replace(how, passages=ev.recall, by_meaning=True) if ev.recall else how
+        limit = ev.token_limit or how.token_limit
+        progress = AgentProgress(name, first, question_at, ev.max_iterations, limit)
         recalled = ""
-        if ev.recall:
-            recalled = await self.agents[name]._recall(ctx, progress, self._specs(name), ev.recall)
+        if how.passages or how.summarize or how.facts:
+            recalled = await self.agents[name]._recall(ctx, progress, self._specs(name), how)
         own.put("recalled", recalled)
         own.put("returned", [])
         own.put(COUNTS_TOKENS, True)
@@ -360,7 +376,8 @@ class AgentLoop(Workflow[R], Generic[M, R]):
 
     def _tools(self, name: str) -> dict[str, BaseTool]:
         handoff = [self._handoffs[name]] if name in self._handoffs else []
-        return {tool.metadata.name: tool for tool in (*self.agents[name].tools, *handoff)}
+        tools = (*self._fact_tools, *self.agents[name].tools, *handoff)
+        return {tool.metadata.name: tool for tool in tools}
 
     def _specs(self, name: str) -> list[ToolSpec]:
         return [tool.spec for tool in self._tools(name).values()]

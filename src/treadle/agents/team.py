@@ -11,6 +11,7 @@ from treadle.agents.hooks import StructuredOutputFn, called
 from treadle.agents.limits import Limits
 from treadle.agents.loop import AgentLoop, R, WorkflowOptions
 from treadle.agents.react import ReActAgent
+from treadle.agents.recalling import Recall
 from treadle.agents.tools.base import BaseTool
 from treadle.agents.tools.function import FunctionTool
 from treadle.models.llm import LLM
@@ -47,6 +48,7 @@ class AgentWorkflow(AgentLoop[Agent, R]):
         output_cls: type[BaseModel] | None = None,
         structured_output_fn: StructuredOutputFn | None = None,
         limits: Limits | None = None,
+        recall: Recall | None = None,
         finish: Callable[[Context[Any], AgentOutput], Awaitable[R] | R] | None = None,
         verbose: bool = False,
         **options: Unpack[WorkflowOptions],
@@ -70,6 +72,7 @@ class AgentWorkflow(AgentLoop[Agent, R]):
             output_cls=output_cls,
             structured_output_fn=structured_output_fn,
             limits=_shared("limits", limits, members),
+            recall=_shared("recall", recall, members),
             verbose=verbose,
             finish=finish,
             handoffs={a.name: tool for a in members if (tool := _handoff_tool(a, members))},

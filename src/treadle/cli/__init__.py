@@ -10,12 +10,14 @@ from treadle.cli.commands import (
     documents,
     draw,
     evaluate,
+    mcp,
     migrate,
     packs,
     research,
     run,
     runs,
     serve,
+    sessions,
     worker,
 )
 from treadle.cli.terminal import tell
@@ -36,8 +38,10 @@ app.command()(documents.index)
 app.command()(documents.search)
 app.command()(run.run)
 app.add_typer(runs.app, name="runs")
+app.add_typer(sessions.app, name="sessions")
 app.command()(draw.draw)
 app.command()(serve.serve)
+app.command()(mcp.mcp)
 app.command()(worker.worker)
 app.add_typer(packs.app, name="packs")
 app.command()(migrate.migrate)

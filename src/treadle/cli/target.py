@@ -26,12 +26,35 @@ def load_workflow(target: str) -> Workflow:
     return workflow
 
 
-def load_named(targets: list[str]) -> dict[str, Workflow]:
-    """The workflows by their NAMEs, which is how servers and workers know them."""
-    named = {target.rpartition(":")[2]: target for target in targets}
-    if len(named) < len(targets):
-        raise InputError("Two targets have the same NAME. Rename one, or leave it out.")
-    return {name: load_workflow(target) for name, target in named.items()}
+def load_named(targets: list[str], model: str | None = None) -> dict[str, Workflow]:
+    """The workflows by their NAMEs, which is how servers and workers know them.
+
+    A folder gives `research` and `search`, with this `model`.
+    """
+    named: dict[str, Workflow] = {}
+    for target in targets:
+        if Path(target).is_dir() or not (":" in target or target.endswith(".py")):
+            found = _over_folder(target, model)
+        else:
+            found = {target.rpartition(":")[2]: load_workflow(target)}
+        if named.keys() & found.keys():
+            raise InputError("Two targets have the same NAME. Rename one, or leave it out.")
+        named |= found
+    return named
+
+
+def _over_folder(path: str, model: str | None) -> dict[str, Workflow]:
+    from treadle.cli.commands.documents import synced_index
+    from treadle.models.registry import resolve_llm
+    from treadle.packs.builtin.research import ResearchPack
+    from treadle.packs.builtin.research.served import workflows_of
+
+    if not Path(path).expanduser().exists():
+        raise InputError(
+            f"{path!r} is neither a folder nor FILE_OR_MODULE:NAME, such as orders.py:Orders."
+        )
+    llm = resolve_llm(model)
+    return workflows_of(ResearchPack(synced_index(path)[0], llm))
 
 
 def load_graph(target: str) -> tuple[Graph, Workflow | None]:
@@ -70,6 +93,8 @@ def _made(target: str, found: object) -> Workflow:
             found = asyncio_run(found) if inspect.iscoroutine(found) else found
     if isinstance(found, BaseLlamaPack):
         found = found.get_modules().get("workflow", found)
+    if not isinstance(found, Workflow):
+        found = getattr(found, "workflow", found)  # a guarded agent's
     if not isinstance(found, Workflow):
         raise InputError(
             f"{target} gives {found!r:.60}. Name a workflow or an agent, its class, or a function "

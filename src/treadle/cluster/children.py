@@ -8,7 +8,7 @@ wakes the parent if it has parked, and has the `RemoteChild` look at the journal
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from treadle.journal import codec
 from treadle.journal.family import family
@@ -43,7 +43,9 @@ class Placer:
             return None
         fingerprint, above = codec.fingerprint(event), parent.run.run_id
         info = RunInfo(run_id, workflow.workflow_name, fingerprint, above, served=name)
-        is_new = not is_known and journal.enqueue(info, start.first_commit(workflow, event))
+        caller = start.caller_under(parent)
+        info = replace(info, caller=caller.name if caller else None)
+        is_new = not is_known and journal.enqueue(info, start.first_commit(workflow, event, caller))
         if not is_new:
             found = journal.info(run_id)
             if (found.input, found.parent, found.served) != (fingerprint, above, name):
@@ -92,7 +94,7 @@ class RemoteChild(RunHandle):
         for member in family(self._journal, self.run_id):
             if member.status in ENDED:
                 continue
-            for ask in history.state_of(self._journal, member.run_id).asks.values():
+            for ask in history.progress_of(self._journal, member.run_id).asks.values():
                 if ask.question and ask.id not in self._shown:
                     self._shown.add(ask.id)
                     self.announce(stamped(self.ledger.unpack.strict(ask.question), ask.id), 0)

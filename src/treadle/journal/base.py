@@ -14,15 +14,17 @@ from treadle.journal import ownership, protocol, statements
 from treadle.journal.background import SyncBatcher
 from treadle.journal.live import Subscribers
 from treadle.journal.protocol import Claim, History, Journal, RunInfo, Status
+from treadle.journal.sessions import SQLSessions
 from treadle.journal.statements import Rows, Values
 
 Address = TypeVar("Address")
 
-_GIVEN = ("run_id", "workflow", "input", "parent", "status", "served")
+_ALL = 2**31 - 1
+_GIVEN = ("run_id", "workflow", "input", "parent", "status", "served", "caller", "session")
 _FACTS = (*_GIVEN, "created", "updated", "due", "letters", "problem", "number")
 
 
-class SQLJournal(Journal, ABC):
+class SQLJournal(SQLSessions, Journal, ABC):
     """A journal that has a row for each run in a table `runs`, and knows which of them it owns."""
 
     _LEASE_END: str
@@ -41,10 +43,6 @@ class SQLJournal(Journal, ABC):
         self._live = Subscribers()
 
     @abstractmethod
-    def _rows(self, query: str, values: Values, *, patient: bool = True) -> Rows:
-        """Run a query. If `patient`, wait for a database that is away."""
-
-    @abstractmethod
     def _update(self, statement: str, values: Values) -> bool:
         """Run an UPDATE without waiting out an outage, and say whether it matched a row."""
 
@@ -53,7 +51,7 @@ class SQLJournal(Journal, ABC):
         """Return once every earlier write is on the disk."""
 
     @abstractmethod
-    def _read(self, run_id: str, start: int, *, with_snapshot: bool) -> History:
+    def _read(self, run_id: str, start: int, limit: int, *, with_snapshot: bool) -> History:
         """The commits after the first `start` or, if a snapshot is wanted and found, after it."""
 
     def _process_of(self, owner: str) -> str:
@@ -104,10 +102,10 @@ class SQLJournal(Journal, ABC):
         return run
 
     def read(self, run_id: str, *, whole: bool = False) -> History:
-        return self._read(run_id, 0, with_snapshot=not whole)
+        return self._read(run_id, 0, _ALL, with_snapshot=not whole)
 
-    def tail(self, run_id: str, start: int) -> list[bytes]:
-        return self._read(run_id, start, with_snapshot=False).commits
+    def tail(self, run_id: str, start: int, limit: int = _ALL) -> list[bytes]:
+        return self._read(run_id, start, limit, with_snapshot=False).commits
 
     def sync(self) -> Future[None]:
         return self._syncs.request()
@@ -145,10 +143,13 @@ class SQLJournal(Journal, ABC):
         prefix: str = "",
         served: Collection[str] | None = None,
         top: bool = False,
+        caller: str | None = None,
+        session: str | None = None,
         before: int | None = None,
         limit: int | None = None,
     ) -> list[RunInfo]:
-        values: Values = {"parent": parent, "served": served, "status": status}
+        values: Values = {"parent": parent, "session": session, "caller": caller}
+        values |= {"served": served, "status": status}
         equal = [column for column, value in values.items() if value is not None]
         tests = [self._LEADING_FILTER.format(column) for column in equal[:1]]
         tests += [f"{column} = %({column})s" for column in equal[1:]]

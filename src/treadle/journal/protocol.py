@@ -1,4 +1,4 @@
-"""What a journal holds, and the three protocols that every journal follows.
+"""What a journal holds, and the protocols that every journal follows.
 
 A run is a row of facts, a list of commits, at most one snapshot, and an inbox. Commits, snapshots
 and messages are opaque to a journal: the engine writes and reads them.
@@ -17,7 +17,7 @@ from typing import Literal, Protocol, runtime_checkable
 
 from treadle.support.errors import JournalError, RunOwnedError
 
-FORMAT = 1
+FORMAT = 2
 MAX_RUN_ID = 200
 PATIENCE_SECONDS = 15.0
 """How long a run waits for a database that has gone away, before it is suspended."""
@@ -52,6 +52,23 @@ class RunInfo:
     """Why it could not be driven, until it is next claimed."""
     number: int = 0
     """Greater for a later run."""
+    caller: str | None = None
+    """The name of the caller for whom it runs."""
+    session: str | None = None
+    """The id of the session of which it is a turn."""
+
+
+@dataclass(frozen=True, slots=True)
+class SessionInfo:
+    """A conversation. `key` is random, so it tells this from an erased one with the same id."""
+
+    id: str
+    key: str
+    workflow: str
+    served: str | None = None
+    caller: str | None = None
+    created: float = 0.0
+    number: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,8 +135,8 @@ class RunLog(Protocol):
     def read(self, run_id: str, *, whole: bool = False) -> History:
         """The snapshot and the tail after it or, with `whole`, every commit."""
 
-    def tail(self, run_id: str, start: int) -> list[bytes]:
-        """The commits after the first `start`, which may be none."""
+    def tail(self, run_id: str, start: int, limit: int = 2**31 - 1) -> list[bytes]:
+        """Up to `limit` commits after the first `start`. There may be none."""
 
     def info(self, run_id: str) -> RunInfo:
         """The facts about one run."""
@@ -132,6 +149,8 @@ class RunLog(Protocol):
         prefix: str = "",
         served: Collection[str] | None = None,
         top: bool = False,
+        caller: str | None = None,
+        session: str | None = None,
         before: int | None = None,
         limit: int | None = None,
     ) -> list[RunInfo]:
@@ -141,7 +160,10 @@ class RunLog(Protocol):
         """
 
     def erase(self, run_ids: Collection[str]) -> None:
-        """Remove all trace of these runs; `RunOwnedError`, and no change, if one has an owner."""
+        """Remove all trace of these runs; `RunOwnedError`, and no change, if one has an owner.
+
+        A session goes with the last of its runs.
+        """
 
 
 class RunQueue(Protocol):
@@ -163,7 +185,10 @@ class RunQueue(Protocol):
         `due` or `letters` is no longer as `seen`."""
 
     def due(self, names: Collection[str], now: float, limit: int) -> list[RunInfo]:
-        """Runs served under these names that are due and have no live owner, longest due first."""
+        """Runs served under these names that are due and have no live owner, longest due first.
+
+        A session's turn is not given while an earlier one is running or waiting.
+        """
 
     def backlog(self, names: Collection[str], now: float) -> int:
         """How many runs served under these names are due or at work, and not waiting in memory."""
@@ -177,6 +202,39 @@ class RunQueue(Protocol):
 
     def inbox(self, run_id: str) -> list[tuple[int, bytes]]:
         """The messages that the run has not read, numbered, oldest first."""
+
+
+class SessionLog(Protocol):
+    """Keeps each session's turns in order, and what is known about each caller."""
+
+    def add_session(self, session: SessionInfo, adopting: Collection[str] = ()) -> None:
+        """Store a session, unless its id is taken, and make those runs its turns."""
+
+    def sessions(
+        self,
+        *,
+        id: str | None = None,
+        caller: str | None = None,
+        before: int | None = None,
+        limit: int | None = None,
+    ) -> list[SessionInfo]:
+        """Sessions, newest first."""
+
+    def add_turn(self, key: str, position: int, run_id: str, changes: bytes) -> None:
+        """Give a place in a session to a run, unless another has it. `changes` are those that the
+        turn before it made."""
+
+    def last_turn(self, key: str) -> tuple[int, str] | None:
+        """The last place that was given, and to which run."""
+
+    def changes(self, key: str, after: int, upto: int) -> list[bytes]:
+        """What was stored with these places."""
+
+    def set_fact(self, caller: str, id: str, text: bytes | None) -> None:
+        """Keep a fact about a caller or, with None, remove all trace of it."""
+
+    def facts(self, caller: str) -> list[tuple[str, bytes]]:
+        """A caller's facts with their ids, oldest first."""
 
 
 class LiveEvents(Protocol):
@@ -195,8 +253,8 @@ class LiveEvents(Protocol):
 
 
 @runtime_checkable
-class Journal(RunLog, RunQueue, LiveEvents, Protocol):
-    """A journal is all three in one database, so that one transaction can change log and queue.
+class Journal(RunLog, RunQueue, SessionLog, LiveEvents, Protocol):
+    """A journal is all of them in one database, so that one transaction can change log and queue.
 
     Every method may be called from any thread, and raises `JournalError` when it fails.
     """
@@ -235,8 +293,8 @@ def is_hurried() -> bool:
     return getattr(_hurried, "now", False)
 
 
-def too_new(what: str, version: int) -> str:
-    return f"{what} has format {version}, newer than this treadle's {FORMAT}. Upgrade treadle."
+def too_new(what: str, version: int, known: int = FORMAT) -> str:
+    return f"{what} has format {version}, newer than this treadle's {known}. Upgrade treadle."
 
 
 def no_such_run(run_id: str, where: object) -> JournalError:

@@ -11,9 +11,10 @@ IS_QUEUED = "served IS NOT NULL AND status IN ('running', 'waiting')"
 
 ADD_RUN = """
 INSERT INTO runs
-    (run_id, workflow, input, parent, status, created, updated, owner, epoch, served, due)
+    (run_id, workflow, input, parent, status, created, updated, owner, epoch, served, due,
+    caller, session)
 VALUES (%(run_id)s, %(workflow)s, %(input)s, %(parent)s, %(status)s, %(now)s, %(now)s, %(me)s,
-    %(epoch)s, %(served)s, %(due)s)"""
+    %(epoch)s, %(served)s, %(due)s, %(caller)s, %(session)s)"""
 
 MAKE_DUE = f"""
 due = CASE WHEN NOT ({IS_QUEUED}) THEN NULL WHEN due < %(now)s THEN due ELSE %(now)s END"""
@@ -38,6 +39,35 @@ WHERE run_id = %(run_id)s AND due IS NOT NULL
 INBOX = """
 SELECT id, data FROM runs LEFT JOIN inbox ON run = number AND data IS NOT NULL
 WHERE run_id = %(run_id)s ORDER BY id"""
+
+IS_ITS_TURN = """(session IS NULL OR NOT EXISTS (
+    SELECT 1 FROM runs earlier WHERE earlier.session = runs.session
+        AND earlier.number < runs.number AND earlier.status IN ('running', 'waiting')))"""
+
+
+def upgrades(serial: str, blob: str) -> dict[int, list[str]]:
+    """What brings a journal to each format from the one before, in a database with these types."""
+    return {
+        2: [
+            "ALTER TABLE runs ADD COLUMN caller text",
+            "ALTER TABLE runs ADD COLUMN session text",
+            "CREATE INDEX runs_by_caller ON runs (caller, number) WHERE caller IS NOT NULL",
+            "CREATE INDEX runs_by_session ON runs (session, number) WHERE session IS NOT NULL",
+            """CREATE INDEX open_turns ON runs (session, number)
+                WHERE session IS NOT NULL AND status IN ('running', 'waiting')""",
+            f"""CREATE TABLE sessions (
+                number {serial}, id text NOT NULL UNIQUE, key text NOT NULL, workflow text NOT NULL,
+                served text, caller text, created float8 NOT NULL)""",
+            "CREATE INDEX sessions_by_caller ON sessions (caller, number)",
+            f"""CREATE TABLE turns (
+                session text, position integer, run_id text NOT NULL, data {blob} NOT NULL,
+                PRIMARY KEY (session, position))""",
+            f"""CREATE TABLE facts (
+                number {serial}, caller text NOT NULL, id text NOT NULL, data {blob} NOT NULL,
+                UNIQUE (caller, id))""",
+        ]
+    }
+
 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 

@@ -230,7 +230,7 @@ def outcome(journal: Journal, run_id: str, question_id: str) -> str:
 def _first(journal: Journal, run_id: str, question_id: str) -> QuestionAnswered | None:
     # The inbox first: a message that is read in between is then in the commits.
     unread = [mail.answer_in(message) for _, message in journal.inbox(run_id)]
-    if question_id in unanswered(history.state_of(journal, run_id)):
+    if question_id in unanswered(history.progress_of(journal, run_id)):
         return next((each for each in unread if each and each.question_id == question_id), None)
     for is_whole in (False, True):
         for record in records_in(journal.read(run_id, whole=is_whole).commits):

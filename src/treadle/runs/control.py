@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from pydantic import ValidationError
@@ -107,7 +108,8 @@ def fork(
             ) from None
     new_id = new_run_id(new_id)
     first = commit_of([RunLoaded(snapshot.dump(state, text_of))])
-    if not journal.enqueue(RunInfo(new_id, run.workflow, state.uid, served=served), first):
+    copy = RunInfo(new_id, run.workflow, state.uid, served=served, caller=run.caller)
+    if not journal.enqueue(copy, first):
         raise InputError(f"There is already a run {new_id!r}. Choose another id for the fork.")
     journal.sync().result()
     return new_id
@@ -137,6 +139,24 @@ def with_descendants(journal: Journal, run_ids: Collection[str]) -> list[RunInfo
                 "Erase or cancel that run instead."
             )
     return list(runs.values())
+
+
+def erase(journal: Journal, run_ids: Collection[str]) -> list[str]:
+    """Cancel these runs if they are open, and erase them with their descendants. Gives all ids."""
+    for run in map(journal.info, run_ids):
+        if run.status in ("running", "waiting"):
+            with suppress(RunEndedError):
+                cancel(journal, run.run_id)
+    deadline = time.monotonic() + CANCEL_SECONDS
+    while True:
+        try:
+            ids = [run.run_id for run in with_descendants(journal, run_ids)]
+            journal.erase(ids)
+            return ids
+        except RunOwnedError:  # an owner lets go a moment after its run has ended
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
 
 
 def ended_before(journal: Journal, moment: float, *, failed: bool = False) -> list[RunInfo]:

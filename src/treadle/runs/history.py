@@ -7,8 +7,10 @@ from treadle.agents.events import AgentOutput
 from treadle.journal.family import ancestors
 from treadle.journal.protocol import FINAL, History, Journal, RunInfo
 from treadle.workflow.core import plain
+from treadle.workflow.core.diff import Change
 from treadle.workflow.core.ledger import Ledger
 from treadle.workflow.core.state import State
+from treadle.workflow.core.store_values import OWN, StoreValues, Writer
 from treadle.workflow.definition.events import StopEvent
 
 
@@ -17,6 +19,27 @@ def state_of(journal: Journal, run_id: str, commits: list[bytes] | None = None) 
     ledger = Ledger(plain.PlainUnpacker(), run_id, journal)
     ledger.recover(journal.read(run_id) if commits is None else History(None, commits))
     return ledger.state
+
+
+class _Unwritten(StoreValues):
+    __slots__ = ()
+
+    def write(self, changes: list[Change], writer: Writer) -> None:
+        pass
+
+
+def progress_of(journal: Journal, run_id: str) -> State:
+    """The run's state now, but for its store, which in a long session is most of it."""
+    ledger, state = Ledger(plain.PlainUnpacker(), run_id, journal), State(plain.read)
+    state.store = _Unwritten()
+    ledger.recover(journal.read(run_id), state=state)
+    return ledger.state
+
+
+def store_of(state: State) -> Any:
+    """The user's part of a run's store, as JSON data."""
+    values = state.store.values
+    return plain.jsonable({key: value for key, value in values.items() if not key.startswith(OWN)})
 
 
 def root_of(journal: Journal, run_id: str) -> RunInfo:
@@ -28,7 +51,10 @@ def root_of(journal: Journal, run_id: str) -> RunInfo:
 def facts(run: RunInfo) -> dict[str, Any]:
     """What a list of runs says of one, as JSON data."""
     names = ("run_id", "workflow", "status", "owner", "parent", "created", "updated")
-    return {name: getattr(run, name) for name in (*names, "served", "due", "problem")}
+    return {
+        name: getattr(run, name)
+        for name in (*names, "served", "due", "problem", "caller", "session")
+    }
 
 
 def outcome(state: State) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 from treadle.journal import codec
@@ -17,14 +17,17 @@ from treadle.journal.family import ancestors
 from treadle.journal.protocol import ENDED, Journal, JournalAwayError, RunInfo, in_a_hurry
 from treadle.runs import control
 from treadle.runs.answers import ConflictError
-from treadle.runs.follow import LOOK_NOW, relay
+from treadle.runs.relay import LOOK_NOW, Relay
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import (
     JournalError,
     RunOwnedError,
     TreadleError,
 )
+from treadle.workflow.core.ledger import Unpacker
+from treadle.workflow.core.records import SessionJoined
 from treadle.workflow.definition.base import WorkflowBase, graph_of, prepare
+from treadle.workflow.definition.caller import Caller
 from treadle.workflow.definition.events import StartEvent
 from treadle.workflow.runtime import idle, start, stored
 from treadle.workflow.runtime.run import Host, Run
@@ -69,13 +72,17 @@ async def accept(
     run_id: str | None = None,
     *,
     parent: str | None = None,
+    caller: Caller | None = None,
+    session: str | None = None,
 ) -> str:
     """Store a run on disk, to be served under `name`, and give its id. A repeat changes nothing."""
     prepare(workflow)
     run_id = start.new_run_id(run_id)
     event = start.start_event_of(graph_of(workflow), event, {})
     run = RunInfo(run_id, workflow.workflow_name, codec.fingerprint(event), parent, served=name)
-    await in_thread(_enqueue, journal, run, start.first_commit(workflow, event))
+    run = replace(run, caller=caller.name if caller else None, session=session)
+    first = start.first_commit(workflow, event, caller, is_turn=session is not None)
+    await in_thread(_enqueue, journal, run, first)
     await asyncio.wrap_future(journal.sync())
     return run_id
 
@@ -83,7 +90,7 @@ async def accept(
 def _enqueue(journal: Journal, run: RunInfo, first_commit: bytes) -> None:
     if not journal.enqueue(run, first_commit):
         earlier = journal.info(run.run_id)
-        if (earlier.served, earlier.input) != (run.served, run.input):
+        if (earlier.served, earlier.input, earlier.session) != (run.served, run.input, run.session):
             other = "with other input" if earlier.served == run.served else "for another workflow"
             raise ConflictError(f"Run {run.run_id!r} was started {other}. Choose another run id.")
 
@@ -131,8 +138,13 @@ async def drive(
         info: RunInfo = await in_thread(journal.info, run_id)
         if info.status in ENDED:
             return Outcome("ended")
-        run = start.hosted(journal, workflow, run_id, Host(take_over, info.due or time.time()))
-        relaying = asyncio.create_task(relay(journal, run))  # it ends when the run has settled
+        is_alone = not (info.session or info.parent)
+        relay = Relay(
+            journal, [] if is_alone else await in_thread(_prepared, journal, workflow, info)
+        )
+        host = Host(take_over, info.due or time.time(), relay.add)
+        run = start.hosted(journal, workflow, run_id, host)
+        relaying = asyncio.create_task(relay.publish(run))  # it ends when the run has settled
         try:
             stop = stop or asyncio.Event()
             outcome = await _watch(run, relaying, stop, linger, on_idle, is_kept)
@@ -151,6 +163,15 @@ async def drive(
         trouble = error
     postponed: Outcome = await in_thread(_postpone, journal, run_id, trouble)
     return postponed
+
+
+def _prepared(journal: Journal, workflow: WorkflowBase, run: RunInfo) -> list[str]:
+    """Read off the loop what a turn needs of its session. Gives the ids of the run's ancestors."""
+    for session in journal.sessions(id=run.session) if run.session else ():
+        if last := journal.last_turn(session.key):
+            place = SessionJoined(session.key, last[0])
+            Unpacker(graph_of(workflow).classes).inherited(journal, place)
+    return [above.run_id for above in ancestors(journal, run)]
 
 
 async def _watch(

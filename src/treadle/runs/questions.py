@@ -6,7 +6,7 @@ from typing import Any
 from treadle.agents.tools.approval import ApprovalRequiredEvent
 from treadle.journal.family import family
 from treadle.journal.protocol import FINAL, Journal
-from treadle.runs.history import state_of
+from treadle.runs.history import progress_of
 from treadle.workflow.core import plain
 from treadle.workflow.core.work import Ask
 from treadle.workflow.effects import mail
@@ -63,7 +63,7 @@ def open_questions(journal: Journal, run_id: str) -> list[Question]:
 def _questions(journal: Journal, run_id: str) -> list[Question]:
     # The inbox first: an answer that is read in between then has closed its question.
     unread = [mail.answer_in(message) for _, message in journal.inbox(run_id)]
-    state = state_of(journal, run_id)
+    state = progress_of(journal, run_id)
     answered = state.asks.keys() - unanswered(state) | {each.question_id for each in unread if each}
     asks = list(state.asks.values())
     if state.status == "running" and state.plan["outside"] and not (asks or state.jobs):

@@ -3,19 +3,16 @@
 from typing import Any
 
 from treadle.journal.protocol import Journal
-from treadle.runs.history import facts, outcome, state_of
+from treadle.runs.history import facts, outcome, state_of, store_of
 from treadle.runs.questions import open_questions
-from treadle.workflow.core import plain
-from treadle.workflow.core.store_values import OWN
 
 
 def summary_of(journal: Journal, run_id: str) -> dict[str, Any]:
     """A run's facts, its `result` or `error`, its `questions` and its `state`."""
     run, state = journal.info(run_id), state_of(journal, run_id)
-    store = {key: value for key, value in state.store.values.items() if not key.startswith(OWN)}
     return {
         **facts(run),
         **outcome(state),
         "questions": [question.to_json() for question in open_questions(journal, run_id)],
-        "state": plain.jsonable(store),
+        "state": store_of(state),
     }

@@ -7,8 +7,8 @@ from treadle.journal.protocol import Journal
 from treadle.runs.history import failure_text
 from treadle.workflow.core import plain, records, snapshot
 from treadle.workflow.core.commits import read_commits
+from treadle.workflow.core.ledger import new_state
 from treadle.workflow.core.records import Record
-from treadle.workflow.core.state import State
 from treadle.workflow.core.store_values import OWN
 from treadle.workflow.core.work import RAISED, Payload
 
@@ -71,7 +71,7 @@ class Timeline:
         self.entries: list[Entry] = []
         self.received: list[str] = []
         """The types of the events that were sent to its steps from outside."""
-        self.state = State(plain.read)
+        self.state = new_state(plain.PlainUnpacker(), journal)
         self._open: dict[int, Visit] = {}
         self._calls: dict[tuple[int, ...], float] = {}
         self._time, self._position = 0.0, 0

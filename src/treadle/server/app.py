@@ -8,18 +8,21 @@ from typing import Any
 
 from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
+from starlette.middleware.cors import CORSMiddleware
 from starlette.types import Receive, Scope, Send
 
 from treadle.journal.protocol import RunEndedError, UnknownRunError
 from treadle.runs.answers import ConflictError
-from treadle.server import guard
+from treadle.server import guard, sessions
 from treadle.server.access import Access
-from treadle.server.calls import Json
+from treadle.server.calls import Call, Json
 from treadle.server.contract import Contract
 from treadle.server.inspector import routes
 from treadle.server.openapi import with_workflows
+from treadle.server.protocols import ag_ui, mcp, openai
 from treadle.server.routes import router
 from treadle.server.service import RETRY_AFTER, Service
+from treadle.support.concurrency import in_thread
 from treadle.support.errors import ContextSerdeError, InputError, JournalError, TreadleError
 
 _log = logging.getLogger("treadle")
@@ -50,13 +53,26 @@ class App(FastAPI):
         self.max_body_bytes = max_body_bytes
         self.add_api_route("/openapi.json", self._document, include_in_schema=False)
         self.include_router(routes.router)
+        for each in (sessions, ag_ui, openai, mcp):
+            self.include_router(each.router)
         self.include_router(router)
+        if access.origins:
+            self.add_middleware(
+                CORSMiddleware,
+                allow_origins=access.origins,
+                allow_methods=["GET", "POST", "DELETE"],
+                allow_headers=["*"],
+                allow_credentials=True,
+                expose_headers=["X-Run-Id", "Retry-After"],
+            )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await super().__call__(guard.with_slashes_escaped(scope), receive, send)
 
-    def _document(self, request: Request) -> Json:
-        return Json({**self.openapi(), "servers": [{"url": request.scope.get("root_path") or "/"}]})
+    async def _document(self, call: Call) -> Json:
+        await call.who("list")
+        root = call.request.scope.get("root_path") or "/"
+        return Json({**await in_thread(self.openapi), "servers": [{"url": root}]})
 
     def openapi(self) -> dict[str, Any]:
         if self.openapi_schema is None:

@@ -24,7 +24,7 @@ from treadle.agents import events as agent_events
 from treadle.agents.tools.approval import ApprovalRequiredEvent
 from treadle.journal.codec import fingerprint
 from treadle.journal.protocol import ENDED
-from treadle.models.messages import untrusted_messages
+from treadle.models.messages import ChatMessage, untrusted_messages
 from treadle.models.providers.clients import LoopClients
 from treadle.support.errors import InputError, RemoteError, WorkflowCancelledByUser
 from treadle.support.pydantic_internals import validator_of
@@ -34,6 +34,7 @@ from treadle.workflow.definition.events import Event, InputRequiredEvent, StartE
 from treadle.workflow.effects.calls import RecordedCall, record_call, recording_frame
 from treadle.workflow.effects.frame import current
 from treadle.workflow.effects.questions import is_question_id
+from treadle.workflow.runtime.sessions import check_session_id
 from treadle.workflow.runtime.start import check_run_id
 
 _OWN_TYPES: list[type[BaseModel]] = [
@@ -101,24 +102,52 @@ class WorkflowClient:
         """Start a run of the workflow served under that name, with `fields` as its input.
 
         Await the handler for the result. The same `run_id` and input again give the same run. In a
-        step the start is recorded, so a resumed step finds its run and starts no second one.
+        step the start is recorded, so a resumed step finds its run and starts no second one. An
+        agent takes `session_id` among its fields, as it does in a script.
         """
+        return self._start(workflow, start_event, run_id, fields, None)
+
+    def session(self, session_id: str) -> "RemoteSession":
+        """A conversation on the server, which its first message begins."""
+        return RemoteSession(self, check_session_id(session_id))
+
+    async def sessions(self) -> list[str]:
+        """The ids of the sessions that this caller may read, newest first."""
+        ids, cursor = [], ""
+        while True:
+            page = await self._ask("GET", f"sessions?limit=500{cursor}")
+            ids += [each["session_id"] for each in page["sessions"]]
+            if page["next"] is None:
+                return ids
+            cursor = f"&cursor={page['next']}"
+
+    def _start(
+        self,
+        workflow: str,
+        start_event: StartEvent | None,
+        run_id: str | None,
+        fields: dict[str, Any],
+        session: str | None,
+    ) -> "RemoteHandler":
         loop, frame, pending = asyncio.get_running_loop(), recording_frame(current.get()), None
         if start_event is not None and fields:
             warnings.warn(
-                "run() ignores its other keywords when given a start_event.", stacklevel=2
+                "run() ignores its other keywords when given a start_event.", stacklevel=3
             )
         given = _json_of(fields if start_event is None else start_event)
         run_id = None if run_id is None else check_run_id(run_id)
         if frame is not None:
             pending = RecordedCall.now(
-                frame, "call", f"remote {workflow}", fingerprint([given, run_id])
+                frame,
+                "call",
+                f"remote {workflow}",
+                fingerprint([given, run_id, *filter(None, [session])]),
             )
         handler = RemoteHandler(self, run_id or (pending.key if pending else os.urandom(12).hex()))
         if pending:
             pending.attempt.on_cancel = pending.attempt.on_cancel or []
             pending.attempt.on_cancel.append(handler._cancel_with_caller)
-        handler._start = loop.create_task(handler._begin(workflow, given, pending))
+        handler._start = loop.create_task(handler._begin(workflow, given, session, pending))
         _starting.add(handler._start)
         handler._start.add_done_callback(_starting.discard)
         return handler
@@ -139,7 +168,7 @@ class WorkflowClient:
                 continue
             if response.is_success:
                 try:
-                    return response.json()
+                    return None if response.status_code == 204 else response.json()
                 except ValueError:
                     raise RemoteError(
                         f"The reply from {self.url} is not JSON. Check that it is the address of a "
@@ -166,6 +195,33 @@ class WorkflowClient:
         return events.stamped(self._rebuilt(kind, data), question_id)
 
 
+class RemoteSession:
+    """A conversation on a server. `WorkflowClient.session` gives one."""
+
+    def __init__(self, client: WorkflowClient, session_id: str) -> None:
+        self.session_id = session_id
+        """The id that the server knows it by."""
+        self._client, self._path = client, f"sessions/{quote(session_id, safe='')}"
+
+    def __repr__(self) -> str:
+        return f"RemoteSession({self._client.url!r}, {self.session_id!r})"
+
+    def run(self, workflow: str, /, *, run_id: str | None = None, **fields: Any) -> "RemoteHandler":
+        """Take the next turn, as `WorkflowClient.run` starts a run. It waits for those before
+        it."""
+        return self._client._start(workflow, None, run_id, fields, self.session_id)
+
+    async def messages(self) -> list[ChatMessage]:
+        """The messages of its completed turns."""
+        held = (await self._client._ask("GET", self._path))["messages"]
+        with untrusted_messages():
+            return [ChatMessage(**message) for message in held]
+
+    async def erase(self) -> None:
+        """Erase it and its runs from the server's journal."""
+        await self._client._ask("DELETE", self._path)
+
+
 class RemoteHandler:
     """A run on a server. Await it for the result, stream it, send it events or cancel it.
 
@@ -184,7 +240,9 @@ class RemoteHandler:
     def __repr__(self) -> str:
         return f"RemoteHandler({self._client.url!r}, run_id={self.run_id!r})"
 
-    async def _begin(self, workflow: str, given: Any, pending: RecordedCall | None) -> None:
+    async def _begin(
+        self, workflow: str, given: Any, session: str | None, pending: RecordedCall | None
+    ) -> None:
         if pending and pending.entry.outcome != OPEN:
             await pending.wait_for_order()
             pending.outcome()
@@ -197,7 +255,9 @@ class RemoteHandler:
                 with pending.ledger.lock:
                     pending.ledger.advance()
                 await pending.run.synced()
-            body = {"input": given, "run_id": self.run_id}
+            body = {"input": given, "run_id": self.run_id} | (
+                {"session_id": session} if session else {}
+            )
             await self._client._ask("POST", f"workflows/{quote(workflow, safe='')}/runs", body)
         except RemoteError as error:
             if pending:
@@ -260,19 +320,23 @@ class RemoteHandler:
         kind = self._client._types.get(run["result_type"])
         return run["result"] if kind is None else self._client._rebuilt(kind, run["result"])
 
-    async def stream_events(self, *, after: int = 0) -> AsyncIterator[Event]:
+    async def stream_events(
+        self, *, after: int = 0, children: bool = False
+    ) -> AsyncIterator[Event]:
         """The run's events after its first `after` journalled ones, up to its ending.
 
-        A lost connection is made again, and only live tokens can be missed.
+        A lost connection is made again, and no text is missed. With `children`, the events of its
+        sub-agents and child runs come too, but for their endings.
         """
         await self.accepted()
         client, retry = self._client, _Retry(self._client)
         asked = set()  # each connection repeats the open questions of the run's children
+        replies = _Replies()
         while True:
             problem: httpx2.Response | Exception = EOFError()
             try:
                 async with (await client._clients.get()).sse(
-                    f"{self._path}/events",
+                    f"{self._path}/events?children={str(children).lower()}",
                     headers={"last-event-id": str(after)},
                     max_event_size=None,
                 ) as source:
@@ -282,6 +346,8 @@ class RemoteHandler:
                         retry = _Retry(client)
                         async for message in source:
                             after, sent = int(message.id or after), json.loads(message.data)
+                            if not replies.is_new(sent):
+                                continue
                             event = client._event(sent["type"], sent["data"])
                             if (question := events.asked_as(event)) not in asked:
                                 asked |= {question} - {None}
@@ -316,6 +382,34 @@ class RemoteHandler:
             await self._act("cancel")
         except RemoteError as error:
             _log.warning("Run %r was not cancelled with its caller. %s", self.run_id, error)
+
+
+class _Replies:
+    """Puts replies together from their pieces, and tells what a new connection only repeats."""
+
+    def __init__(self) -> None:
+        self._shown: dict[str, str] = {}
+        self._seen: dict[str, int] = {}
+
+    def is_new(self, sent: dict[str, Any]) -> bool:
+        """Whether to show an event. A piece of a reply is given the `response` so far."""
+        data, child = sent["data"], sent.get("child", {})
+        run, number = child.get("run_id", ""), child.get("id")
+        if number and number <= self._seen.get(run, 0):
+            return False
+        if sent["type"] != "AgentStream":
+            self._seen[run] = number or self._seen.get(run, 0)
+            if sent["type"] == "AgentOutput":
+                self._shown.pop(run, None)
+            return True
+        shown, offset = self._shown.get(run, ""), data.pop("offset")
+        had = shown[offset : offset + len(data["delta"])]
+        if data["delta"].startswith(had):
+            data["delta"] = data["delta"][len(had) :]
+        else:  # the model was asked again after a crash, and says something else
+            shown = shown[:offset]
+        self._shown[run] = data["response"] = shown + data["delta"]
+        return bool(data["delta"])
 
 
 class _Retry:

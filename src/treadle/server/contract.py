@@ -4,14 +4,15 @@ import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
+from treadle.agents.react import ReActAgent
 from treadle.agents.step_events import AgentStart
-from treadle.models.messages import untrusted_messages
+from treadle.models.messages import ChatMessage, untrusted_messages
 from treadle.runs.questions import Form
 from treadle.server.guard import invalid
 from treadle.server.screening import screen
@@ -24,6 +25,10 @@ from treadle.workflow.workflow import Workflow
 M = TypeVar("M", bound=BaseModel)
 
 _MOST_ERRORS = 10_000
+_NO_SYSTEM = (
+    "A caller can't add a system message. Leave it out, or start the server with "
+    "--allow-system-messages."
+)
 _FROM_MEMORY = ("token_limit", "recall")
 """The fields of an agent's start event that `run` fills from a `Memory`."""
 
@@ -31,7 +36,8 @@ _FROM_MEMORY = ("token_limit", "recall")
 class Contract:
     """A workflow as its callers see it."""
 
-    def __init__(self, name: str, workflow: Workflow) -> None:
+    def __init__(self, name: str, workflow: Workflow, allows_system: bool = False) -> None:
+        self._allows_system = allows_system
         self.name, self.workflow, self.graph = name, workflow, graph_of(workflow)
         self.is_agent = issubclass(self.graph.start, AgentStart)
         kinds = [*self.graph.outside, *self.graph.awaited]
@@ -39,6 +45,25 @@ class Contract:
         self.events = {
             kind.__name__: kind for kind in kinds if not issubclass(kind, StartEvent | StopEvent)
         }
+
+        members = getattr(workflow, "agents", {}) if self.is_agent else {}
+        self.silent_agents = {name for name, agent in members.items() if not agent.streaming}
+        self.thinking_agents = {
+            name for name, agent in members.items() if isinstance(agent, ReActAgent)
+        }
+        """Those whose streamed text is their working, and not their reply."""
+
+    def chat_input(self, message: ChatMessage, earlier: list[ChatMessage]) -> dict[str, Any]:
+        """A chat's message as input: for `user_msg`, or else for the one field that it must
+        have."""
+        fields = self.graph.start.model_fields
+        needed = [name for name, field in fields.items() if field.is_required()]
+        name = "user_msg" if "user_msg" in fields or not fields else "".join(needed[:1])
+        if not name or len(needed) > 1:
+            raise invalid(f"{self.name} takes no chat: its input has no single text.", "body")
+        takes_message = name in fields and ChatMessage in get_args(fields[name].annotation)
+        given: dict[str, Any] = {name: message if takes_message else message.content}
+        return given | ({"chat_history": earlier} if earlier and "chat_history" in fields else {})
 
     @cached_property
     def description(self) -> str:
@@ -54,6 +79,10 @@ class Contract:
 
     def start_event(self, data: dict[str, Any]) -> StartEvent:
         event = checked(self.graph.start, data, "body", "input")
+        for name, value in () if self._allows_system else vars(event).items():
+            for message in value if isinstance(value, list) else [value]:
+                if isinstance(message, ChatMessage) and message.role == "system":
+                    raise invalid(_NO_SYSTEM, "body", "input", name)
         if isinstance(event, AgentStart):
             for name in data.keys() & _FROM_MEMORY:
                 raise invalid("Extra inputs are not permitted", "body", "input", name)

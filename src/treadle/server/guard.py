@@ -30,7 +30,9 @@ def came_by_loopback(request: Request) -> bool | None:
     return is_loopback((request.scope.get("server") or ("",))[0])
 
 
-def check_site(request: Request, allowed: Collection[str], *, has_token: bool) -> None:
+def check_site(
+    request: Request, allowed: Collection[str], origins: Collection[str], *, has_token: bool
+) -> None:
     """Refuse what a page on another site has a browser send.
 
     Such a page shows in `Origin`; or, if it has pointed its own name at this machine, in `Host`.
@@ -40,7 +42,7 @@ def check_site(request: Request, allowed: Collection[str], *, has_token: bool) -
     is_local = name == "localhost" or name.endswith(".localhost") or is_loopback(name) is not None
     if came_by_loopback(request) and not (is_local or has_token or {name, host} & {*allowed}):
         raise _foreign("Host", host)
-    if origin is not None:
+    if origin is not None and origin.lower() not in origins:
         site = origin.lower().partition("://")[2]
         if not site or (site != host and {_name_in(site), site}.isdisjoint(allowed)):
             raise _foreign("Origin", origin)
@@ -57,7 +59,8 @@ def _foreign(header: str, value: str) -> HTTPException:
     return HTTPException(
         403,
         f"The {header} {value!r:.200} is another site's. If it is yours, name its host with "
-        "--allow-host, or in WorkflowServer(allowed_hosts=...).",
+        "--allow-host, or in WorkflowServer(allowed_hosts=...). For a page on another origin, use "
+        "--allow-origin, or allowed_origins.",
     )
 
 

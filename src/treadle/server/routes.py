@@ -3,11 +3,12 @@
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Annotated, Any
+from urllib.parse import quote
 
 from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 from sse_starlette import EventSourceResponse
 
-from treadle.journal.protocol import Status
+from treadle.journal.protocol import RunInfo, Status
 from treadle.server import shapes
 from treadle.server.calls import MAX_NUMBER, Call, Json, Limit, json_text
 from treadle.server.contract import schema_of
@@ -29,9 +30,10 @@ async def health(request: Request) -> dict[str, str]:
     return {"status": "ok"}
 
 
-@router.get("/workflows", response_model=shapes.Workflows)
-def list_workflows(request: Request) -> Json:
+@router.get("/workflows", **doc(shapes.Workflows))
+async def list_workflows(call: Call) -> Json:
     """The served workflows, with their schemas and graphs."""
+    await call.who("list")
     workflows = [
         {
             "name": contract.name,
@@ -40,7 +42,7 @@ def list_workflows(request: Request) -> Json:
             "events": {name: schema_of(kind) for name, kind in contract.events.items()},
             "graph": drawing(contract.graph),
         }
-        for contract in request.app.contracts.values()
+        for contract in call.service.contracts.values()
     ]
     return Json({"workflows": workflows})
 
@@ -48,15 +50,22 @@ def list_workflows(request: Request) -> Json:
 @router.post(
     "/workflows/{name}/runs", status_code=202, **doc(shapes.ServedRun, 409, 429, body=shapes.Start)
 )
-async def start(name: str, call: Call) -> Json:
-    """Start a run. It is stored before the reply is sent."""
-    return Json(listed(await call.start(name)), 202)
+async def start(name: str, call: Call) -> Response:
+    """Start a run. It is stored before the reply is sent, which may be its stream."""
+    info = await call.start(name, await call.body(shapes.Start))
+    return (
+        _streamed(call, info, info, _resumed_after(call))
+        if _wants_stream(call)
+        else Json(listed(info), 202)
+    )
 
 
 @router.post("/workflows/{name}/run", **doc(shapes.Run, 409, 429, body=shapes.Start))
-async def run(name: str, call: Call) -> Json:
+async def run(name: str, call: Call) -> Response:
     """Start a run, and give it once it has ended, waits for a person or has a `problem`."""
-    info = await call.start(name)
+    info = await call.start(name, await call.body(shapes.Start))
+    if _wants_stream(call):
+        return _streamed(call, info, info, _resumed_after(call), or_stuck=True)
     ended = await call.unless_gone(call.service.settled(info.run_id, info, None, or_stuck=True))
     if ended["status"] == "running" and call.service.is_stopping:
         detail = f"The server is stopping. Run {info.run_id!r} goes on when it is back."
@@ -75,38 +84,67 @@ async def list_runs(
 ) -> Json:
     """Top-level runs, or the children of `parent`, newest first."""
     service = call.service
-    await call.access.caller(call.request, "list", None)
+    who = await call.who("list")
     among: dict[str, Any]
     if parent is None:
         names = list(service.contracts) if workflow is None else [service.contract(workflow).name]
-        among = {"served": names, "top": True}
+        among = {"served": names, "top": True, "caller": who.only}
     else:
-        among = {"parent": (await call.reach(parent.replace("%", "%25"), "read"))[0].run_id}
+        above, top, _ = await call.reach(parent.replace("%", "%25"), "read")
+        if who.is_confined and service.is_discreet(top):
+            return Json({"runs": [], "next": None})
+        among = {"parent": above.run_id}
     before = None if cursor is None else int(cursor)
     found = await in_thread(
         service.journal.list, status=status, before=before, limit=limit + 1, **among
     )
     page = [listed(info) for info in found[:limit]]
-    runs = [each for each in page if parent or await call.access.may_read(call.request, each)]
+    runs = [each for each in page if parent or await call.may_read(each)]
     return Json({"runs": runs, "next": str(found[-2].number) if len(found) > limit else None})
 
 
 @router.get("/runs/{run_id:path}/events", response_class=EventSourceResponse, **STREAM_DOC)
 async def stream_events(
-    run_id: str, call: Call, last_event_id: Annotated[int, Header(ge=0, le=MAX_NUMBER)] = 0
+    run_id: str,
+    call: Call,
+    last_event_id: Annotated[int, Header(ge=0, le=MAX_NUMBER)] = 0,
+    children: bool = True,
 ) -> Response:
     """The run's events, as server-sent events, up to its ending."""
-    info, *_ = await call.reach(run_id, "read")
+    info, top, _ = await call.reach(run_id, "read")
     if await in_thread(call.service.has_streamed_all, info, last_event_id):
         return Response(status_code=204)
+    return _streamed(call, info, top, last_event_id, children=children)
 
+
+def _wants_stream(call: Call) -> bool:
+    return "text/event-stream" in call.request.headers.get("accept", "")
+
+
+def _resumed_after(call: Call) -> int:
+    seen = call.request.headers.get("last-event-id", "")
+    return int(seen) if seen.isdecimal() and len(seen) < 16 else 0
+
+
+def _streamed(call: Call, run: RunInfo, top: RunInfo, after: int, **how: bool) -> Response:
     async def messages() -> AsyncIterator[dict[str, Any]]:
-        async with aclosing(call.service.follow(info.run_id, last_event_id)) as events:
-            async for number, name, data, is_stored in events:
-                text = json_text({"type": name, "data": data})
-                yield {"data": text, "id": str(number) if is_stored else None}
+        async with aclosing(call.service.follow(run, top, after, **how)) as events:
+            async for number, name, data, is_stored, child in events:
+                message: dict[str, Any] = {"type": name, "data": data}
+                if child:
+                    source = data.get("current_agent_name") or child.served or child.workflow
+                    message["child"] = {
+                        "run_id": child.run_id,
+                        "name": source,
+                        "id": number if is_stored else None,
+                    }
+                yield {
+                    "data": json_text(message),
+                    "id": str(number) if is_stored and not child else None,
+                }
 
-    return EventSourceResponse(messages(), sep="\n")
+    headers = {"X-Run-Id": quote(run.run_id, safe="")}
+    return EventSourceResponse(messages(), headers=headers, sep="\n")
 
 
 @router.post(
@@ -114,8 +152,8 @@ async def stream_events(
 )
 async def send_event(run_id: str, call: Call) -> Json:
     """Deliver an event, such as an answer. It is stored before the reply is sent."""
-    info, top, caller = await call.reach(run_id, "send")
-    await call.service.send(info, top, await call.body(shapes.Send), caller)
+    info, top, who = await call.reach(run_id, "send")
+    await call.service.send(info, top, await call.body(shapes.Send), who.name)
     return Json(listed(info), 202)
 
 
@@ -140,9 +178,11 @@ async def resume(run_id: str, call: Call) -> Json:
 )
 async def fork(run_id: str, call: Call) -> Json:
     """Start a copy of a run from one of its steps."""
-    info, top, _ = await call.reach(run_id, "fork")
+    info, top, who = await call.reach(run_id, "fork")
     how = await call.body(shapes.Fork)
-    new_id = await call.new_id(top.served or "", how.run_id)
+    if who.is_confined and (how.values or call.service.is_discreet(top)):  # steps trust their store
+        raise HTTPException(403, "Only an operator may make this fork.")
+    new_id, _ = await call.new_id(top.served or "", how.run_id)
     return Json(listed(await call.service.fork(info, new_id, how)), 202)
 
 

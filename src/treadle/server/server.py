@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from treadle.journal import JournalSpec, open_journal
 from treadle.journal.memory import MemoryJournal
@@ -35,6 +35,13 @@ Dispatch = Callable[[Journal, Mapping[str, Workflow]], Dispatcher]
 _log = logging.getLogger("treadle")
 
 
+class HoldsWorkflow(Protocol):
+    """What is served by its `workflow`, such as a guarded agent."""
+
+    @property
+    def workflow(self) -> Workflow: ...
+
+
 class WorkflowServer:
     """Serves workflows and agents over HTTP. Call `serve`, or mount `app` in your own.
 
@@ -44,9 +51,10 @@ class WorkflowServer:
     and so is a body over `max_body_bytes`. Running steps get `grace` seconds to finish when the
     server stops.
 
-    `authorize(request, action, run)` gives the caller's name, or None to refuse; without it,
+    `authorize(request, action, run)` gives a `Caller` or a name, or None to refuse; without it,
     callers need `TREADLE_TOKEN`, if that is set. `allowed_hosts` are the names, besides localhost,
-    that browsers know the server by.
+    that browsers know the server by, and `allowed_origins` the other sites whose pages may call
+    it. A caller's input may hold a system message only with `allow_system_messages`.
     """
 
     def __init__(
@@ -55,12 +63,16 @@ class WorkflowServer:
         *,
         authorize: Authorize | None = None,
         allowed_hosts: Collection[str] = (),
+        allowed_origins: Collection[str] = (),
+        allow_system_messages: bool = False,
         concurrency: int = 100,
         max_runs: int = 10_000,
         max_body_bytes: int = 16 * 2**20,
         grace: float = 20.0,
     ) -> None:
-        if not all(map(find_spec, ("fastapi", "sse_starlette", "uvicorn"))):
+        if not all(
+            map(find_spec, ("fastapi", "sse_starlette", "uvicorn", "ag_ui", "mcp", "openai"))
+        ):
             raise MissingExtraError("serve")
         from treadle.server.access import Access
         from treadle.server.app import App
@@ -76,7 +88,10 @@ class WorkflowServer:
         if not (isinstance(grace, int | float) and grace >= 0):
             raise InputError(f"grace is a number of seconds, not {grace!r}.")
         self._journal = None if journal is None else open_journal(journal)
-        self._access = Access(authorize, os.environ.get("TREADLE_TOKEN"), allowed_hosts)
+        self._access = Access(
+            authorize, os.environ.get("TREADLE_TOKEN"), allowed_hosts, allowed_origins
+        )
+        self._allows_system = allow_system_messages
         self._max_runs, self._grace = max_runs, grace
         self._contracts: dict[str, Contract] = {}
         self._dispatch: Dispatch = partial(LocalDispatcher, limit=concurrency)
@@ -89,7 +104,7 @@ class WorkflowServer:
         )
         """The ASGI app. Mounted in another, it starts with its first request, or `lifespan`."""
 
-    def add_workflow(self, name: str, workflow: Workflow) -> None:
+    def add_workflow(self, name: str, workflow: Workflow | HoldsWorkflow) -> None:
         """Serve a workflow or an agent as `/workflows/{name}`. Call this before the server starts.
 
         A caller's input becomes the start event, so an override of `run` is not called. Stored runs
@@ -99,6 +114,8 @@ class WorkflowServer:
 
         if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]{0,99}", name)):
             raise InputError(f"A workflow's name is letters, digits, _, - and ., not {name!r}.")
+        if not isinstance(workflow, Workflow):
+            workflow = getattr(workflow, "workflow", workflow)  # a pack's, or a guarded agent's
         if not isinstance(workflow, Workflow):
             raise InputError(
                 f"add_workflow takes a workflow or agent object, not {workflow!r:.80}."
@@ -114,7 +131,7 @@ class WorkflowServer:
                 "start event. Move that code to the first step.",
                 type(workflow).__name__,
             )
-        self._contracts[name] = Contract(name, workflow)
+        self._contracts[name] = Contract(name, workflow, self._allows_system)
         self.app.openapi_schema = None
 
     async def _service(self, context: contextvars.Context | None = None) -> Service:

@@ -11,7 +11,14 @@ from fastapi import HTTPException
 
 from treadle.journal.classes import find_class
 from treadle.journal.family import ancestors
-from treadle.journal.protocol import ENDED, Journal, RunInfo, UnknownRunError, already_ended
+from treadle.journal.protocol import (
+    ENDED,
+    Journal,
+    RunInfo,
+    SessionInfo,
+    UnknownRunError,
+    already_ended,
+)
 from treadle.runs import answers, control, history, hosting
 from treadle.runs.follow import Streamed, follow
 from treadle.runs.questions import Question, open_questions
@@ -22,9 +29,11 @@ from treadle.server.guard import invalid
 from treadle.server.inspector.details import Details
 from treadle.server.screening import screen
 from treadle.support.concurrency import in_thread, on_loop
-from treadle.support.errors import RunOwnedError, did_you_mean
-from treadle.workflow.definition.events import Event
+from treadle.support.errors import InputError, RunOwnedError, did_you_mean
+from treadle.workflow.definition.caller import Caller
+from treadle.workflow.definition.events import Event, StartEvent
 from treadle.workflow.effects.questions import is_question_id
+from treadle.workflow.runtime import sessions
 
 RETRY_AFTER = {"Retry-After": "1"}
 _POLL_SECONDS = 0.5
@@ -70,6 +79,69 @@ class Service:
             return None
         return (run, top) if top.served in self.contracts else None
 
+    def is_discreet(self, top: RunInfo) -> bool:
+        return self.contract(top.served or "").workflow.is_discreet
+
+    def questions(self, run_id: str, top: RunInfo) -> list[Question]:
+        """What the run waits for, as its callers may know it."""
+        asked = open_questions(self.journal, run_id)
+        return [q for q in asked if q.run_id == run_id] if self.is_discreet(top) else asked
+
+    def serves(self, session: SessionInfo) -> bool:
+        """A session that a script began can go on wherever its workflow is served."""
+        if session.served:
+            return session.served in self.contracts
+        return any(c.workflow.workflow_name == session.workflow for c in self.contracts.values())
+
+    def find_session(self, id_: str) -> tuple[SessionInfo | None, shapes.ServedRun]:
+        """A session that is served here, and its latest run as `authorize` is shown it."""
+        try:
+            session = sessions.find_session(self.journal, sessions.check_session_id(id_))
+        except InputError:
+            session = None
+        if session is None or not self.serves(session):
+            return None, shapes.ServedRun(run_id=f"{id_}@", workflow="", session_id=id_)
+        about = {"caller": session.caller, "session_id": id_}
+        for run in self.journal.list(session=id_, limit=1):
+            return session, listed(run).model_copy(update=about)
+        return session, shapes.ServedRun(
+            run_id=f"{id_}@", workflow=session.served or "", caller=session.caller, session_id=id_
+        )
+
+    def open_session(self, contract: Contract, id_: str, caller: str | None) -> SessionInfo | None:
+        """The session with this id, or a new one. None if it is some other server's."""
+        name = contract.workflow.workflow_name
+        session = sessions.open_session(self.journal, id_, name, contract.name, caller)
+        return session if self.serves(session) else None
+
+    def check_room_in(self, session: SessionInfo, contract: Contract) -> None:
+        """Refuse a message that the session can't take now."""
+        if (session.served or session.workflow) not in (
+            contract.name,
+            contract.workflow.workflow_name,
+        ):
+            whose = session.served or session.workflow
+            raise HTTPException(
+                409, f"Session {session.id!r} is with {whose!r}. Choose another id."
+            )
+        sessions.check_length(self.journal, session)
+        turns = sessions.open_turns(self.journal, session)
+        for run in turns[:1]:
+            asked = (
+                self.questions(run.run_id, run)
+                if run.served
+                else open_questions(self.journal, run.run_id)
+            )
+            for question in (q for q in asked if q.is_for_a_person and not q.is_answered):
+                raise HTTPException(
+                    409,
+                    f"Run {run.run_id!r} of this session waits for an answer to its question "
+                    f"{question.id}: {question.text:.300} Answer it, or cancel that run.",
+                )
+        if len(turns) > sessions.MAX_QUEUED:
+            detail = f"{sessions.MAX_QUEUED} messages already wait in this session."
+            raise HTTPException(429, f"{detail} Try again shortly.", RETRY_AFTER)
+
     async def describe(self, run_id: str, top: RunInfo) -> dict[str, Any]:
         """A run as `shapes.Run` has it."""
         described: dict[str, Any] = await in_thread(self._describe, run_id, top)
@@ -79,8 +151,8 @@ class Service:
         run = self.journal.info(run_id)
         outcome, questions = dict.fromkeys(("result", "result_type", "error")), []
         if run.status in ENDED:
-            outcome = history.outcome(history.state_of(self.journal, run_id))
-        elif questions := open_questions(self.journal, run_id):
+            outcome = history.outcome(history.progress_of(self.journal, run_id))
+        elif questions := self.questions(run_id, top):
             kinds = self._kinds(top, questions)
         asked = [
             {**q.to_json(), "schemas": {n: schema_of(kinds[n]) for n in q.answers if n in kinds}}
@@ -105,7 +177,9 @@ class Service:
         return kinds
 
     def has_streamed_all(self, run: RunInfo, seen: int) -> bool:
-        return run.status in ENDED and history.state_of(self.journal, run.run_id).streamed <= seen
+        return (
+            run.status in ENDED and history.progress_of(self.journal, run.run_id).streamed <= seen
+        )
 
     @asynccontextmanager
     async def room(self) -> AsyncIterator[None]:
@@ -120,9 +194,18 @@ class Service:
         finally:
             self._entering -= 1
 
-    async def start(self, contract: Contract, run_id: str, given: dict[str, Any]) -> RunInfo:
-        event = await in_thread(contract.start_event, given)
-        await hosting.accept(self.journal, contract.workflow, contract.name, event, run_id)
+    async def start(
+        self,
+        contract: Contract,
+        run_id: str,
+        event: StartEvent,
+        caller: Caller | None,
+        session: str | None,
+    ) -> RunInfo:
+        workflow, name = contract.workflow, contract.name
+        await hosting.accept(
+            self.journal, workflow, name, event, run_id, caller=caller, session=session
+        )
         return await self._woken(run_id)
 
     async def _woken(self, run_id: str) -> RunInfo:
@@ -138,7 +221,7 @@ class Service:
         self, run: RunInfo, top: RunInfo, sent: shapes.Send, caller: str | None
     ) -> str | None:
         data = sent.data | ({"question_id": sent.question_id} if sent.question_id else {})
-        questions = open_questions(self.journal, run.run_id)
+        questions = self.questions(run.run_id, top)
         kinds, asked = self._kinds(top, questions), None
         if is_question_id(named := data.get("question_id")):
             asked = answers.named_question(self.journal, run.run_id, questions, str(named))
@@ -147,6 +230,8 @@ class Service:
         if run.status in ENDED:
             raise already_ended(run.run_id, run.status)
         if (kind := kinds.get(sent.type)) is None:
+            if not questions and history.progress_of(self.journal, run.run_id).has_waited:
+                raise HTTPException(409, f"Run {run.run_id!r} no longer waits for an answer.")
             takes = " or ".join(kinds) or "no event"
             raise invalid(f"This run takes {takes} from outside now.", "body", "type")
         with checking(kind, data, "body", "data"):
@@ -164,6 +249,12 @@ class Service:
     async def resume(self, run: RunInfo) -> RunInfo:
         if run.status != "failed" or run.parent:
             raise HTTPException(409, "Only a top-level run that has failed can be resumed.")
+        if (
+            run.session
+            and (await in_thread(self.journal.list, session=run.session, limit=1))[0].number
+            != run.number
+        ):
+            raise HTTPException(409, "Its session has gone on without it. Send the message again.")
         async with self.room():
             await hosting.reopen(self.journal, run.run_id)
         return await self._woken(run.run_id)
@@ -203,12 +294,7 @@ class Service:
 
         def is_settled() -> bool:
             run = self.journal.info(run_id)
-            if or_stuck and run.problem:
-                return True
-            if run.status != "waiting" or not or_stuck:
-                return run.status in ENDED
-            asks = open_questions(self.journal, run_id)
-            return any(a.is_for_a_person for a in asks) and not any(a.is_answered for a in asks)
+            return run.status in ENDED or (or_stuck and self._is_stuck(run, top))
 
         news = asyncio.Event()
         with (
@@ -223,9 +309,36 @@ class Service:
                     news.clear()
         return await self.describe(run_id, top)
 
-    async def follow(self, run_id: str, after: int) -> AsyncGenerator[Streamed, None]:
-        """The run's stream, until it ends or the server stops."""
-        async with aclosing(follow(self.journal, run_id, after)) as events:
+    def _is_stuck(self, run: RunInfo, top: RunInfo) -> bool:
+        """Whether the run can't go on unless a person acts."""
+        asks = self.questions(run.run_id, top) if run.status == "waiting" else []
+        return bool(run.problem) or (
+            any(a.is_for_a_person for a in asks) and not any(a.is_answered for a in asks)
+        )
+
+    async def follow(
+        self,
+        run: RunInfo,
+        top: RunInfo,
+        after: int,
+        *,
+        children: bool = True,
+        or_stuck: bool = False,
+    ) -> AsyncGenerator[Streamed, None]:
+        """The run's stream, until it ends, the server stops or, with `or_stuck`, it needs a
+        person."""
+        stream = follow(
+            self.journal,
+            run.run_id,
+            after,
+            children=children,
+            is_discreet=self.is_discreet(top),
+            silent=self.contract(top.served or "").silent_agents,
+            until=(lambda: self._is_stuck(self.journal.info(run.run_id), top))
+            if or_stuck
+            else None,
+        )
+        async with aclosing(stream) as events:
             while not self.stopped.done():
                 coming: asyncio.Future[Any] = asyncio.ensure_future(anext(events, None))
                 try:
@@ -247,4 +360,6 @@ def listed(run: RunInfo) -> shapes.ServedRun:
         parent=run.parent,
         created=run.created,
         updated=run.updated,
+        caller=run.caller,
+        session_id=run.session,
     )

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from treadle.journal.protocol import MAX_RUN_ID, Status
+from treadle.workflow.runtime.sessions import MAX_SESSION_ID, check_session_id
 from treadle.workflow.runtime.start import check_run_id
 
 
@@ -17,14 +18,27 @@ def addressable(run_id: str) -> str:
 RunId = Annotated[str, Field(min_length=1, max_length=MAX_RUN_ID), AfterValidator(addressable)]
 
 
+def _nameable(session_id: str) -> str:
+    return check_session_id(addressable(session_id))
+
+
+SessionId = Annotated[
+    str, Field(min_length=1, max_length=MAX_SESSION_ID), AfterValidator(_nameable)
+]
+
+
 class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
 class Start(_Body):
-    """A run to start. The same `run_id` and `input` again start nothing, and give that run."""
+    """A run to start. The same `run_id` and `input` again start nothing, and give that run.
+
+    With a `session_id`, the run is that conversation's next turn.
+    """
 
     input: dict[str, Any] = Field(default_factory=dict)
+    session_id: SessionId | None = None
     run_id: RunId | None = None
 
 
@@ -58,6 +72,8 @@ class ServedRun(BaseModel):
     parent: str | None = None
     created: float | None = None
     updated: float | None = None
+    caller: str | None = None
+    session_id: str | None = None
 
 
 class StreamEvent(BaseModel):
@@ -101,6 +117,35 @@ class Runs(BaseModel):
 
     runs: list[ServedRun]
     next: str | None
+
+
+class ListedSession(BaseModel):
+    """A conversation, as it is listed."""
+
+    session_id: str
+    workflow: str
+    caller: str | None
+    created: float
+
+
+class Session(ListedSession):
+    """A conversation with the messages of its completed turns, and the runs of those still open."""
+
+    messages: list[dict[str, Any]]
+    open_runs: list[str]
+
+
+class Sessions(BaseModel):
+    """A page of sessions, newest first. `next` is the `cursor` of the next page."""
+
+    sessions: list[ListedSession]
+    next: str | None
+
+
+class Memories(BaseModel):
+    """The facts that are kept about a caller, by their ids."""
+
+    memories: dict[str, str]
 
 
 class ServedWorkflow(BaseModel):

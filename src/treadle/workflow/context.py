@@ -10,15 +10,15 @@ from time import time
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast, overload
 
-from treadle.journal.protocol import History
 from treadle.support.errors import ContextStateError, InputError, WorkflowRuntimeError
 from treadle.workflow.core import export
 from treadle.workflow.core.export import SavedRun
 from treadle.workflow.core.identity import Identity
 from treadle.workflow.core.ledger import Ledger, Unpacker
 from treadle.workflow.core.serializers import Serializer
-from treadle.workflow.core.store_values import OWN
+from treadle.workflow.core.store_values import CALLER, OWN
 from treadle.workflow.definition.base import WorkflowBase, config_of, graph_of
+from treadle.workflow.definition.caller import Caller, from_data
 from treadle.workflow.definition.events import Event
 from treadle.workflow.definition.spec import StepContext, UnlessDurable
 from treadle.workflow.effects import sending, waits
@@ -119,6 +119,12 @@ class Context(StepContext, Generic[S]):
     def run_id(self) -> str:
         """The id of the run that this context was last given to."""
         return self._running("run_id").ledger.run_id
+
+    @property
+    def caller(self) -> Caller | None:
+        """Whom the run is for, as `authorize` or a `with Caller(...)` block said. No input sets
+        it."""
+        return from_data(self._ledger.state.store.values.get(CALLER))
 
     @property
     def is_running(self) -> bool:
@@ -311,13 +317,6 @@ def attach(ctx: Context[Any], run: RunOfContext) -> None:
     """Make the context that a run was started with that run's."""
     ctx._run, ctx._ledger, ctx._shared, ctx._saved = run, run.ledger, run.store, None
     move(ctx.store, run.store)
-
-
-def context_after(workflow: WorkflowBase, history: History) -> Context[Any]:
-    """A new context that holds the store as a stored run left it."""
-    ctx = Context[Any](workflow)
-    ctx._ledger.recover(history)
-    return ctx
 
 
 def ledger_of(ctx: Context[Any]) -> Ledger:

@@ -22,7 +22,7 @@ from treadle import (
     Workflow,
     step,
 )
-from treadle.journal.protocol import FORMAT
+from treadle.workflow.core.snapshot import FORMAT
 
 VALUES = [datetime(2026, 1, 2, tzinfo=UTC), Decimal("9.50"), {1: (b"a",)}, {3}]
 TICKS = 300  # enough commits for a snapshot

@@ -17,8 +17,8 @@ from treadle import (
     Limits,
     Memory,
 )
-from treadle.journal.protocol import FORMAT
 from treadle.testing import ScriptedLLM, call
+from treadle.workflow.core.snapshot import FORMAT
 
 DAY = date(2026, 3, 1)
 called = []

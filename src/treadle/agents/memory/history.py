@@ -98,6 +98,11 @@ def newest_within(
     return among.start, room
 
 
+def surely_fits(history: Sequence[Exchange], room: int) -> bool:
+    """Tell without counting, since a token is at least a byte."""
+    return history[-1].end * _UNIT <= room
+
+
 def fit(
     history: Sequence[Exchange], question_at: int, question: ChatMessage, room: int, budget: Budget
 ) -> list[ChatMessage]:
@@ -109,7 +114,7 @@ def fit(
     room -= budget.cost([*opening, question])
     earlier, later = range(1 if opening else 0, question_at), range(question_at + 1, len(history))
     first = earlier.start
-    if history[-1].end * _UNIT > room:  # or else it all fits, since a token is at least a byte
+    if not surely_fits(history, room):
         first, room = newest_within(history, later, room, budget)
         if first > later.start:
             is_newest = first == len(history)

@@ -18,7 +18,6 @@ from treadle.support.settings import default_tokenizer
 from treadle.support.unwrapped import refuse_unwrapped
 from treadle.workflow.context import Context, ledger_of
 from treadle.workflow.core.ledger import Ledger
-from treadle.workflow.effects.calls import recorded
 from treadle.workflow.handler import WorkflowHandler
 
 
@@ -117,7 +116,9 @@ class Memory(BaseModel):
     def _recalled(
         self, history: Sequence[Exchange], at: int, query: str, room: int, budget: Budget
     ) -> str:
-        if not (self.recall and query.strip() and (old := old_rounds(history, at, room, budget))):
+        if not (
+            self.recall and query.strip() and (old := old_rounds(history, at, room, budget)[0])
+        ):
             return ""
         passages, self.vectors = self._archive.search(old, self.vectors, query, self.recall)
         return recalled_text(passages, room, budget)
@@ -161,24 +162,12 @@ def share_index(memory: Memory, handler: WorkflowHandler) -> None:
         _shared[ledger_of(handler.ctx)] = memory
 
 
-async def recall(
-    ctx: Context[Any],
-    history: Sequence[Exchange],
-    question_at: int,
-    count: int,
-    room: int,
-    budget: Budget,
+def recall_from_memory(
+    ctx: Context[Any], history: Sequence[Exchange], at: int, count: int, room: int, budget: Budget
 ) -> str:
-    """Find what to show of the conversation's old rounds, as a recorded call.
+    """Find what to show of the old rounds, for the question `at` that position.
 
     A run that was resumed without its memory indexes its own copy of the conversation.
     """
     memory = _shared.pop(ledger_of(ctx), None) or Memory(recall=count)
-    query = history[question_at].messages[0].content
-    recalled: str = await recorded(
-        "tool",
-        "recall",
-        query,
-        lambda: in_thread(memory._recalled, history, question_at, query, room, budget),
-    )
-    return recalled
+    return memory._recalled(history, at, history[at].messages[0].content, room, budget)

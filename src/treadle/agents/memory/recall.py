@@ -8,16 +8,18 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
-from treadle.agents.memory.history import Exchange, newest_within
+from treadle.agents.memory.history import Exchange, newest_within, surely_fits
 from treadle.models.budget import Budget
+from treadle.models.embedding_registry import default_embed_model
+from treadle.models.embeddings import BaseEmbedding, MockEmbedding
 from treadle.models.messages import ChatMessage, MessageRole, TextBlock
 from treadle.settings import Settings
 
 if TYPE_CHECKING:
-    from treadle.models.embeddings import BaseEmbedding
     from treadle.retrieval.indexes.vector import VectorStoreIndex
 
 _SHARE = 3  # what is recalled takes at most a third of the room
+_NO_MODEL = MockEmbedding(1)
 _FRAME = "From earlier in this conversation:\n\n{}\n\n---\n"
 
 
@@ -29,25 +31,30 @@ def with_recalled(question: ChatMessage, recalled: str) -> ChatMessage:
 
 
 def old_rounds(
-    history: Sequence[Exchange], question_at: int, room: int, budget: Budget
-) -> list[str]:
-    """List the text of each round that may not fit in `room` beside what is recalled.
+    history: Sequence[Exchange], question_at: int, room: int, budget: Budget, start: int = 0
+) -> tuple[list[str], int]:
+    """List the text of each round from `start` on that may not fit in `room` beside what is
+    recalled, and give the position after them.
 
     A round is a user's message and all that followed it. None is old while everything fits.
     """
-    if newest_within(history, range(len(history)), room, budget)[0] == 0:
-        return []
+    if not start and (
+        surely_fits(history, room)
+        or not newest_within(history, range(len(history)), room, budget)[0]
+    ):
+        return [], 0
     oldest_shown, _ = newest_within(history, range(len(history)), room - room // _SHARE, budget)
     rounds: list[list[str]] = []
-    for at, exchange in enumerate(history[:question_at]):
+    at = start
+    for at, exchange in enumerate(history[start : question_at + 1], start):
         if at == 0 and exchange.role == MessageRole.SYSTEM:
             continue  # it is always shown
         if exchange.role == MessageRole.USER or not rounds:
-            if at >= oldest_shown:
+            if at >= min(oldest_shown, question_at):
                 break
             rounds.append([])
         rounds[-1] += [line for message in exchange.messages for line in _lines(message)]
-    return ["\n".join(lines).encode(errors="replace").decode() for lines in rounds]
+    return ["\n".join(lines).encode(errors="replace").decode() for lines in rounds], at
 
 
 def _lines(message: ChatMessage) -> Iterator[str]:
@@ -87,13 +94,18 @@ class Archive:
         return Archive, ()
 
     def search(
-        self, rounds: list[str], vectors: Mapping[str, str], query: str, count: int
+        self,
+        rounds: list[str],
+        vectors: Mapping[str, str],
+        query: str,
+        count: int,
+        by_meaning: bool = True,
     ) -> tuple[list[tuple[int, str]], dict[str, str]]:
         """Return the best passages of `rounds` with their numbers, and `vectors` with any new."""
         from treadle.retrieval.indexes.vector import VectorStoreIndex
         from treadle.retrieval.search.retrievers import MAX_QUERY
 
-        model = Settings.embed_model
+        model = Settings.embed_model if by_meaning else _NO_MODEL
         with self._lock:
             is_stale = model is not self._model or rounds[: len(self._rounds)] != self._rounds
             if self._index is None or is_stale:
@@ -101,7 +113,9 @@ class Archive:
                 self._rounds, self._passages = [], 0
             self._vectors.update(vectors)
             self._add(self._index, model, rounds[len(self._rounds) :])
-            retriever = self._index.as_retriever(similarity_top_k=count)
+            retriever = self._index.as_retriever(
+                similarity_top_k=count, alpha=None if by_meaning else 0
+            )
             hits = retriever.retrieve(query.strip()[:MAX_QUERY])
             return [(int(hit.node_id), hit.text) for hit in hits], dict(self._vectors)
 
@@ -109,8 +123,8 @@ class Archive:
         from treadle.retrieval.ingest.splitter import SentenceSplitter
         from treadle.retrieval.nodes import TextNode
 
-        splitter = SentenceSplitter()
-        texts = [text for each in rounds for text in splitter.split_text(each)]
+        with default_embed_model.override(model):
+            texts = [text for each in rounds for text in SentenceSplitter().split_text(each)]
         keys = [_key(model, text) for text in texts]
         new = {key: text for key, text in zip(keys, texts, strict=True) if key not in self._vectors}
         embedded = model.get_text_embedding_batch(list(new.values())) if new else []

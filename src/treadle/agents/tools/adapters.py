@@ -1,7 +1,8 @@
 """Tools that put one question to a query engine, a retriever or another agent."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from copy import copy
 from typing import Any, Self
 
 from pydantic import BaseModel
@@ -11,9 +12,11 @@ from treadle.agents.events import AgentOutput, ToolOutput
 from treadle.agents.tools.base import BaseTool, TextInput, ToolMetadata
 from treadle.retrieval.engines.query import Search, ask, require
 from treadle.retrieval.engines.responses import StreamingResponse
+from treadle.retrieval.filters import MetadataFilter, MetadataFilters
 from treadle.retrieval.nodes import MetadataMode
-from treadle.support.errors import InputError
+from treadle.support.errors import InputError, WorkflowRuntimeError
 from treadle.workflow.context import Context
+from treadle.workflow.definition.caller import Caller, acting
 from treadle.workflow.workflow import Workflow
 
 
@@ -37,6 +40,7 @@ class QueryEngineTool(BaseTool):
         return_direct: bool = False,
         *,
         requires_approval: bool = False,
+        approval_timeout: float | None = None,
         timeout: float | None = None,
     ) -> Self:
         """Make the tool. The model chooses it by `description`, so say what the engine knows."""
@@ -45,6 +49,7 @@ class QueryEngineTool(BaseTool):
             name or "query_engine_tool",
             return_direct=return_direct,
             requires_approval=requires_approval,
+            approval_timeout=approval_timeout,
             timeout=timeout,
         )
         return cls(query_engine, metadata)
@@ -55,17 +60,30 @@ class QueryEngineTool(BaseTool):
 
 
 class RetrieverTool(BaseTool):
-    """A retriever as a tool. The model reads each hit and its metadata; `raw_output` has them."""
+    """A retriever as a tool. The model reads each hit and its metadata; `raw_output` has them.
+
+    With `claims=["tenant"]`, it finds only chunks whose metadata has the `tenant` of `ctx.caller`,
+    or one of them if that claim is a list. A dict gives the claim for each key of the metadata;
+    "name" is the caller's own. A run whose caller lacks one fails.
+    """
 
     def __init__(
         self,
         retriever: Any,
         metadata: ToolMetadata,
         node_postprocessors: Iterable[Any] | None = None,
+        claims: Iterable[str] | Mapping[str, str] = (),
     ) -> None:
         super().__init__(metadata)
         self._search = Search(retriever, node_postprocessors)
         self.retriever = retriever
+        keys = [claims] if isinstance(claims, str) else claims
+        self._claims = dict(claims) if isinstance(claims, Mapping) else {key: key for key in keys}
+        if self._claims and not hasattr(retriever, "within"):
+            raise InputError(
+                f"claims needs an index's as_retriever(), not a {type(retriever).__name__}. "
+                "Or write a tool that filters by ctx.caller."
+            )
 
     @classmethod
     def from_defaults(
@@ -75,7 +93,9 @@ class RetrieverTool(BaseTool):
         description: str | None = None,
         *,
         node_postprocessors: Iterable[Any] | None = None,
+        claims: Iterable[str] | Mapping[str, str] = (),
         requires_approval: bool = False,
+        approval_timeout: float | None = None,
         timeout: float | None = None,
     ) -> Self:
         """Make the tool. The model chooses it by `description`, so say what the documents are."""
@@ -83,14 +103,30 @@ class RetrieverTool(BaseTool):
             description or "Search a knowledge base for the passages that bear on a question.",
             name or "retriever_tool",
             requires_approval=requires_approval,
+            approval_timeout=approval_timeout,
             timeout=timeout,
         )
-        return cls(retriever, metadata, node_postprocessors)
+        return cls(retriever, metadata, node_postprocessors, claims)
 
     async def execute(self, arguments: BaseModel, ctx: Context[Any] | None) -> ToolOutput:
-        hits = await self._search.hits(_text(arguments))
+        search = copy(self._search)
+        if self._claims:
+            search.retriever = self.retriever.within(self._filters(ctx.caller if ctx else acting()))
+        hits = await search.hits(_text(arguments))
         content = "\n\n".join(hit.get_content(MetadataMode.LLM) for hit in hits)
         return _output(self, arguments, content or "Nothing was found.", hits)
+
+    def _filters(self, caller: Caller | None) -> MetadataFilters:
+        known, filters = {**caller.claims, "name": caller.name} if caller else {}, []
+        for key, claim in self._claims.items():
+            if (value := known.get(claim)) is None:
+                raise WorkflowRuntimeError(
+                    f"{self.metadata.name} searches by the caller's {claim!r}, which this run "
+                    f"lacks. Have authorize return Caller(name, {claim}=...)."
+                )
+            operator = "in" if isinstance(value, list) else "=="
+            filters.append(MetadataFilter(key=key, value=value, operator=operator))
+        return MetadataFilters(filters=filters)
 
 
 class AgentTool(BaseTool):
@@ -120,6 +156,7 @@ class AgentTool(BaseTool):
         return_direct: bool = False,
         *,
         requires_approval: bool = False,
+        approval_timeout: float | None = None,
         timeout: float | None = None,
         max_iterations: int | None = None,
     ) -> Self:
@@ -134,6 +171,7 @@ class AgentTool(BaseTool):
             name or own_name,
             return_direct=return_direct,
             requires_approval=requires_approval,
+            approval_timeout=approval_timeout,
             timeout=timeout,
         )
         return cls(agent, metadata, max_iterations=max_iterations)

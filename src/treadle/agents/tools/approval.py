@@ -47,9 +47,12 @@ def decision(answer: Mapping[str, Any]) -> tuple[bool, dict[str, Any]]:
 
 
 async def reviewed(
-    name: str, arguments: Mapping[str, Any], shown: Callable[[Mapping[str, Any]], dict[str, Any]]
+    name: str,
+    arguments: Mapping[str, Any],
+    shown: Callable[[Mapping[str, Any]], dict[str, Any]],
+    seconds: float | None,
 ) -> Mapping[str, Any] | str:
-    """Ask, for as long as it takes. Gives the approved arguments, or else what to tell the model.
+    """Ask, and wait up to `seconds`. Gives the approved arguments, or else what to tell the model.
 
     `shown` validates arguments. After an unclear answer or an unfit edit, it asks again.
     """
@@ -66,7 +69,10 @@ async def reviewed(
     while True:
         prefix = f"{problem}Allow {name}({listed})? [yes/no] "
         question = ApprovalRequiredEvent(prefix=prefix, tool_name=name, tool_kwargs=asked)
-        answer = await ctx.wait_for_event(HumanResponseEvent, question, timeout=None)
+        try:
+            answer = await ctx.wait_for_event(HumanResponseEvent, question, timeout=seconds)
+        except TimeoutError:
+            return f"The request for approval expired with no answer, so {name} was not run."
         try:
             is_approved, edits = decision(answer.model_dump())
             if is_approved:

@@ -54,7 +54,8 @@ class ToolMetadata:
     """A tool's name, what it is for, and the pydantic model of its arguments.
 
     With `return_direct`, the tool's result ends the run as its answer. With `requires_approval`,
-    a person is asked about each call. A call may take `timeout` seconds, waits for a person aside.
+    a person is asked about each call, which is refused if no answer comes in `approval_timeout`
+    seconds. A call may take `timeout` seconds, waits for a person aside.
     """
 
     description: str
@@ -63,6 +64,7 @@ class ToolMetadata:
     return_direct: bool = False
     _: KW_ONLY
     requires_approval: bool = False
+    approval_timeout: float | None = None
     timeout: float | None = None
 
     def __setattr__(self, field: str, value: Any) -> None:
@@ -73,10 +75,10 @@ class ToolMetadata:
                 f"A tool can't be named {value!r}: providers take up to 64 letters, digits, "
                 "'_' and '-'. Pass another as name=..."
             )
-        if field == "timeout" and not (
+        if field in ("timeout", "approval_timeout") and not (
             value is None or (isinstance(value, int | float) and value > 0)
         ):
-            raise InputError(f"A tool's timeout is a number of seconds above 0, not {value!r}.")
+            raise InputError(f"A tool's {field} is a number of seconds above 0, not {value!r}.")
         if field == "fn_schema":
             value = TextInput if value is None else value
             if not (isinstance(value, type) and issubclass(value, BaseModel)):
@@ -152,7 +154,7 @@ async def invoke(
     note = ""
     if tool.metadata.requires_approval:
         shown = partial(_as_received, schema)
-        approved = await reviewed(name, arguments, shown)
+        approved = await reviewed(name, arguments, shown, tool.metadata.approval_timeout)
         if isinstance(approved, str):
             return ToolOutput(
                 content=approved, tool_name=name, raw_input=dict(arguments), is_error=True

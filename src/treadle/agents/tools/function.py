@@ -51,6 +51,7 @@ class FunctionTool(BaseTool):
         *,
         partial_params: Mapping[str, Any] | None = None,
         requires_approval: bool = False,
+        approval_timeout: float | None = None,
         timeout: float | None = None,
     ) -> Self:
         """Make a tool, reading from the function whatever isn't given. `async_fn` is preferred.
@@ -68,7 +69,8 @@ class FunctionTool(BaseTool):
         if partial_params:
             chosen, described = _filled(chosen, partial_params), _filled(described, partial_params)
         if tool_metadata is not None:
-            if any((name, description, return_direct, fn_schema, requires_approval, timeout)):
+            options = (return_direct, fn_schema, requires_approval, approval_timeout, timeout)
+            if any((name, description, *options)):
                 raise InputError("Give a tool's options in tool_metadata or beside it, not both.")
             return cls(chosen, tool_metadata)
         signature = Signature(described)
@@ -79,6 +81,7 @@ class FunctionTool(BaseTool):
             _schema(signature, name, fn_schema),
             return_direct,
             requires_approval=requires_approval,
+            approval_timeout=approval_timeout,
             timeout=timeout,
         )
         return cls(chosen, metadata)

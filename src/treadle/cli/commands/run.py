@@ -28,6 +28,10 @@ def run(
         str, typer.Option("--input", metavar="JSON", help="The keywords of run(), as an object.")
     ] = "{}",
     run_id: RunIdOption = None,
+    session: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Take the next turn of an agent's conversation."),
+    ] = None,
     wait: WaitFlag = False,
     journal_path: JournalOption = None,
     as_json: JsonFlag = False,
@@ -39,6 +43,10 @@ def run(
 
     fields = parsed_object(given, "--input")
     workflow = load_workflow(target)
+    if session is not None:
+        if "session_id" not in inspect.signature(workflow.run).parameters:
+            raise InputError(f"--session is for an agent or a team, and {target} is neither.")
+        fields["session_id"] = session
     journal = chosen_journal(journal_path, workflow)
     configure(workflow, journal=journal)
     attend(lambda: _start(workflow, run_id, fields), journal, target, wait=wait, as_json=as_json)

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from treadle.cli.commands.research import ModelOption
 from treadle.cli.options import GRACE_SECONDS, TARGET, GraceOption, JournalOption, chosen_journal
 from treadle.cli.terminal import leave, show, tell
 
@@ -15,7 +16,11 @@ _AT_ONCE = 100
 
 def serve(
     targets: Annotated[
-        list[str], typer.Argument(metavar=TARGET, help="Each is served as its NAME.")
+        list[str],
+        typer.Argument(
+            metavar=f"{TARGET} | FOLDER",
+            help="Each is served as its NAME, and a folder as `research` and `search`.",
+        ),
     ],
     host: Annotated[
         str, typer.Option("--host", metavar="HOST", help="Beyond loopback, set TREADLE_TOKEN.")
@@ -34,6 +39,14 @@ def serve(
         list[str] | None,
         typer.Option(metavar="NAME", help="A name that browsers know the server by. Repeatable."),
     ] = None,
+    allow_origin: Annotated[
+        list[str] | None,
+        typer.Option(metavar="URL", help="Another site whose pages may call it. Repeatable."),
+    ] = None,
+    allow_system_messages: Annotated[
+        bool, typer.Option("--allow-system-messages", help="Let callers send system messages.")
+    ] = False,
+    model: ModelOption = None,
     concurrency: Annotated[
         int | None,
         typer.Option(
@@ -45,18 +58,20 @@ def serve(
     ] = 10_000,
     grace: GraceOption = GRACE_SECONDS,
 ) -> None:
-    """Serve workflows and agents over HTTP, with an inspector."""
+    """Serve workflows, agents or a folder's research over HTTP, with an inspector."""
     from treadle.cli.target import load_named
     from treadle.server.server import WorkflowServer, own_journal, serve_with
 
     if concurrency and temporal:
         raise typer.BadParameter("with --temporal, give --concurrency to `treadle worker`.")
-    workflows, dispatch = load_named(targets), None
+    workflows, dispatch = load_named(targets, model), None
     own = own_journal(workflows) if journal_path is None else None
     journal = own or chosen_journal(journal_path)
     server = WorkflowServer(
         journal,
         allowed_hosts=allow_host or (),
+        allowed_origins=allow_origin or (),
+        allow_system_messages=allow_system_messages,
         concurrency=concurrency or _AT_ONCE,
         max_runs=max_runs,
         grace=grace,

@@ -279,8 +279,9 @@ class PostgresJournal(SQLJournal):
             if error := _loss_of(claim):
                 raise error
 
-    def _read(self, run_id: str, start: int, *, with_snapshot: bool) -> History:
-        rows = self._rows_of_run(schema.READ, run_id, start=start, with_snapshot=with_snapshot)
+    def _read(self, run_id: str, start: int, limit: int, *, with_snapshot: bool) -> History:
+        wanted = {"start": start, "limit": limit, "with_snapshot": with_snapshot}
+        rows = self._rows_of_run(schema.READ, run_id, **wanted)
         snapshot = None
         match rows:
             case [(position, data), *commits] if position < 0:
@@ -297,10 +298,11 @@ class PostgresJournal(SQLJournal):
         statement = "SELECT erase(%(numbers)s::bigint[], %(epochs)s::bigint[])"
         is_erased = False
         while not is_erased:  # one was claimed between the look and the erasing
-            found = (self._find(run_id, unowned=True) for run_id in set(run_ids))
+            found = [self._find(run_id, unowned=True) for run_id in set(run_ids)]
             epochs = {run.number: epoch for run, epoch in found}
             values = {"numbers": [*epochs], "epochs": [*epochs.values()]}
             [(is_erased,)] = self._db.run(statement, values)
+        self._drop_sessions(run.session for run, _ in found)
 
     # The queue
 
@@ -323,7 +325,8 @@ class PostgresJournal(SQLJournal):
         values["others"] = [o for o in owners if ownership.is_alive(self._process_of(o), math.inf)]
         values["mine"] = [claim.epoch for claim in self._claims.copy().values()]
         query = f"""{self._select(is_due)} AND coalesce(owner, '') <> ALL(%(others)s)
-            AND epoch <> ALL(%(mine)s::bigint[]) ORDER BY due LIMIT %(limit)s"""
+            AND epoch <> ALL(%(mine)s::bigint[]) AND {statements.IS_ITS_TURN}
+            ORDER BY due LIMIT %(limit)s"""
         runs = map(self._info, self._db.run(query, values | {"limit": limit}, patient=False))
         return [run for run in runs if not run.owner]
 

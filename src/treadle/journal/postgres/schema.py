@@ -35,7 +35,7 @@ IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'treadle_journal') THEN
     CREATE SCHEMA treadle_journal;
 END IF;
 
-CREATE TABLE treadle_journal.format AS SELECT {FORMAT} AS version, gen_random_uuid() AS identity;
+CREATE TABLE treadle_journal.format AS SELECT 1 AS version, gen_random_uuid() AS identity;
 CREATE TABLE runs (
     number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, run_id text COLLATE "C" NOT NULL UNIQUE,
     workflow text NOT NULL, input text NOT NULL, parent text, status text NOT NULL,
@@ -94,6 +94,14 @@ BEGIN
     RETURN true;
 END $$;
 END $make$"""
+
+_UPGRADES = statements.upgrades("bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "bytea")
+_UPGRADE = f"""DO $upgrade$ BEGIN
+PERFORM {_SYNCED}, pg_advisory_xact_lock(hashtext('treadle_journal'));
+IF (SELECT version FROM format) >= %(version)d THEN RETURN; END IF;
+%(statements)s;
+UPDATE format SET version = %(version)d;
+END $upgrade$"""
 
 
 def _lease(when: str = "true") -> str:
@@ -183,6 +191,7 @@ LEFT JOIN LATERAL (
     SELECT -snapshots.commits, snapshots.data WHERE snapshots.data IS NOT NULL
     UNION ALL SELECT position, data FROM commits
     WHERE run = number AND position >= coalesce(snapshots.commits, %(start)s)
+        AND position - %(start)s < %(limit)s
 ) piece (position, data) ON true
 WHERE run_id = %(run_id)s ORDER BY 1"""
 
@@ -191,11 +200,13 @@ _IS_NEW = "commits = 1 AND owner IS NULL"
 TAKE_UNSENT = f"""
 UPDATE runs SET sent_due = due, {_SENT_UNTIL} WHERE number = ANY(ARRAY(
     SELECT number FROM runs WHERE due <= %(now)s AND served || '' = ANY(%(names)s)
+        AND {statements.IS_ITS_TURN}
         AND (sent_due IS DISTINCT FROM due OR sent_until < now())
         AND NOT EXISTS (SELECT FROM leases WHERE owner = runs.owner AND expires > now())
         AND (NOT ({_IS_NEW}) OR number = ANY(ARRAY(
             SELECT number FROM unnest(%(names)s::text[]) name, LATERAL (
                 SELECT number FROM runs WHERE due <= %(now)s AND served || '' = name AND {_IS_NEW}
+                    AND {statements.IS_ITS_TURN}
                 ORDER BY due LIMIT %(ahead)s) oldest)))
     ORDER BY due LIMIT %(limit)s FOR UPDATE SKIP LOCKED))
 RETURNING run_id, served"""
@@ -233,5 +244,7 @@ def identify(db: "Connection", name: str, *, create: bool) -> str:
     [(version,)] = db.execute("SELECT version FROM format")
     if version > FORMAT:
         raise JournalError(too_new(f"The journal in {name}", version))
+    for later in range(version + 1, FORMAT + 1):
+        db.execute(_UPGRADE % {"version": later, "statements": ";\n".join(_UPGRADES[later])})
     [(identity,)] = db.execute("SELECT identity FROM format")
     return str(identity)

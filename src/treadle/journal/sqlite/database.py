@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from treadle.journal.protocol import FORMAT, MissingJournalError, too_new
-from treadle.journal.statements import Values, storable
+from treadle.journal.statements import Values, storable, upgrades
 from treadle.support.errors import JournalError
 
 _APPLICATION_ID = int.from_bytes(b"trdl")
@@ -37,8 +37,9 @@ _SCHEMA = (
     "CREATE INDEX inbox_by_run ON inbox (run)",
     "CREATE TABLE leases (owner TEXT PRIMARY KEY, expires REAL NOT NULL) WITHOUT ROWID",
     f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT}",
+    "PRAGMA user_version = 1",
 )
+_UPGRADES = upgrades(serial="INTEGER PRIMARY KEY AUTOINCREMENT", blob="BLOB")
 
 
 def connect(path: Path, *, create: bool) -> sqlite3.Connection:
@@ -51,16 +52,16 @@ def connect(path: Path, *, create: bool) -> sqlite3.Connection:
         raise _not_a_database(path)
     db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     try:
-        is_new = _is_new(db, path)
+        version = _format_of(db, path)
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA fullfsync = ON")  # on macOS, where a drive's cache outlasts an fsync
         db.execute("PRAGMA page_size = 1024")  # a commit is small, and writes a whole page
         db.execute("PRAGMA wal_autocheckpoint = 4000")
         _use_wal(db)
-        if is_new:
+        db.execute("PRAGMA secure_delete = ON")
+        if version < FORMAT:
             with begin(db):
-                for statement in _SCHEMA if _is_new(db, path) else ():
-                    db.execute(statement)
+                _bring_up(db, _format_of(db, path))
     except BaseException:
         db.close()
         raise
@@ -69,8 +70,17 @@ def connect(path: Path, *, create: bool) -> sqlite3.Connection:
 
 def in_memory() -> sqlite3.Connection:
     db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
-    db.executescript(";".join(("PRAGMA temp_store = MEMORY", *_SCHEMA)))
+    db.execute("PRAGMA temp_store = MEMORY")
+    _bring_up(db, 0)
     return db
+
+
+def _bring_up(db: sqlite3.Connection, version: int) -> None:
+    """Give a journal of this format, or an empty database, the present one."""
+    for later in range(version + 1, FORMAT + 1):
+        for statement in _UPGRADES.get(later, _SCHEMA):
+            db.execute(statement)
+    db.execute(f"PRAGMA user_version = {FORMAT}")
 
 
 def begin(db: sqlite3.Connection, mode: str = "IMMEDIATE") -> sqlite3.Connection:
@@ -89,18 +99,19 @@ def _with_colons(statement: str) -> str:
     return re.sub(r"%\((\w+)\)s", r":\1", statement)
 
 
-def _is_new(db: sqlite3.Connection, path: Path) -> bool:
+def _format_of(db: sqlite3.Connection, path: Path) -> int:
+    """The journal's format, or 0 for an empty database."""
     application, version, tables = db.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, "
         "pragma_user_version"
     ).fetchone()
     if application == 0 and not tables:
-        return True
+        return 0
     if application != _APPLICATION_ID:
         raise JournalError(f"{path} is a database, but not a treadle journal. Choose another path.")
     if version > FORMAT:
         raise JournalError(too_new(f"The journal {path}", version))
-    return False
+    return int(version)
 
 
 def _use_wal(db: sqlite3.Connection) -> None:

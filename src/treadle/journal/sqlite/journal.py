@@ -19,6 +19,7 @@ from treadle.journal.statements import Rows, Values
 from treadle.support.errors import JournalError
 
 _POLL_SECONDS = 0.05
+_LARGEST_REWRITTEN = 500_000_000  # bytes; every run waits while the file is rewritten
 _APPEND = "INSERT INTO commits SELECT ?, ?, ? FROM runs WHERE number = ? AND epoch = ?"
 _CLAIM = f"{statements.TAKE_OVER} WHERE number = %(number)s"
 _SET_STATUS = f"UPDATE runs SET {statements.SET_STATUS} WHERE number = %(number)s"
@@ -108,7 +109,7 @@ class SQLiteJournal(SQLJournal):
         with self._open() as db:
             with database.begin(db):
                 run, seen = self._find(run_id, unowned=not force)
-                commits, history = self._history(db, run.number, 0, with_snapshot=True)
+                commits, history = self._history(db, run.number, 0, -1, with_snapshot=True)
                 values = {"me": self._me, "now": time.time(), "number": run.number}
                 execute(db, _CLAIM, values | {"epoch": seen + 1})
                 self._renew_lease(db)
@@ -204,14 +205,14 @@ class SQLiteJournal(SQLJournal):
         except OSError as error:
             raise database.explain(self.path, error) from error
 
-    def _read(self, run_id: str, start: int, *, with_snapshot: bool) -> History:
+    def _read(self, run_id: str, start: int, limit: int, *, with_snapshot: bool) -> History:
         with self._open() as db, database.begin(db, "DEFERRED"):
             number = self.info(run_id).number
-            _, history = self._history(db, number, start, with_snapshot=with_snapshot)
+            _, history = self._history(db, number, start, limit, with_snapshot=with_snapshot)
             return history
 
     def _history(
-        self, db: sqlite3.Connection, number: int, start: int, *, with_snapshot: bool
+        self, db: sqlite3.Connection, number: int, start: int, limit: int, *, with_snapshot: bool
     ) -> tuple[int, History]:
         """How many commits a run has, and its history with every checksum verified."""
         snapshot, query = None, "SELECT commits, crc, data FROM snapshots WHERE run = ?"
@@ -219,8 +220,8 @@ class SQLiteJournal(SQLJournal):
             if _is_intact(data, crc):  # if not, the commits hold all that it did
                 start, snapshot = covered, data
         first = number << 32 | start
-        query = "SELECT id, crc, data FROM commits WHERE id >= ? AND id < ? ORDER BY id"
-        rows = db.execute(query, (first, number + 1 << 32)).fetchall()
+        query = "SELECT id, crc, data FROM commits WHERE id >= ? AND id < ? ORDER BY id LIMIT ?"
+        rows = db.execute(query, (first, number + 1 << 32, limit)).fetchall()
         for expected, (position, crc, data) in enumerate(rows, first):
             if position != expected or not _is_intact(data, crc):
                 raise database.damaged(self.path, f"commit {expected & 0xFFFFFFFF} of a run")
@@ -231,18 +232,21 @@ class SQLiteJournal(SQLJournal):
     def erase(self, run_ids: Collection[str]) -> None:
         with self._open() as db:
             with database.begin(db):
-                for run_id in set(run_ids):
-                    run, _ = self._find(run_id, unowned=True)
+                runs = [self._find(run_id, unowned=True)[0] for run_id in set(run_ids)]
+                for run in runs:
                     span = (run.number << 32, run.number + 1 << 32)
                     db.execute("DELETE FROM commits WHERE id >= ? AND id < ?", span)
                     db.execute("DELETE FROM snapshots WHERE run = ?", (run.number,))
                     db.execute("DELETE FROM inbox WHERE run = ?", (run.number,))
                     db.execute("DELETE FROM runs WHERE number = ?", (run.number,))
+                self._drop_sessions(run.session for run in runs)
             self._scrub()
 
     def _scrub(self) -> None:
-        """Rewrite the file, since deleted rows linger in free pages, and then in the log."""
-        self._rows("VACUUM", {})
+        """Deleted rows are overwritten, but linger in the log, and parts of them may in the
+        file."""
+        if self.path.stat().st_size < _LARGEST_REWRITTEN:
+            self._rows("VACUUM", {})
         self._rows("PRAGMA wal_checkpoint(TRUNCATE)", {})
 
     # The queue
@@ -261,7 +265,7 @@ class SQLiteJournal(SQLJournal):
 
     def due(self, names: Collection[str], now: float, limit: int) -> list[RunInfo]:
         is_due, values = statements.is_due(names, now)
-        query = f"{self._select(is_due)} ORDER BY due"
+        query = f"{self._select(is_due)} AND {statements.IS_ITS_TURN} ORDER BY due"
         with self._open() as db, closing(execute(db, query, values)) as rows:
             return list(islice((run for run in map(self._info, rows) if not run.owner), limit))
 

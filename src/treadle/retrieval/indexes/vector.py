@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from copy import copy
 from enum import StrEnum
 from hashlib import sha256
 from pathlib import Path
@@ -177,6 +178,12 @@ class VectorIndexRetriever(BaseRetriever):
         self._mode = _MODES[vector_store_query_mode]
         if self._mode == "hybrid" and alpha in (0, 1):
             self._mode = "vector" if alpha else "keyword"
+
+    def within(self, filters: MetadataFilters) -> Self:
+        """A copy that finds only what passes these `filters` as well as its own."""
+        narrower = copy(self)
+        narrower._filters = MetadataFilters(filters=[*filter(None, [self._filters]), filters])
+        return narrower
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         query, vector, embedding = query_bundle.query_str, None, None

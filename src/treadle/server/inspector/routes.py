@@ -8,6 +8,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
+from treadle.journal.protocol import RunInfo
 from treadle.runs import answers
 from treadle.server.calls import MAX_NUMBER, Call, Json, Limit
 from treadle.server.guard import invalid
@@ -47,11 +48,19 @@ def asset(name: str) -> Response:
     return Response(_ASSETS[name].read_bytes(), media_type=kind, headers=_HEADERS)
 
 
+async def _inspected(call: Call, run_id: str) -> RunInfo:
+    """What a run's steps did holds its prompts, and any text that a guard or a hook withheld."""
+    run, _, who = await call.reach(run_id, "read")
+    if who.is_confined:
+        raise HTTPException(403, "Only an operator may look inside a run.")
+    return run
+
+
 @router.get("/inspector/runs/{run_id:path}/timeline")
 async def timeline(
     run_id: str, call: Call, start: Position = None, limit: Limit = 100, everything: bool = False
 ) -> Json:
-    run, *_ = await call.reach(run_id, "read")
+    run = await _inspected(call, run_id)
     return Json(
         await in_thread(call.service.details.timeline, run.run_id, start, limit, everything)
     )
@@ -61,13 +70,13 @@ async def timeline(
 async def steps(
     run_id: str, call: Call, start: Position = None, limit: Limit = 100, only: str | None = None
 ) -> Json:
-    run, *_ = await call.reach(run_id, "read")
+    run = await _inspected(call, run_id)
     return Json(await in_thread(call.service.details.steps, run.run_id, start, limit, only))
 
 
 @router.get("/inspector/runs/{run_id:path}/state")
 async def state(run_id: str, call: Call, step: Step = None) -> Json:
-    run, *_ = await call.reach(run_id, "read")
+    run = await _inspected(call, run_id)
     try:
         return Json(await in_thread(call.service.details.state, run.run_id, step))
     except InputError as error:
@@ -83,7 +92,7 @@ async def answer(run_id: str, call: Call, question_id: str) -> Json:
 
 @router.get("/inspector/runs/{run_id:path}/graph")
 async def graph(run_id: str, call: Call) -> Json:
-    run, *_ = await call.reach(run_id, "read")
+    run = await _inspected(call, run_id)
     contract = call.service.contracts.get(run.served or "")
     return Json(
         await in_thread(call.service.details.graph, run.run_id, contract and contract.graph)

@@ -72,13 +72,17 @@ class StoredStream:
 
     def read(self, commits: Iterable[bytes]) -> Iterator[tuple[int, EventStreamed]]:
         for record in records_in(commits):
-            match record:
-                case RunLoaded():
-                    self.number = record.snapshot["streamed"]
-                case EventStreamed():
-                    self.number += 1
-                    yield self.number, record
-                case RunEnded():
-                    self.number, self.ending = self.number + 1, record.ending
-                case RunReopened():
-                    self.ending = None
+            self.count(record)
+            if type(record) is EventStreamed:
+                yield self.number, record
+
+    def count(self, record: Record) -> None:
+        match record:
+            case RunLoaded():
+                self.number = record.snapshot["streamed"]
+            case EventStreamed():
+                self.number += 1
+            case RunEnded():
+                self.number, self.ending = self.number + 1, record.ending
+            case RunReopened():
+                self.ending = None

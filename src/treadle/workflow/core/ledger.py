@@ -9,15 +9,16 @@ import time
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from math import inf
 from typing import Any
 
 from treadle.journal import codec
 from treadle.journal.protocol import FINAL, Claim, History, Journal, Status
 from treadle.support.errors import ContextSerdeError, JournalError
-from treadle.workflow.core import snapshot
+from treadle.workflow.core import snapshot, turns
 from treadle.workflow.core.commits import commit_of, read_commits, to_bytes
-from treadle.workflow.core.records import KeyRead, Record, RunParked
+from treadle.workflow.core.records import KeyRead, Record, RunParked, SessionJoined
 from treadle.workflow.core.state import State
 from treadle.workflow.core.work import LiveValue, Payload, text_of
 
@@ -48,6 +49,15 @@ class Unpacker:
             return codec.loads(payload, self.classes)
         return None if payload is None else payload.value
 
+    def inherited(self, journal: Journal, place: SessionJoined) -> dict[str, Any]:
+        """The store with which a session's turn begins."""
+        return turns.store_at(journal, place, self, (type(self), *self.classes.values()))
+
+
+def new_state(unpack: Unpacker, journal: Journal | None) -> State:
+    """The state of a run that has no records yet."""
+    return State(unpack, partial(unpack.inherited, journal)) if journal else State(unpack)
+
 
 def _no_driver() -> None:
     pass
@@ -70,7 +80,7 @@ class Ledger:
         lock: "threading.RLock | None" = None,
     ) -> None:
         self.unpack, self.run_id, self.journal = unpack, run_id, journal
-        self.state, self.lock = State(unpack), lock or threading.RLock()
+        self.state, self.lock = new_state(unpack, journal), lock or threading.RLock()
         self.is_open = False
         """True while a run is driven, so that its steps may have effects."""
         self.advance: Callable[[], None] = _no_driver
@@ -138,10 +148,10 @@ class Ledger:
         worth = self._snapshot_bytes // _SNAPSHOT_BYTES_FOR_A_COMMIT
         return self._tail >= _MIN_COMMITS_BETWEEN_SNAPSHOTS and self._tail >= worth
 
-    def recover(self, history: History, woken: float = inf) -> float:
+    def recover(self, history: History, woken: float = inf, state: State | None = None) -> float:
         """Become the run that `history` describes. Gives the seconds of timeout already used,
         which for a parked run include those until it was `woken`."""
-        self.state, spent = State(self.unpack), 0
+        self.state, spent = state or new_state(self.unpack, self.journal), 0
         self._tail, self._tail_bytes = len(history.commits), sum(map(len, history.commits))
         try:
             if history.snapshot:

@@ -63,6 +63,13 @@ class RunParked(NamedTuple):
     until: float
 
 
+class SessionJoined(NamedTuple):
+    """The store takes all that the turns before this `position` of a session left in theirs."""
+
+    key: str
+    position: int
+
+
 # Events and jobs
 
 
@@ -291,6 +298,7 @@ KINDS: dict[str, type[Record]] = {
     "end": RunEnded,
     "reopen": RunReopened,
     "park": RunParked,
+    "join": SessionJoined,
     "send": EventSent,
     "done": StepFinished,
     "retry": StepRetried,

@@ -4,13 +4,16 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
-from treadle.journal.protocol import FORMAT, too_new
+from treadle.journal.protocol import too_new
 from treadle.support.errors import ContextSerdeError
 from treadle.workflow.core.diff import diff, patch
 from treadle.workflow.core.records import Record, RunLoaded
 from treadle.workflow.core.state import State
 from treadle.workflow.core.store_values import Writer
 from treadle.workflow.core.work import Ask, Call, Fan, Job, LiveValue, Log, Payload, Reads
+
+FORMAT = 1
+"""That of a snapshot and a saved context, which a journal's own may be ahead of."""
 
 _PLAIN = (
     "uid",
@@ -104,7 +107,7 @@ def apply_stored(state: State, record: Record) -> None:
 def load(state: State, data: dict[str, Any], read: Callable[[str], Payload]) -> None:
     """Fill a new state from `dump`'s data. `read` gives the payload for a text."""
     if data["format"] > FORMAT:
-        raise ContextSerdeError(too_new("This snapshot", data["format"]))
+        raise ContextSerdeError(too_new("This snapshot", data["format"], FORMAT))
     store = state.store
 
     def value(text: str) -> Any:

@@ -28,7 +28,7 @@ from treadle.workflow.core import records
 from treadle.workflow.core.diff import diff
 from treadle.workflow.core.identity import with_changing
 from treadle.workflow.core.records import Output, Plan, Record
-from treadle.workflow.core.store_values import StoreValues, Writer
+from treadle.workflow.core.store_values import TURN, StoreValues, Writer
 from treadle.workflow.core.work import (
     OPEN,
     RAISED,
@@ -64,9 +64,14 @@ class State:
         *("uid", "plan", "status", "ending", "failed_job", "counter", "jobs", "fans", "joins"),
         *("buffers", "asks", "waits", "has_waited", "early", "held", "store", "editor", "streamed"),
         *("passing", "editor_scope", "unpack", "is_started", "due", "busy", "delayed", "_pools"),
+        "inherit",
     )
 
-    def __init__(self, unpack: Callable[[Payload], Any]) -> None:
+    def __init__(
+        self,
+        unpack: Callable[[Payload], Any],
+        inherit: Callable[[records.SessionJoined], dict[str, Any]] = lambda _: {},
+    ) -> None:
         self.uid = ""
         """Random. A run from `Context.from_dict` has that of its original, and then a `branch`."""
         self.plan: Plan = {}
@@ -96,7 +101,7 @@ class State:
         self.editor_scope: list[int] = []
         self.streamed = 0
 
-        self.unpack = unpack
+        self.unpack, self.inherit = unpack, inherit
         self.is_started = False
         self.due: list[Job] = []
         """Jobs that were just given a slot, or that wait for the time of a retry."""
@@ -146,6 +151,9 @@ class State:
         for job in self.jobs.values():
             job.retries, job.retry_at, job.started, job.failure, job.failed_at = 0, *[None] * 4
         self.status, self.ending, self.failed_job = "running", None, 0
+
+    def _join(self, record: records.SessionJoined) -> None:
+        self.store.values |= self.inherit(record) | {TURN: record.position}
 
     def _note(self, record: Record) -> None:
         """Some records are only for those who read the journal."""

@@ -9,6 +9,8 @@ KEYS = ""
 """Reading this gives the user's keys."""
 OWN = "."
 """The prefix of the framework's keys. A path can't name one, because dots split it."""
+CALLER, TURN = f"{OWN}caller", f"{OWN}turn"
+"""Whom a run is for; and in a session, its place, which is 0 until it has one."""
 
 
 class Writer(NamedTuple):

@@ -48,6 +48,9 @@ class WorkflowBase:
     """The part of `Workflow` that holds its steps and settings."""
 
     __is_workflow__ = True
+    is_discreet: ClassVar[bool] = False
+    """Set this where a server is to show callers only the run's own stream, questions and result,
+    and neither its child runs nor what its steps did."""
     _step_functions: ClassVar[dict[str, Callable[..., Any]]] = {}
     _built_graph: ClassVar[Graph | None] = None
     _checked_graph: Graph | None = None

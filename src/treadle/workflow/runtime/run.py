@@ -62,6 +62,8 @@ class Host:
     """Their last owner is known to be dead, though its lease may not have run out."""
     woken: float
     """When the family became due. The time since then was spent in a queue, or down."""
+    on_child: "Callable[[Run], None] | None" = None
+    """Told of each child run as it opens."""
     is_stopping: bool = False
 
 

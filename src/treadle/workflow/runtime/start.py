@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 from math import inf
 from typing import Any
@@ -12,15 +13,23 @@ from pydantic import ValidationError
 
 from treadle.journal import codec
 from treadle.journal.protocol import FINAL, MAX_RUN_ID, Journal, RunInfo, in_a_hurry
-from treadle.support.errors import InputError, JournalError, WorkflowRuntimeError, faults_of
+from treadle.support.errors import (
+    InputError,
+    JournalError,
+    RunOwnedError,
+    WorkflowRuntimeError,
+    faults_of,
+)
 from treadle.workflow.context import Context, attach, hand_over, ledger_of
-from treadle.workflow.core import records, snapshot
+from treadle.workflow.core import records, snapshot, turns
 from treadle.workflow.core.diff import PUT
 from treadle.workflow.core.export import SavedRun
 from treadle.workflow.core.identity import Identity
 from treadle.workflow.core.state import UID_LENGTH
+from treadle.workflow.core.store_values import CALLER, TURN
 from treadle.workflow.core.work import OPEN, text_of
 from treadle.workflow.definition.base import WorkflowBase, config_of, graph_of, prepare
+from treadle.workflow.definition.caller import Caller, acting, as_data, from_data
 from treadle.workflow.definition.events import StartEvent, StopEvent, stamped
 from treadle.workflow.definition.graph import Graph
 from treadle.workflow.effects import sending
@@ -46,8 +55,9 @@ def start(
     given: StartEvent | None,
     fields: dict[str, Any],
     run_id: str | None,
+    session: str | None = None,
 ) -> RunHandle:
-    """`Workflow.run`."""
+    """`Workflow.run`; or the next turn of a `session` that the journal has."""
     prepare(workflow)
     if ctx is not None and not isinstance(ctx, Context):
         raise InputError("run() takes its input by keyword, as in run(topic=...).")
@@ -55,7 +65,7 @@ def start(
     if saved and saved.state.status == "cancelled" and (given is not None or fields):
         saved = None
     event = None if saved else start_event_of(graph_of(workflow), given, fields)
-    run = _new_run(workflow, run_id, event)
+    run = _new_run(workflow, run_id, event, session)
     ledger, parent = run.ledger, run.parent
     with run.lock:
         saved = _saved_child(run) or saved
@@ -63,11 +73,11 @@ def start(
             ledger.state, ledger.journal = saved.state, None
             run.conclude(ledger.unpack.strict(ledger.state.ending))
         elif parent is None or parent.call.entry.outcome == OPEN:
-            is_plain = parent and not parent.call.is_doubtful and ctx is None and saved is None
+            is_plain = parent and not parent.call.is_doubtful and not (ctx or saved or session)
             place = placing.get() if is_plain else None
             if place and parent and event and (away := place(workflow, run.run_id, parent, event)):
                 return away
-            _begin(workflow, run, ctx, event, saved)
+            _begin(workflow, run, ctx, event, saved, session)
         else:
             _recall(run, ctx, parent.run.ledger.unpack.strict(parent.call.entry.result))
         if parent:
@@ -91,11 +101,13 @@ def resume(workflow: WorkflowBase, run_id: str) -> Run:
     return run
 
 
-def first_commit(workflow: WorkflowBase, event: StartEvent) -> bytes:
+def first_commit(
+    workflow: WorkflowBase, event: StartEvent, caller: Caller | None, *, is_turn: bool = False
+) -> bytes:
     """How a run of this event begins, for one that is stored now and driven later."""
     run = Run(workflow, "")
     run.ledger.buffer = []
-    _record_start(run, None, event)
+    _record_start(run, None, event, caller, is_turn)
     return run.ledger.take_commit(0.0)
 
 
@@ -142,7 +154,15 @@ def new_uid() -> str:
     return os.urandom(UID_LENGTH // 2).hex()
 
 
-def _new_run(workflow: WorkflowBase, run_id: str | None, event: StartEvent | None) -> Run:
+def caller_under(parent: Parent | None) -> Caller | None:
+    """Whom a run that is started now is for."""
+    inherited = parent.run.ledger.state.store.values.get(CALLER) if parent else None
+    return acting() or from_data(inherited)
+
+
+def _new_run(
+    workflow: WorkflowBase, run_id: str | None, event: StartEvent | None, session: str | None
+) -> Run:
     """Inside a step, the run is a child: a recorded call, in its parent's journal if it has one."""
     this_loop()
     frame, journal = recording_frame(current.get()), config_of(workflow).journal
@@ -151,7 +171,7 @@ def _new_run(workflow: WorkflowBase, run_id: str | None, event: StartEvent | Non
     if run_id is not None:
         check_run_id(run_id)
     title = graph_of(workflow).title
-    call = RecordedCall.now(frame, "child", title, Identity(event, run_id=run_id).digest)
+    call = RecordedCall.now(frame, "child", title, Identity(event, run_id=run_id or session).digest)
     above = call.run
     assert isinstance(above, Run)
     run_id = run_id or f"{title[:100]}-{call.key}{above.ledger.state.branch}"
@@ -193,19 +213,43 @@ def _seed(run: Run, ctx: Context[Any] | None) -> None:
     if ctx is None and model is None:
         return
     store = (ledger_of(ctx) if ctx else ledger).state.store
-    values = {key: store.share(key) for key in store.values}
+    values = {key: store.share(key) for key in store.values if key not in (CALLER, TURN)}
     if model:
         values = with_defaults(model, values)
         require_fields(model, values)
     for key, value in values.items():
         if key not in ledger.state.store.values:
-            changes = ledger.pack([[PUT, [key], value]], f'The value for "{key}"')
-            ledger.record(records.StoreWritten(0, (), None, None, changes))
+            _put(run, key, value)
 
 
-def _record_start(run: Run, ctx: Context[Any] | None, event: StartEvent) -> None:
+def _put(run: Run, key: str, value: Any) -> None:
+    changes = run.ledger.pack([[PUT, [key], value]], f'The value for "{key}"')
+    run.ledger.record(records.StoreWritten(0, (), None, None, changes))
+
+
+def _join(run: Run, session: str | None) -> None:
+    """Give a turn that has yet to begin its place in its session, and so its store."""
+    ledger = run.ledger
+    if ledger.state.store.values.get(TURN) != 0 or not (session and ledger.journal):
+        return
+    found = ledger.journal.sessions(id=session)
+    if not (place := found and turns.take_turn(ledger.journal, found[0], run.run_id)):
+        raise RunOwnedError(
+            f"Session {session!r} is busy with another turn. Resume {run.run_id!r} when that ends."
+        )
+    ledger.record(place)
+
+
+def _record_start(
+    run: Run, ctx: Context[Any] | None, event: StartEvent, caller: Caller | None, is_turn: bool
+) -> None:
     run.ledger.record(records.RunBegan(new_uid()))
-    _seed(run, ctx)
+    if caller:
+        _put(run, CALLER, as_data(caller))
+    if is_turn:  # its store comes from its session, once the turns before it have ended
+        _put(run, TURN, 0)
+    else:
+        _seed(run, ctx)
     output = records.Output(sending.name_of(run, event), sending.packed_event(run, event), ())
     run.ledger.record(records.EventSent(0, (), None, output, None))
 
@@ -216,8 +260,9 @@ def _begin(
     ctx: Context[Any] | None,
     event: StartEvent | None,
     saved: SavedRun | None,
+    session: str | None,
 ) -> None:
-    ledger, journal = run.ledger, run.ledger.journal
+    ledger, journal, caller = run.ledger, run.ledger.journal, caller_under(run.parent)
     ledger.buffer = [] if journal else None
     if saved:
         state = ledger.state = saved.state
@@ -231,11 +276,13 @@ def _begin(
         _fit_to_code(run)
     else:
         assert event is not None
-        _record_start(run, ctx, event)
+        _record_start(run, ctx, event, caller, session is not None)
     if journal is None:
         return _open(run)
     parent = run.parent.run.run_id if run.parent and run.parent.run.ledger.journal else None
+    name = ledger.state.store.values.get(CALLER, {}).get("name")
     info = RunInfo(run.run_id, workflow.workflow_name, codec.fingerprint(event), parent)
+    info = replace(info, caller=name, session=session)
     first = ledger.take_commit(0.0)
 
     def create() -> None:
@@ -243,6 +290,9 @@ def _begin(
         if ledger.claim is None:
             return _take_up(run, info)
         journal.sync()
+        if session:  # from here on it is like a turn that had to wait
+            journal.release(ledger.claim)
+            return _take_up(run)
         _open(run)
 
     run.connect(create)
@@ -253,10 +303,10 @@ def _take_up(run: Run, again: RunInfo | None = None) -> None:
     ledger, journal, host = run.ledger, run.ledger.journal, run.host
     assert journal is not None
     info = journal.info(run.run_id)
-    if again and again.input != info.input:
+    if again and (again.input, again.caller or info.caller) != (info.input, info.caller):
         raise InputError(
-            f"Run {run.run_id!r} was started with other input. Give the same input to continue it, "
-            "or choose another run id."
+            f"Run {run.run_id!r} was started with other input, or for another caller. Give the "
+            "same input to continue it, or choose another run id."
         )
     ledger.buffer = None
     if info.status in FINAL:
@@ -284,6 +334,7 @@ def _take_up(run: Run, again: RunInfo | None = None) -> None:
         if state.status == "failed":
             ledger.record(records.RunReopened(True))
             run.clock.reset(0.0)
+        _join(run, info.session)
         _fit_to_code(run)
         children = journal.list(parent=run.run_id)
         run.children.absent = {c.run_id: [] for c in children if c.status not in FINAL}
@@ -314,6 +365,8 @@ def _open(run: Run, *, is_resumed: bool = False) -> None:
         siblings.add(run)
         siblings.note(run, call.attempt, is_waiting=False)
         run.on_done.append(run.tell_parent)
+        if run.host and run.host.on_child:
+            run.host.on_child(run)
         for event, is_sole in siblings.absent.pop(run.run_id, ()):
             inbox.deliver(run, event, passed=True, is_sole=is_sole)
     if is_resumed:

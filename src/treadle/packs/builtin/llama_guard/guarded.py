@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator, Generator
 from typing import Any
 
-from pydantic_core import to_json
-
 from treadle import (
     AgentOutput,
     AgentStream,
@@ -24,7 +22,8 @@ from treadle import (
 )
 
 from .judge import Judge
-from .verdict import Moderation, Verdict
+from .served import GuardedWorkflow
+from .verdict import Moderation, Verdict, written_out
 
 
 class GuardedQueryEngine(BaseQueryEngine):
@@ -66,6 +65,8 @@ class GuardedAgent:
 
     def __init__(self, agent: Any, judge: Judge, refusal: str) -> None:
         self._parts = agent, judge, refusal
+        self.workflow = GuardedWorkflow(agent, judge, refusal)
+        """What a server runs when it is given this."""
 
     def run(self, user_msg: str | ChatMessage, **options: Any) -> "GuardedRun":
         """Start a run, to await or stream. The options are those of the agent's own `run`."""
@@ -126,7 +127,7 @@ class GuardedRun:
         """Answer a question. An unsafe answer ends the run as blocked."""
         if self._handler is None:
             raise InputError("The agent has asked nothing yet. Wait for its InputRequiredEvent.")
-        verdict = await self._judge.check(_written_out(event))
+        verdict = await self._judge.check(written_out(event))
         if verdict.safe:
             await self._handler.send_event(event)
         else:
@@ -177,7 +178,7 @@ class GuardedRun:
     async def _pass_on_questions(self, handler: WorkflowHandler) -> None:
         async for event in handler.stream_events():
             if isinstance(event, InputRequiredEvent):
-                await self._require_safe(_written_out(event))
+                await self._require_safe(written_out(event))
                 self._events.append(event)
                 self._changed.set()
 
@@ -188,7 +189,7 @@ class GuardedRun:
             kept = (*fields, "usage_by_agent", "truncated")
             fields = {name: getattr(result, name) for name in kept}
         text, data = str(result), fields["structured_response"]
-        whole = text if data is None or data is text else f"{text}\n{_written_out(data)}"
+        whole = text if data is None or data is text else f"{text}\n{written_out(data)}"
         moderation = await self._require_safe(whole)
         answer = ChatMessage(text, "assistant")
         return GuardedOutput(response=answer, moderation=moderation, **fields)
@@ -203,8 +204,3 @@ class GuardedRun:
     def _refused(self, moderation: Moderation) -> GuardedOutput:
         answer = ChatMessage(self._refusal, "assistant")
         return GuardedOutput(response=answer, current_agent_name="", moderation=moderation)
-
-
-def _written_out(value: object) -> str:
-    """All of a value, whatever its `str()` leaves out."""
-    return to_json(value, fallback=str, bytes_mode="base64").decode()

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Self
 
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 _UNSAFE = re.compile(r"unsafe\b", re.IGNORECASE)
 _CODE = re.compile(r"\b[A-Z]{0,3}\d{1,3}\b")
@@ -55,3 +56,8 @@ class Moderation(BaseModel, frozen=True):
     def blocked(self) -> bool:
         """Whether the user got the refusal in place of an answer."""
         return not self.verdict.safe
+
+
+def written_out(value: object) -> str:
+    """All of a value, whatever its `str()` leaves out."""
+    return to_json(value, fallback=str, bytes_mode="base64").decode()

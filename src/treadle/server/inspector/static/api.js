@@ -82,7 +82,7 @@ export async function post(path, body = {}) {
 /** Yield a run's events as {id, type, data}. EventSource could not send the token. */
 export async function* events(id, after, signal) {
   const headers = after ? { "Last-Event-ID": after } : {};
-  const response = await request(runPath(id, "/events"), { headers, signal });
+  const response = await request(runPath(id, "/events?children=false"), { headers, signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   for (let read = await reader.read(); !read.done; read = await reader.read()) {

@@ -90,10 +90,10 @@ function liveReply(id, signal) {
     )) {
       after = number ?? after;
       if (type === "AgentOutput") node.hidden = true;
-      if (type !== "AgentStream" || !data.response) continue;
+      if (type !== "AgentStream") continue;
       [who.textContent, text.textContent, node.hidden] = [
         data.current_agent_name,
-        data.response,
+        (data.offset ? text.textContent : "") + data.delta,
         false,
       ];
     }

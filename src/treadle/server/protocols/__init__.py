@@ -1,0 +1,1 @@
+"""The protocols that chat front ends speak. Each is a view of starting, following and answering."""
