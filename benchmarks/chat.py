@@ -50,9 +50,8 @@ async def timed(name, turn, file):
         await turn(said(number, 500))
         times.append(1000 * (time.perf_counter() - started))
     early, late = statistics.median(times[5:15]), statistics.median(times[-10:])
-    print(
-        f"{name}: {size_of(file):,.1f} MB; turn 10 {early:.1f} ms, turn 1,000 {late:.1f} ms: {late / early:.1f}×"
-    )
+    costs = f"turn 10 {early:.1f} ms, turn 1,000 {late:.1f} ms: {late / early:.1f}×"
+    print(f"{name}: {size_of(file):,.1f} MB; {costs}")
 
 
 async def long(folder):
@@ -178,8 +177,9 @@ async def many(folder):
                 *map(converse, clients, names, [apart * n / count for n in range(count)])
             )
             print(
-                f"{count} conversations, {apart} s between messages: none lost or mixed a turn; first "
-                f"token after {1000 * statistics.median(waits):.0f} ms, at worst {1000 * max(waits):.0f} ms"
+                f"{count} conversations, {apart} s between messages: none lost or mixed a turn; "
+                f"first token after {1000 * statistics.median(waits):.0f} ms, "
+                f"at worst {1000 * max(waits):.0f} ms"
             )
 
 

@@ -111,6 +111,16 @@ class Job(Workflow):
         return StopEvent(result=ev.get("n"))
 
 
+class Diary(Workflow):
+    """Adds to what the turns before it wrote, by way of a child on any worker."""
+
+    @step
+    async def write(self, ctx: Context, ev: StartEvent) -> StopEvent:
+        await job.run(sleep=ev.get("sleep", 0))
+        entry = [ev.text, ctx.caller.tenant]
+        return StopEvent(await ctx.store.update("said", lambda old: [*old, entry], default=[]))
+
+
 class Unserved(Workflow):
     @step
     async def where(self, ev: StartEvent) -> StopEvent:

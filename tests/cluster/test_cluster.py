@@ -13,18 +13,20 @@ import httpx
 import pytest
 from temporalio.client import Client
 
-from treadle import StartEvent, VectorStoreIndex
+from treadle import Caller, StartEvent, VectorStoreIndex
 from treadle.cluster.dispatcher import TemporalDispatcher
 from treadle.journal import open_journal
 from treadle.runs import hosting
+from treadle.workflow.runtime import sessions
 
 from ..services import free_port, until
 from ..workflow.racing import Echo, race
 from .commands import Command
+from .flows import Diary
 
 FLOWS = Path(__file__).with_name("flows.py")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "ingest_cluster.py"
-NAMES = ("Gated", "Chat", "job", "Family", "Brittle", "Tree", "echo")
+NAMES = ("Gated", "Chat", "job", "Family", "Brittle", "Tree", "echo", "Diary")
 TARGETS = [f"{FLOWS}:{name}" for name in NAMES]
 TARGETS += [f"{EXAMPLE}:{name}" for name in ("ingest", "ingest_file")]
 SLOTS = 2
@@ -259,6 +261,18 @@ def test_cancelling_a_parent_cancels_its_children_and_a_cancelled_child_tells_it
     cluster.parked(bereft)
     assert treadle("runs", "cancel", child.run_id, "--journal", cluster.url).returncode == 0
     assert cluster.result(bereft) == ["WorkflowCancelledByUser('The run was cancelled.')"]
+
+
+async def test_a_sessions_turns_go_in_order_on_any_worker_and_know_their_caller(cluster):
+    journal, ann = open_journal(cluster.url), Caller("ann", tenant="acme")
+    sessions.open_session(journal, "days", "Diary", "Diary", "ann")
+    events = [StartEvent(text=n, sleep=0.3 if n == 0 else 0) for n in range(4)]
+    runs = [
+        await hosting.accept(journal, Diary(), "Diary", event, caller=ann, session="days")
+        for event in events
+    ]
+    assert cluster.result(runs[-1]) == [[n, "acme"] for n in range(4)]
+    assert [child.caller for child in cluster.children(runs[0])] == ["ann"]
 
 
 def test_a_killed_workers_run_goes_on_elsewhere(cluster):

@@ -22,7 +22,7 @@ class Stalling(ScriptedLLM):
     async def generate(self, request):
         async for chunk in super().generate(request):
             yield chunk
-            while chunk.delta == "now: " and Path("stall").exists():
+            while chunk.text == "now: " and Path("stall").exists():
                 Path("stalled").touch()
                 await asyncio.sleep(0.02)
 

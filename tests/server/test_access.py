@@ -11,11 +11,16 @@ from .shop import calling, ended, run, shop, views
 async def test_runs_need_the_token(monkeypatch):
     monkeypatch.setenv("TREADLE_TOKEN", "sesame")
     async with calling(shop()) as http:
-        document = (await http.get("/openapi.json")).json()
-        for path, operations in document["paths"].items():
-            for method in operations:
-                reply = await http.request(method, path.format(name="echo", run_id="e"))
-                assert reply.status_code == (200 if path in ("/health", "/workflows") else 401)
+        right = {"authorization": "Bearer sesame"}
+        paths = (await http.get("/openapi.json", headers=right)).json()["paths"]
+        paths |= {path: ["get"] for path in ("/openapi.json", "/v1/models", "/mcp")}
+        paths |= {path: ["post"] for path in ("/v1/chat/completions", "/workflows/echo/ag-ui")}
+        for path, methods in paths.items():
+            for method in methods:
+                url = path.format(name="echo", run_id="e", session_id="s")
+                assert (await http.request(method, url)).status_code == (
+                    200 if path == "/health" else 401
+                )
         for wrong in (b"Bearer sesam", b"Bearer ", b"Basic sesame", b"Bearer s\xe9same"):
             reply = await http.get("/runs", headers={b"authorization": wrong.strip()})
             assert (reply.status_code, reply.headers["www-authenticate"]) == (401, "Bearer")

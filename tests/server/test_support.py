@@ -52,7 +52,8 @@ class Support:
     async def killed_in_a_reply(self, asking):
         (self.folder / "stall").touch()
         task = asyncio.ensure_future(asking)
-        await asyncio.to_thread(until, (self.folder / "stalled").exists)
+        await asyncio.to_thread(until, lambda: task.done() or (self.folder / "stalled").exists())
+        assert not task.done(), task.result()
         await asyncio.sleep(0.2)
         await asyncio.to_thread(self.restart)
         return task

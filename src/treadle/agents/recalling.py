@@ -65,7 +65,7 @@ def is_in_session(ctx: Context[Any]) -> bool:
 async def recalled(
     ctx: Context[Any], how: Recall, llm: LLM, question_at: int, room: int, budget: Budget
 ) -> str:
-    """Find what leads the question. All that may differ on a replay is a recorded call."""
+    """Find what leads the question."""
     history, texts = history_of(ctx), []
     query = history[question_at].messages[0].content
     if how.facts and ctx.caller and (journal := ledger_of(ctx).journal):
@@ -80,8 +80,8 @@ async def recalled(
         texts.append(await recorded("tool", "recall", query, partial(in_thread, find)))
     elif how.passages and query.strip() and not surely_fits(history, room):
         old = _old.get(history[0]) or _old.setdefault(history[0], _OldTurns())
-        find = partial(old.search, ctx, how, history, question_at, room, budget)
-        texts.append(await recorded("tool", "recall", query, partial(in_thread, find)))
+        # Not recorded: no barrier lies between here and the end of the step, which stores it.
+        texts.append(await in_thread(old.search, ctx, how, history, question_at, room, budget))
     return "".join(texts)
 
 

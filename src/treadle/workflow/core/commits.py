@@ -1,11 +1,13 @@
 """Commits: records as a journal stores them, several at a time. This is their one reader.
 
 A commit is the JSON list `[time, spent, records]`: the time of day, and how much of its timeout the
-run has used, in milliseconds.
+run has used, in milliseconds. A session's are compressed with zlib, since it is kept for long and
+each of its turns holds its texts several times.
 """
 
 import json
 import time
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -43,9 +45,13 @@ def commit_of(records: Iterable[Record], spent: float = 0.0) -> bytes:
     return to_bytes([int(time.time() * 1000), int(spent * 1000), rows])
 
 
+def compressed(commit: bytes) -> bytes:
+    return zlib.compress(commit, 3) if len(commit) > 300 else commit
+
+
 def read_commits(commits: Iterable[bytes]) -> Iterator[Commit]:
     for commit in commits:
-        moment, spent, rows = json.loads(commit)
+        moment, spent, rows = json.loads(commit if commit[:1] == b"[" else zlib.decompress(commit))
         yield Commit(moment, spent, [_record(*row) for row in rows])
 
 

@@ -17,9 +17,10 @@ from treadle.journal import codec
 from treadle.journal.protocol import FINAL, Claim, History, Journal, Status
 from treadle.support.errors import ContextSerdeError, JournalError
 from treadle.workflow.core import snapshot, turns
-from treadle.workflow.core.commits import commit_of, read_commits, to_bytes
+from treadle.workflow.core.commits import commit_of, compressed, read_commits, to_bytes
 from treadle.workflow.core.records import KeyRead, Record, RunParked, SessionJoined
 from treadle.workflow.core.state import State
+from treadle.workflow.core.store_values import TURN
 from treadle.workflow.core.work import LiveValue, Payload, text_of
 
 _MIN_COMMITS_BETWEEN_SNAPSHOTS = 256
@@ -137,6 +138,8 @@ class Ledger:
             with suppress(ContextSerdeError):  # nested too deep as a whole; the commits hold it all
                 data = to_bytes([int(spent * 1000), snapshot.dump(self.state, text_of)])
                 image, self._snapshot_bytes = zlib.compress(data, 1), len(data)
+        if TURN in self.state.store.values:
+            commit = compressed(commit)
         changed = None if status == self.stored_status else status
         self.journal.append(self.claim, commit, changed, image, self.read_mail)
         self.stored_status, self.read_mail = status, None
