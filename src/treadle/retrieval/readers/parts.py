@@ -65,7 +65,7 @@ def damaged(error: Exception) -> UnreadableFile:
     """The refusal of a file on which its reader raised `error`."""
     if isinstance(error, MemoryError):
         return UnreadableFile("needs too much memory to read; split it into parts")
-    cause = f"{type(error).__name__}: {str(error)[:200]}"
+    cause = f"{type(error).__name__}: {str(error).partition(' <_io.')[0][:200]}"
     return UnreadableFile(f"is damaged, or not what its name says ({cause})")
 
 
