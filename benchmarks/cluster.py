@@ -22,7 +22,7 @@ from statistics import median
 
 from treadle import Context, Event, StartEvent, StopEvent, Workflow, step
 from treadle.journal import open_journal
-from treadle.runs import hosting
+from treadle.runs.serving import hosting
 
 WAIT = 0.4
 

@@ -20,6 +20,7 @@ TITLES = {
     "retrieval": "Retrieval",
     "evaluation": "Evaluation",
     "packs": "Packs",
+    "runs": "Stored runs and schedules",
     "server": "Serving",
     "interop": "LlamaIndex's integrations",
     "support": "Settings, callbacks, concurrency and errors",

@@ -146,6 +146,11 @@ from treadle.retrieval.stores.vector_store import VectorStore as VectorStore
 from treadle.retrieval.stores.vector_store import VectorStoreQuery as VectorStoreQuery
 from treadle.retrieval.stores.vector_store import VectorStoreQueryResult as VectorStoreQueryResult
 from treadle.retrieval.tables.tables import Tables as Tables
+from treadle.runs.api import Runs as Runs
+from treadle.runs.checking import CheckReport as CheckReport
+from treadle.runs.replay import ReplayReport as ReplayReport
+from treadle.runs.schedules import Schedule as Schedule
+from treadle.runs.stored_run import StoredRun as StoredRun
 from treadle.server.client import RemoteHandler as RemoteHandler
 from treadle.server.client import RemoteSession as RemoteSession
 from treadle.server.client import WorkflowClient as WorkflowClient
@@ -212,6 +217,7 @@ from treadle.workflow.definition.spec import Collect as Collect
 from treadle.workflow.definition.spec import Take as Take
 from treadle.workflow.definition.step import catch_error as catch_error
 from treadle.workflow.definition.step import step as step
+from treadle.workflow.effects.rates import rate_limit as rate_limit
 from treadle.workflow.handler import WorkflowHandler as WorkflowHandler
 from treadle.workflow.store.validation import DictState as DictState
 from treadle.workflow.workflow import Workflow as Workflow

@@ -16,7 +16,7 @@ from temporalio.client import Client
 from treadle import Caller, StartEvent, VectorStoreIndex
 from treadle.cluster.dispatcher import TemporalDispatcher
 from treadle.journal import open_journal
-from treadle.runs import hosting
+from treadle.runs.serving import hosting
 from treadle.workflow.runtime import sessions
 
 from ..services import free_port, until

@@ -34,7 +34,7 @@ from treadle import (
     step,
 )
 from treadle.journal import open_journal
-from treadle.runs import hosting
+from treadle.runs.serving import hosting
 from treadle.testing import ScriptedLLM, call
 
 from ..services import free_port, until

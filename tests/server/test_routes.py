@@ -26,7 +26,7 @@ from treadle import (
     step,
 )
 from treadle.journal import open_journal
-from treadle.runs import hosting
+from treadle.runs.serving import hosting
 from treadle.testing import ScriptedLLM, call
 
 from .shop import Echo, Orders, Priced, Review, calling, ended, run, shop, streamed, views

@@ -8,15 +8,15 @@ from treadle import (
     Context,
     HumanResponseEvent,
     InputRequiredEvent,
+    Runs,
     StartEvent,
     StopEvent,
     Workflow,
     step,
 )
-from treadle.runs import hosting
 from treadle.runs.answers import named_question, send
 from treadle.runs.questions import open_questions
-from treadle.runs.summary import summary_of
+from treadle.runs.serving import hosting
 
 
 class Echo(Workflow):
@@ -62,7 +62,7 @@ async def race(journal, wake, *, seed=0, runs=12, rounds=4, spread=0.03):
                 await wake(woken)
             await until(lambda asked=question: asked not in unanswered(journal, run_id))
         await until(lambda: journal.info(run_id).status == "completed")
-        assert summary_of(journal, run_id)["result"] == list(range(rounds))
+        assert Runs(journal).get(run_id).to_json()["result"] == list(range(rounds))
 
     await asyncio.gather(*map(converse, range(runs)))
 

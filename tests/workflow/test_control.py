@@ -5,7 +5,7 @@ import json
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from enum import Enum
 from uuid import UUID
 
@@ -19,6 +19,7 @@ from treadle import (
     InputError,
     InputRequiredEvent,
     JournalError,
+    Runs,
     StartEvent,
     StopEvent,
     Workflow,
@@ -30,7 +31,6 @@ from treadle.retry import retry_policy, stop_after_attempt, wait_none
 from treadle.runs import control
 from treadle.runs.answers import respond
 from treadle.runs.questions import open_questions
-from treadle.runs.summary import summary_of
 from treadle.runs.timeline import Timeline
 
 
@@ -142,7 +142,7 @@ async def test_any_stored_state_reads_as_json(journal):
             return StopEvent(result=[float("nan"), Spot(2)])
 
     await Keeper(journal=journal).run(run_id="r")
-    summary = json.loads(json.dumps(summary_of(journal, "r"), allow_nan=False))
+    summary = json.loads(json.dumps(Runs(journal).get("r").to_json(), allow_nan=False))
     assert summary["state"] == {"by_spot": {'{"x": 1}': ["red", 0], "[1, 2]": "2020-01-02"}}
     assert summary["result"] == ["nan", {"x": 2}]
 
@@ -262,7 +262,7 @@ async def test_pruning_takes_whole_families_and_by_age_only_ended_ones(journal):
         await Asking(journal=journal).run(run_id="failed", timeout=0)
 
     def old(moment, **options):
-        return {run.run_id for run in control.ended_before(journal, moment, **options)}
+        return set(Runs(journal).prune(datetime.fromtimestamp(moment), dry_run=True, **options))
 
     assert old(time.time() - 3600) == set()
     assert old(time.time() + 1) == {"done"}

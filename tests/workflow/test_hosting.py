@@ -22,6 +22,7 @@ from treadle import (
     HumanResponseEvent,
     InputRequiredEvent,
     JournalError,
+    Runs,
     StartEvent,
     StopEvent,
     Workflow,
@@ -31,11 +32,10 @@ from treadle.cli.report import run_table
 from treadle.journal import open_journal
 from treadle.journal.protocol import RunEndedError
 from treadle.retry import retry_policy, wait_fixed
-from treadle.runs import hosting
 from treadle.runs.answers import ConflictError
-from treadle.runs.dispatcher import LocalDispatcher
 from treadle.runs.follow import follow
-from treadle.runs.summary import summary_of
+from treadle.runs.serving import hosting
+from treadle.runs.serving.dispatcher import LocalDispatcher
 from treadle.runs.timeline import Timeline
 from treadle.testing import ScriptedLLM, call
 from treadle.workflow.effects.mail import child_message, event_message
@@ -99,7 +99,7 @@ async def answer(journal, response="yes", run_id="r", caller=None, **data):
 
 async def ending(journal, run_id="r"):
     await until(lambda: journal.info(run_id).status not in ("running", "waiting"))
-    summary = summary_of(journal, run_id)
+    summary = Runs(journal).get(run_id).to_json()
     return summary["error"] or summary["result"]
 
 
@@ -329,7 +329,7 @@ async def test_an_answer_at_each_point_of_parking_is_read_or_leaves_the_run_due(
     monkeypatch.setattr(journal, moment, raced)
     while journal.due(["flow"], time.time(), 1):
         await hosting.drive(journal, flow, "r")
-    assert summary_of(journal, "r")["result"] == ["now"]
+    assert Runs(journal).get("r").to_json()["result"] == ["now"]
 
 
 async def test_only_events_that_the_run_takes_are_sent(journal):
@@ -504,7 +504,7 @@ async def test_a_run_that_no_longer_fits_its_code_says_why_and_goes_on_after_a_f
     async with serving(journal, version(2)):
         await until(lambda: journal.info("r").problem)
         await asyncio.sleep(0.5)
-    assert "took another path" in summary_of(journal, "r")["problem"]
+    assert "took another path" in Runs(journal).get("r").to_json()["problem"]
     async with serving(journal, version(1)):
         await until(lambda: journal.info("r").status == "completed", 30)
     assert (await ending(journal), tries) == ([1, "yes"], [1, 2, 1])
@@ -565,7 +565,7 @@ async def test_tokens_that_have_been_passed_on_are_not_kept(journal):
 
 
 async def test_a_stream_is_followed_in_order_across_parks_and_from_any_number(journal, monkeypatch):
-    monkeypatch.setattr("treadle.runs.dispatcher.KEPT_WAITING", 0)
+    monkeypatch.setattr("treadle.runs.serving.dispatcher.KEPT_WAITING", 0)
     seen = []
 
     async def body(ctx):
@@ -603,7 +603,7 @@ async def test_a_stream_is_followed_in_order_across_parks_and_from_any_number(jo
 async def test_a_waiting_run_stays_in_memory_while_there_is_room(
     journal, monkeypatch, kept, starts
 ):
-    monkeypatch.setattr("treadle.runs.dispatcher.KEPT_WAITING", kept)
+    monkeypatch.setattr("treadle.runs.serving.dispatcher.KEPT_WAITING", kept)
     begun = []
 
     async def body(ctx):

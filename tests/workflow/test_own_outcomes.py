@@ -11,6 +11,7 @@ from treadle import (
     Event,
     HumanResponseEvent,
     ReplayError,
+    Runs,
     StartEvent,
     StopEvent,
     Workflow,
@@ -20,7 +21,6 @@ from treadle import (
 )
 from treadle.journal import open_journal
 from treadle.runs.questions import open_questions
-from treadle.runs.summary import summary_of
 from treadle.testing import ScriptedLLM
 
 from .own_outcomes import check
@@ -134,7 +134,7 @@ async def test_resuming_a_failed_run_repeats_none_of_its_writes_and_sends(db):
         with pytest.raises(ValueError):
             await Paying(journal=db).run(run_id="r")
     await Paying(journal=db).resume("r")
-    state = summary_of(open_journal(db), "r")["state"]
+    state = Runs(db).get("r").to_json()["state"]
     assert state == {"balance": 70, "count": 1, "log": ["before", "after"], "edits": 1}
     assert len(heard) == 1
 

@@ -27,6 +27,7 @@ from treadle.agents.recalling import Recall, recalled
 from treadle.agents.step_events import AgentProgress, AgentTurnDue, UnreadableReply
 from treadle.agents.tools.base import BaseTool
 from treadle.agents.tools.function import FunctionTool
+from treadle.journal.classes import Was, names_in
 from treadle.models.budget import Budget
 from treadle.models.llm import LLM, stream_reply, structured
 from treadle.models.messages import ChatMessage, ChatRequest, ChatResponse, ToolSpec
@@ -71,6 +72,7 @@ class Agent(AgentLoop["Agent", AgentOutput]):
         after_turn: AfterTurn | None = None,
         streaming: bool = True,
         verbose: bool = False,
+        was: Was = (),
         **options: Unpack[WorkflowOptions],
     ) -> None:
         if not isinstance(name, str) or not name.strip():
@@ -80,6 +82,7 @@ class Agent(AgentLoop["Agent", AgentOutput]):
         if not isinstance(system_prompt, str | None):
             raise InputError(f"system_prompt is text, not a {type(system_prompt).__name__}.")
         self.name = name
+        self.was = names_in(was)
         self.description = description
         self.system_prompt = system_prompt
         self.tools = _as_tools(name, tools or ())
@@ -246,6 +249,7 @@ class FunctionAgent(Agent):
     In a team, `can_handoff_to` names the agents that this one may pass the request to (None allows
     all). Others see its `description`, and can hand off to it only once each function of the
     context in `requires` is true; the key of one that isn't tells the model what is missing.
+    `was` is a name that the agent had, or a list of them, which a team's stored runs follow.
 
     `before_turn(ctx, request)`, sync or async, sees each `ChatRequest` about to be sent. It returns
     None to send it, another request to send instead, or the reply itself, with no model call: text,

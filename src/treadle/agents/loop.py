@@ -36,7 +36,7 @@ from treadle.agents.step_events import (
     ToolCallDue,
     UnreadableReply,
 )
-from treadle.agents.tool_calls import calls_since, errors_in, make_call
+from treadle.agents.tool_calls import calls_since, errors_in, make_call, misfit_of
 from treadle.agents.tools.base import BaseTool
 from treadle.journal import JournalSpec
 from treadle.models.messages import ChatMessage, ChatResponse, ToolSelection, ToolSpec
@@ -46,6 +46,7 @@ from treadle.support import tracing
 from treadle.support.errors import InputError, WorkflowRuntimeError, did_you_mean
 from treadle.workflow.context import Context, own_store
 from treadle.workflow.core.values import copy
+from treadle.workflow.core.work import Log
 from treadle.workflow.definition.base import configure
 from treadle.workflow.definition.events import StartEvent, StopEvent
 from treadle.workflow.definition.step import step
@@ -77,6 +78,7 @@ class Member(Protocol):
     """An agent as the loop sees it. The loop keeps the conversation; a member asks its model."""
 
     name: str
+    was: tuple[str, ...]
     tools: list[BaseTool]
     state_prompt: str | None
     output_cls: type[BaseModel] | None
@@ -164,6 +166,7 @@ class AgentLoop(Workflow[R], Generic[M, R]):
             _check_schema(state_schema, initial_state)
             configure(self, schemas={"state": state_schema})
         configure(self, agent_name=root_agent if len(agents) == 1 else None)
+        configure(self, misfit=self._misfit)
         self._handoffs = handoffs or {}
         self._memories: WeakValueDictionary[str, Memory] = WeakValueDictionary()
         """The memories of the journalled runs that have not completed."""
@@ -226,7 +229,7 @@ class AgentLoop(Workflow[R], Generic[M, R]):
         """Add the user's message to the conversation."""
         own = own_store(ctx)
         last = own.peek("agent", None)
-        name = last if last in self.agents else self.root_agent
+        name = self._now_called(last) or self.root_agent
         self._charge(ctx, name).reset()
         if "state" not in ctx.store:
             initial = {} if self.initial_state is None else deepcopy(self.initial_state)
@@ -263,7 +266,7 @@ class AgentLoop(Workflow[R], Generic[M, R]):
         self, ctx: Context[Any], ev: AgentTurnDue
     ) -> list[AgentCalled | ToolCallDue] | AgentTurnDue | AgentAnswered:
         """Get the current agent's reply: its answer, or calls to make."""
-        name = ev.progress.agent
+        name = self._name(ev.progress.agent)
         meter, history, tools = self._charge(ctx, name), history_of(ctx), self._specs(name)
         if ev.progress.turns >= ev.progress.max_iterations:
             last = ev.correction[0] if ev.correction else history[-1].messages[-1]
@@ -311,8 +314,8 @@ class AgentLoop(Workflow[R], Generic[M, R]):
     @step(num_workers=_PARALLEL_CALLS)
     async def call_tool(self, ctx: Context[Any], ev: ToolCallDue) -> ToolCallDone:
         """Make one of the calls that a reply asks for."""
-        self._charge(ctx, ev.agent)
-        return await self._call(ctx, ev.agent, ev.call, ev.withheld)
+        self._charge(ctx, name := self._name(ev.agent))
+        return await self._call(ctx, name, ev.call, ev.withheld)
 
     @step
     async def gather(
@@ -324,7 +327,8 @@ class AgentLoop(Workflow[R], Generic[M, R]):
         """
         [turn] = [ev for ev in evs if isinstance(ev, AgentCalled)]
         done = {ev.result.tool_id: ev for ev in evs if isinstance(ev, ToolCallDone)}
-        progress, name = turn.progress, turn.progress.agent
+        name = self._name(turn.progress.agent)
+        progress = replace(turn.progress, agent=name)
         self._charge(ctx, name)
         outcomes = [done.get(call.tool_id) for call in turn.reply.tool_calls]
         answer = next((each.result for each in outcomes if each and each.return_direct), None)
@@ -351,7 +355,8 @@ class AgentLoop(Workflow[R], Generic[M, R]):
     async def conclude(self, ctx: Context[Any], ev: AgentAnswered) -> StopEvent:
         """Make the run's result from its answer, its calls and its usage."""
         progress, history, own = ev.progress, history_of(ctx), own_store(ctx)
-        agent, meter = self.agents[progress.agent], self._charge(ctx, progress.agent)
+        agent = self.agents[self._name(progress.agent)]
+        meter = self._charge(ctx, agent.name)
         structured = None
         if structure := self.structured_output_fn or agent.structured_output_fn:
             structured = await called(structure, copy(flatten(history)))
@@ -373,6 +378,34 @@ class AgentLoop(Workflow[R], Generic[M, R]):
         own.put("first", progress.first)
         own.put("returned", [])  # or the next run of a session would store them again
         return StopEvent(result=result)
+
+    def _now_called(self, stored: str | None) -> str | None:
+        """The present name of the agent that a stored run knows by this one."""
+        if stored in self.agents:
+            return stored
+        is_alone = len(self.agents) == 1
+        return next((a.name for a in self.agents.values() if is_alone or stored in a.was), None)
+
+    def _name(self, stored: str) -> str:
+        return self._now_called(stored) or stored
+
+    def _misfit(self, event: object, log: Log | None) -> str | None:
+        """What a stored job needs, of agents and tools, that is no longer here."""
+        if isinstance(event, ToolCallDue):
+            stored = event.agent
+        elif isinstance(event, AgentTurnDue | AgentCalled | AgentAnswered):
+            stored = event.progress.agent
+        else:
+            return None
+        if (name := self._now_called(stored)) is None:
+            return (
+                f"work for the agent {stored!r}, which is missing. If it was renamed, make the new "
+                f'one with `was="{stored}"`. Otherwise bring it back.'
+            )
+        # Of a call that has not begun, the model is simply told what is wrong with it.
+        if isinstance(event, ToolCallDue) and log and not all(call.kept for call in log.calls):
+            return misfit_of(self._tools(name), event.call)
+        return None
 
     def _tools(self, name: str) -> dict[str, BaseTool]:
         handoff = [self._handoffs[name]] if name in self._handoffs else []

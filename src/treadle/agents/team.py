@@ -1,9 +1,9 @@
 """A team of agents that share one conversation and one store, and hand off to each other."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, Literal, Self, Unpack
+from typing import Annotated, Any, Literal, Self, Unpack
 
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel, BeforeValidator, Field, create_model
 
 from treadle.agents.agent import Agent, FunctionAgent
 from treadle.agents.events import AgentOutput, ToolOutput
@@ -26,6 +26,10 @@ from treadle.support.errors import (
 from treadle.workflow.context import Context
 
 _HANDOFF = "handoff"
+
+
+class Handoff(FunctionTool):
+    """The tool with which an agent passes the request on."""
 
 
 class AgentWorkflow(AgentLoop[Agent, R]):
@@ -146,13 +150,18 @@ def _handoff_tool(agent: Agent, members: list[Agent]) -> FunctionTool | None:
     # The roster describes the argument, since providers limit the length of a tool's description.
     roster = "\n".join(map(_introduction, targets))
     names: Any = Literal[tuple(target.name for target in targets)]
+    renamed = {old: target.name for target in targets for old in target.was if old not in team}
+    follow = BeforeValidator(lambda name: renamed.get(str(name), name))
     schema = create_model(
         _HANDOFF,
-        to_agent=(names, Field(description=f"The agent that takes over:\n{roster}")),
+        to_agent=(
+            Annotated[names, follow],
+            Field(description=f"The agent that takes over:\n{roster}"),
+        ),
         reason=(str, Field(default="", description="Why, and what is left to do.")),
     )
     description = "Pass the request to another agent, when it is better suited to the next step."
-    return FunctionTool.from_defaults(handoff, _HANDOFF, description, fn_schema=schema)
+    return Handoff.from_defaults(handoff, _HANDOFF, description, fn_schema=schema)
 
 
 def _introduction(agent: Agent) -> str:

@@ -4,12 +4,14 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from pydantic import ValidationError
+
 from treadle.agents.conversation import history_of
 from treadle.agents.events import AgentOutput, ToolCall, ToolCallResult, ToolOutput
 from treadle.agents.step_events import Returned, ToolCallDone
 from treadle.agents.tools.base import BaseTool, InvalidArguments, invoke
 from treadle.models.messages import ChatMessage, ToolSelection
-from treadle.support.errors import ModelError, WorkflowError
+from treadle.support.errors import ModelError, WorkflowError, faults_of
 from treadle.support.secrets import scrubbed
 from treadle.workflow.context import Context, own_store
 from treadle.workflow.core.values import copy
@@ -31,14 +33,37 @@ async def make_call(
         "current_agent_name": agent,
     }
     ctx.write_event_to_stream(ToolCall(**about))
-    output = await _outcome(ctx, tools, call)
-    direct = not output.is_error and tools[call.tool_name].metadata.return_direct
+    tool = tool_named(tools, call.tool_name)
+    output = await _outcome(ctx, tools, tool, call)
+    direct = bool(tool and not output.is_error and tool.metadata.return_direct)
     ctx.write_event_to_stream(ToolCallResult(**about, tool_output=output, return_direct=direct))
     result = ChatMessage(output.content, "tool", tool_id=call.tool_id, is_error=output.is_error)
     raw = output.raw_output
     if not (output.is_error or (isinstance(raw, str) and raw == output.content)):
         own_store(ctx).push("returned", Returned(len(history_of(ctx)), call.tool_id, raw))
     return ToolCallDone(result=result, return_direct=direct)
+
+
+def tool_named(tools: Mapping[str, BaseTool], name: str) -> BaseTool | None:
+    """The tool that has this name, or had it."""
+    return tools.get(name) or next((t for t in tools.values() if name in t.metadata.was), None)
+
+
+def misfit_of(tools: Mapping[str, BaseTool], call: ToolSelection) -> str | None:
+    """Why a call that is under way can't go on with these tools."""
+    name = call.tool_name
+    if (tool := tool_named(tools, name)) is None:
+        return (
+            f"a call of the tool {name!r}, which is missing. If it was renamed, give the new one "
+            f'as `FunctionTool.from_defaults(fn, was="{name}")`. Otherwise bring it back.'
+        )
+    try:
+        tool.metadata.fn_schema.model_validate(call.tool_kwargs)
+    except ValidationError as error:
+        new = [fault["loc"][-1] for fault in error.errors() if fault["type"] == "missing"]
+        fix = f"Give it a default, as in `{new[0]}: TYPE = VALUE`." if new else "Let it take them."
+        return f"a call of {name!r} whose arguments no longer fit ({faults_of(error)}). {fix}"
+    return None
 
 
 def calls_since(ctx: Context[Any], first: int) -> Iterator[ToolCallResult]:
@@ -73,17 +98,17 @@ def errors_in(calls: Iterable[ToolCallResult]) -> Iterator[str]:
 
 
 async def _outcome(
-    ctx: Context[Any], tools: Mapping[str, BaseTool], call: ToolSelection
+    ctx: Context[Any], tools: Iterable[str], tool: BaseTool | None, call: ToolSelection
 ) -> ToolOutput:
     name, cause = call.tool_name, None
-    if name not in tools:
+    if tool is None:
         choice = f"Use one of: {', '.join(tools)}." if tools else "Answer without a tool."
         problem = f"There is no tool {name!r} to call now. {choice}"
     elif call.malformed is not None:
         problem = f"The arguments for {name} must be one JSON object, not {call.malformed[:200]!r}."
     else:
         try:
-            return await invoke(tools[name], call.tool_kwargs, ctx)
+            return await invoke(tool, call.tool_kwargs, ctx)
         except InvalidArguments as error:
             problem = str(error)
         except _FATAL as error:

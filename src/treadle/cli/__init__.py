@@ -13,6 +13,7 @@ from treadle.cli.commands import (
     mcp,
     migrate,
     packs,
+    production,
     research,
     run,
     runs,
@@ -38,6 +39,7 @@ app.command()(documents.index)
 app.command()(documents.search)
 app.command()(run.run)
 app.add_typer(runs.app, name="runs")
+app.add_typer(production.schedules, name="schedules")
 app.add_typer(sessions.app, name="sessions")
 app.command()(draw.draw)
 app.command()(serve.serve)

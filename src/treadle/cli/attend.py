@@ -17,8 +17,8 @@ from treadle.cli.terminal import leave, show, show_json, tell
 from treadle.cli.tracebacks import users_traceback
 from treadle.journal.protocol import Journal
 from treadle.runs import answers
+from treadle.runs.api import Runs
 from treadle.runs.questions import Question, open_questions
-from treadle.runs.summary import summary_of
 from treadle.support.errors import (
     InputError,
     TreadleError,
@@ -58,7 +58,7 @@ def attend(
     run_id, error = handler.run_id, handler.exception()
     resume = command(journal, "resume", run_id, target)
     if as_json:
-        show_json(summary_of(journal, run_id))
+        show_json(Runs(journal).get(run_id).to_json())
     if error is None:
         if not as_json and handler.result() is not None:
             show(result_text(handler.result()))

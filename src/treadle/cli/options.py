@@ -2,8 +2,11 @@
 
 import inspect
 import json
+import re
 import shlex
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -12,6 +15,7 @@ from treadle.support.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
     from treadle.journal.protocol import Journal
+    from treadle.runs.api import Runs
     from treadle.workflow.workflow import Workflow
 
 TARGET = "FILE_OR_MODULE:NAME"
@@ -42,6 +46,43 @@ GraceOption = Annotated[
 ]
 
 
+NoCheckFlag = Annotated[
+    bool, typer.Option("--no-check", help="Don't replay the waiting runs to check them, at start.")
+]
+InputOption = Annotated[
+    str, typer.Option("--input", metavar="JSON", help="The keywords of run(), as an object.")
+]
+TagsOption = Annotated[
+    list[str] | None, typer.Option("--tag", metavar="TAG", help="Tag the run. Repeatable.")
+]
+PriorityOption = Annotated[
+    int, typer.Option(metavar="N", help="From -10 to 10. When runs queue, the highest goes first.")
+]
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def parsed_span(text: str, what: str) -> timedelta:
+    if not (found := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip().lower())):
+        raise InputError(f"{what} is a number and s, m, h, d or w, such as 30d, not {text!r}.")
+    return timedelta(seconds=min(float(found[1]) * _UNITS[found[2]], 1e10))
+
+
+def parsed_moment(text: str | None, what: str) -> datetime | timedelta | None:
+    """A date and time, or a span of time from now."""
+    if text is None:
+        return None
+    with suppress(InputError):
+        return parsed_span(text, what)
+    try:
+        return datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise InputError(
+            f"{what} is a time such as 2027-03-28 or 2027-03-28T09:00+01:00, or a span such as "
+            f"3d or 90m; not {text!r}."
+        ) from None
+
+
 def chosen_journal(path: str | None, workflow: "Workflow | None" = None) -> "Journal":
     """The journal to use. No file is made until a run is stored in it."""
     from treadle.journal import open_journal
@@ -50,6 +91,12 @@ def chosen_journal(path: str | None, workflow: "Workflow | None" = None) -> "Jou
 
     own = config_of(workflow).journal if workflow else None
     return open_journal(own or default_journal() if path is None else path)
+
+
+def runs_in(journal: "Journal") -> "Runs":
+    from treadle.runs.api import Runs
+
+    return Runs(journal)
 
 
 def command(journal: "Journal", *words: str) -> str:

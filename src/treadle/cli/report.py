@@ -1,6 +1,7 @@
 """Stored runs and results, written for a person."""
 
 import json
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,10 +16,11 @@ from treadle.cli.terminal import table
 from treadle.journal.family import descendants
 from treadle.journal.protocol import ENDED, Journal, RunInfo
 from treadle.runs import history
+from treadle.runs.api import Runs
+from treadle.runs.checking import CheckReport
 from treadle.runs.questions import Form, Question, open_questions
 from treadle.runs.story import Row, Story
-from treadle.runs.summary import summary_of
-from treadle.runs.timeline import Visit
+from treadle.runs.timeline import Visit, and_more
 from treadle.workflow.core import plain
 from treadle.workflow.definition.events import StopEvent
 
@@ -26,16 +28,52 @@ _VALUE = 500
 
 
 def run_table(runs: Sequence[RunInfo]) -> str:
-    rows = [
-        [r.run_id, r.served or r.workflow, _status(r), _moment(r.created), _moment(r.updated)]
-        for r in runs
+    rows = [["RUN", "WORKFLOW", "STATUS", "STARTED", "CHANGED", "TAGS" * any(r.tags for r in runs)]]
+    for run in runs:
+        times = _moment(run.created), _moment(run.updated)
+        rows.append(
+            [run.run_id, run.served or run.workflow, _status(run), *times, " ".join(run.tags)]
+        )
+    return table(rows)
+
+
+def check_report(report: CheckReport) -> str:
+    """Runs that stick for one reason are told of together."""
+    by_problem = defaultdict[str, list[str]](list)
+    for run_id, problem in report.stuck.items():
+        by_problem[problem.replace(f"un {run_id!r}", "un …")].append(run_id)
+    parts = [
+        f"{_runs(ids)} would stick: {_first(ids)}\n{_wrapped(report.stuck[ids[0]])}"
+        for ids in by_problem.values()
     ]
-    return table([["RUN", "WORKFLOW", "STATUS", "STARTED", "CHANGED"], *rows])
+    if slow := report.undecided:
+        why = "Their steps spend over 15 s outside recorded calls before they reach their place."
+        parts.append(f"{_runs(slow)} could not be checked: {_first(slow)}\n{_wrapped(why)}")
+    if report.others:
+        counts = ", ".join(f"{count:,} of {name}" for name, count in report.others.items())
+        parts.append(f"Not checked, as they belong to other workflows: {counts}.")
+    fit = report.checked - len(report.stuck) - len(slow)
+    return "\n\n".join([*parts, f"{fit:,} of {report.checked:,} unfinished runs would go on."])
+
+
+def _runs(ids: Sequence[str]) -> str:
+    return f"{len(ids):,} run{'s' * (len(ids) != 1)}"
+
+
+def _first(ids: list[str]) -> str:
+    return ", ".join(ids[:20]) + and_more(ids, 20) + " (--json names all)" * (len(ids) > 20)
+
+
+def _wrapped(text: str) -> str:
+    """A sentence a line, so that the code in one is never broken."""
+    return indent(re.sub(r"(?<=\.) (?=[A-Z])", "\n", text), "  ")
 
 
 def _status(run: RunInfo) -> str:
     if run.owner or run.status in ENDED:
         return run.status
+    if run.starts and run.starts > time.time() and not run.problem:
+        return f"waiting (starts {_moment(run.starts)})"
     if run.served:
         return f"{run.status} ({'stuck' if run.problem else f'served as {run.served}'})"
     if run.parent:  # it goes on with its parent
@@ -81,10 +119,11 @@ def how_to_answer(journal: Journal, run_id: str, question: Question) -> str:
 
 def run_report(journal: Journal, run_id: str, last: int) -> str:
     """All about one run, with the `last` entries of its timeline; all of them for 0."""
-    run, summary = journal.info(run_id), summary_of(journal, run_id)
+    run, summary = journal.info(run_id), Runs(journal).get(run_id).to_json()
     timeline = Story(journal, run_id)
     facts = [["Run", run_id], ["Workflow", run.workflow], ["Status", _status(run)]]
-    facts += [[name, text] for name, text in (("Owner", run.owner), ("Parent", run.parent)) if text]
+    more = {"Owner": run.owner, "Parent": run.parent, "Fork of": run.origin, "Caller": run.caller}
+    facts += [[name, text] for name, text in (more | {"Tags": " ".join(run.tags)}).items() if text]
     result = summary["result"]
     if summary["result_type"] == "AgentOutput" and "text" in result:
         result = result.get("structured_response") or result["text"]
@@ -97,7 +136,8 @@ def run_report(journal: Journal, run_id: str, last: int) -> str:
         "State": table([[key, _value(value)] for key, value in summary["state"].items()]),
         "Children": _some([[c.run_id, c.workflow, _status(c)] for c in children], last),
         "Result": _value(result) if run.status == "completed" else "",
-        "Error": summary["error"] or run.problem,
+        "Error": summary["error"],
+        "Problem": run.problem,
         "Waits for": "\n".join(line for q in questions for line in _waiting(journal, run_id, q)),
     }
     parts = [f"{title}\n{indent(text, '  ')}" for title, text in sections.items() if text]

@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from treadle.cli.tracebacks import users_code
+from treadle.journal.protocol import Journal
 from treadle.packs.base import BaseLlamaPack
 from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError, did_you_mean
@@ -41,6 +42,21 @@ def load_named(targets: list[str], model: str | None = None) -> dict[str, Workfl
             raise InputError("Two targets have the same NAME. Rename one, or leave it out.")
         named |= found
     return named
+
+
+def load_served(targets: list[str]) -> tuple[dict[str, Workflow], Journal | None]:
+    """As `load_named`, where a target may be a `WorkflowServer` too; and their own journal, if
+    any."""
+    from treadle.server.server import WorkflowServer, given_journal, own_journal, workflows_of
+
+    is_code = [target for target in targets if ":" in target and not Path(target).is_dir()]
+    servers = {t: found for t in is_code if isinstance(found := _find(t), WorkflowServer)}
+    named = load_named([target for target in targets if target not in servers])
+    for server in servers.values():
+        named |= workflows_of(server)
+    return named, next(filter(None, map(given_journal, servers.values())), None) or own_journal(
+        named
+    )
 
 
 def _over_folder(path: str, model: str | None) -> dict[str, Workflow]:

@@ -48,7 +48,7 @@ class Placer:
         is_new = not is_known and journal.enqueue(info, start.first_commit(workflow, event, caller))
         if not is_new:
             found = journal.info(run_id)
-            if (found.input, found.parent, found.served) != (fingerprint, above, name):
+            if (found.parent, found.served) != (above, name) or not start.has_input(found, event):
                 return None  # the step chose the id of some other run
             if is_reused:  # its step is being tried again
                 stored.reopen(journal, run_id)

@@ -21,7 +21,8 @@ from treadle.cluster import children, orphans, temporal_workflow
 from treadle.cluster.dispatcher import TemporalDispatcher
 from treadle.cluster.temporal_workflow import Rest
 from treadle.journal.protocol import Journal, RunInfo, UnknownRunError
-from treadle.runs import hosting
+from treadle.runs.serving import hosting
+from treadle.runs.serving.upkeep import Upkeep
 from treadle.support.concurrency import in_thread, on_loop
 from treadle.support.errors import JournalError
 from treadle.workflow.runtime import start, stored
@@ -41,8 +42,15 @@ class Worker:
     """Drives at most `limit` runs of these workflows at once, on the loop that makes it."""
 
     def __init__(
-        self, journal: Journal, workflows: Mapping[str, Workflow], address: str, limit: int
+        self,
+        journal: Journal,
+        workflows: Mapping[str, Workflow],
+        address: str,
+        limit: int,
+        *,
+        checks: bool = True,
     ) -> None:
+        self._upkeep, self._refusals = Upkeep(journal, workflows, checks=checks), hosting.Refusals()
         self._dispatcher = TemporalDispatcher(journal, workflows, address)
         self._journal, self._workflows, self._limit = journal, workflows, limit
         self._steps = asyncio.get_running_loop()
@@ -60,11 +68,16 @@ class Worker:
 
     async def run(self, grace: float, on_ready: Callable[[], None]) -> None:
         """Work until `stop`, and then for up to `grace` seconds while steps finish."""
-        await in_thread(asyncio.run, self._poll(grace, on_ready))
+        await self._upkeep.start()
+        try:
+            await in_thread(asyncio.run, self._poll(grace, on_ready))
+        finally:
+            await self._upkeep.stop()
 
     async def _poll(self, grace: float, on_ready: Callable[[], None]) -> None:
         self._hurry = partial(on_loop, asyncio.get_running_loop(), self._dispatcher.hurry)
         await self._dispatcher.start()
+        await in_thread(hosting.retry_stuck, self._journal, list(self._workflows))
         pollers = [self._poller(name, grace) for name in self._workflows]
         tasks = [asyncio.create_task(poller.run()) for poller in pollers]
         on_ready()
@@ -163,6 +176,7 @@ class Worker:
                 take_over=True,
                 linger=below * _LINGER_SECONDS,
                 on_idle=on_idle,
+                refusals=self._refusals,
             )
         finally:
             watching.cancel()

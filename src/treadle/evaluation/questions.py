@@ -7,16 +7,18 @@ import json
 import logging
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from treadle.evaluation.answers import without_marks
 from treadle.packs.builtin.research.pack import checked_question
 from treadle.retrieval.readers.parts import UnreadableFile
 from treadle.retrieval.readers.text import decode
+from treadle.runs.stored_run import StoredRun
 from treadle.support.errors import InputError, did_you_mean
 
 logger = logging.getLogger(__name__)
@@ -70,6 +72,29 @@ def read_questions(path: Path) -> list[KnownQuestion]:
     if not questions:
         raise InputError(f"{path} holds no questions. Write one on each line.")
     return questions
+
+
+def case_of(run: StoredRun, answers: Sequence[str]) -> Row:
+    """A run of research or of an agent, as a row of questions. By default its own answer is
+    right."""
+    result = run.result if isinstance(run.result, dict) else {"text": run.result}
+    asked = result.get("searched_for") or result.get("question") or run.input.get("user_msg")
+    asked, said = asked or run.input.get("question"), result.get("answer") or result.get("text")
+    if run.status != "completed" or not (isinstance(asked, str) and isinstance(said, str)):
+        raise InputError(
+            f"Run {run.run_id!r} has no question with an answer. Name a completed run of "
+            "`treadle research` or of an agent."
+        )
+    row: Row = {"id": run.run_id, "question": asked}
+    if answers:  # a correction, for which the run's sources may be the wrong ones
+        return row | {"answers": [*answers]}
+    if result.get("status", "answered") != "answered":
+        return row | {"unanswerable": True}
+    row["answers"] = [without_marks(said)]
+    for name, field in (("files", "file"), ("pages", "page"), ("evidence", "quote")):
+        cited = (citation.get(field) for citation in result.get("citations", ()))
+        row[name] = [*dict.fromkeys(filter(None, cited))]
+    return row
 
 
 def sample(questions: list[KnownQuestion], count: int, seed: int) -> list[KnownQuestion]:

@@ -4,33 +4,50 @@ import os
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
+from dataclasses import fields
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from treadle.journal import ownership, protocol, statements
 from treadle.journal.background import SyncBatcher
+from treadle.journal.listing import SQLListing
 from treadle.journal.live import Subscribers
-from treadle.journal.protocol import Claim, History, Journal, RunInfo, Status
+from treadle.journal.protocol import Claim, History, Journal, RunInfo
 from treadle.journal.sessions import SQLSessions
 from treadle.journal.statements import Rows, Values
+from treadle.journal.timetable import SQLTimetable
 
 Address = TypeVar("Address")
 
 _ALL = 2**31 - 1
-_GIVEN = ("run_id", "workflow", "input", "parent", "status", "served", "caller", "session")
+_GIVEN = (
+    *("run_id", "workflow", "input", "parent", "status", "served", "caller", "session"),
+    *("priority", "starts", "origin", "tags"),
+)
 _FACTS = (*_GIVEN, "created", "updated", "due", "letters", "problem", "number")
 
+COPIED = {
+    "runs": ", ".join(_FACTS),
+    "commits": "run, position, data",
+    "snapshots": "run, commits, data",
+    "inbox": "run, id, data",
+    "sessions": "number, id, key, workflow, served, caller, created",
+    "turns": "session, position, run_id, data",
+    "facts": "number, caller, id, data",
+    "keys": "position, id",
+    "schedules": ", ".join(field.name for field in fields(protocol.ScheduleInfo)),
+}
+"""The tables and columns that a copy of a journal needs, in either database."""
 
-class SQLJournal(SQLSessions, Journal, ABC):
+
+class SQLJournal(SQLListing, SQLSessions, SQLTimetable, Journal, ABC):
     """A journal that has a row for each run in a table `runs`, and knows which of them it owns."""
 
     _LEASE_END: str
     """A query for when the lease of a run's owner ends, by this machine's clock."""
-    _LEADING_FILTER = "{0} = %({0})s"
-    """SQL that compares the column whose index is to give the order of a list."""
 
     def __init__(self) -> None:
         self._start_afresh()
@@ -43,16 +60,21 @@ class SQLJournal(SQLSessions, Journal, ABC):
         self._live = Subscribers()
 
     @abstractmethod
-    def _update(self, statement: str, values: Values) -> bool:
-        """Run an UPDATE without waiting out an outage, and say whether it matched a row."""
-
-    @abstractmethod
     def _flush(self) -> None:
         """Return once every earlier write is on the disk."""
 
     @abstractmethod
     def _read(self, run_id: str, start: int, limit: int, *, with_snapshot: bool) -> History:
         """The commits after the first `start` or, if a snapshot is wanted and found, after it."""
+
+    @abstractmethod
+    def export(self) -> AbstractContextManager[Callable[[str], Iterable[Any]]]:
+        """For the block, a function that gives the rows of a table of `COPIED`, as of one
+        moment."""
+
+    @abstractmethod
+    def load(self, rows_of: Callable[[str], Iterable[Any]]) -> None:
+        """Fill an empty journal, all at once, with what another's `export` gives."""
 
     def _process_of(self, owner: str) -> str:
         """The part of a stored owner that `ownership.this_process` gave."""
@@ -63,17 +85,19 @@ class SQLJournal(SQLSessions, Journal, ABC):
 
     def _new_row(self, run: RunInfo, owner: str | None, epoch: int) -> Values:
         now, given = time.time(), {name: getattr(run, name) for name in _GIVEN}
-        due = None if run.served is None else now
+        due = None if run.served is None else max(now, run.starts or now)
+        given["tags"] = "\n".join(run.tags) or None
         return {**given, "me": owner, "epoch": epoch, "now": now, "due": due}
 
-    def _select(self, condition: str) -> str:
+    def _select(self, condition: str, source: str = "runs") -> str:
         """A query for runs, whose rows `_info` reads."""
         columns = f"{', '.join(_FACTS)}, owner, ({self._LEASE_END}), epoch"
-        return f"SELECT {columns} FROM runs WHERE {condition}"
+        return f"SELECT {columns} FROM {source} WHERE {condition}"
 
     def _info(self, row: tuple[Any, ...]) -> RunInfo:
         *values, owner, lease_end, epoch = row
         facts = dict(zip(_FACTS, values, strict=True))
+        facts["tags"] = tuple(facts["tags"].split("\n")) if facts["tags"] else ()
         if owner == self._me:
             is_live = (claim := self._claims.get(facts["run_id"])) and claim.epoch == epoch
         else:
@@ -85,6 +109,7 @@ class SQLJournal(SQLSessions, Journal, ABC):
 
     def _rows_of_run(self, query: str, run_id: str, **values: object) -> Rows:
         """Run a query that gives no row for an unknown run, and one of nulls if it has nothing."""
+        self._unlock()
         if not (rows := self._rows(query, {"run_id": run_id, **values})):
             raise protocol.no_such_run(run_id, self)
         return [row for row in rows if any(value is not None for value in row)]
@@ -111,7 +136,15 @@ class SQLJournal(SQLSessions, Journal, ABC):
         return self._syncs.request()
 
     def inbox(self, run_id: str) -> list[tuple[int, bytes]]:
-        return self._rows_of_run(statements.INBOX, run_id)
+        rows = self._rows_of_run(statements.INBOX, run_id)
+        return [(number, self._unseal(data)) for number, data in rows]
+
+    def _unsealed(self, snapshot: bytes | None, commits: Iterable[bytes]) -> History:
+        return History(snapshot and self._unseal(snapshot), [*map(self._unseal, commits)])
+
+    def note_problem(self, seen: RunInfo, problem: str | None) -> bool:
+        values = {"number": seen.number, "updated": seen.updated, "letters": seen.letters}
+        return self._update(statements.NOTE_PROBLEM, values | {"problem": problem})
 
     def postpone(
         self, run_id: str, until: float, problem: str | None = None, *, seen: RunInfo | None = None
@@ -134,41 +167,6 @@ class SQLJournal(SQLSessions, Journal, ABC):
         self, run_id: str, receive: Callable[[bytes], None]
     ) -> AbstractContextManager[object]:
         return self._live.subscribe(run_id, receive)
-
-    def list(
-        self,
-        *,
-        status: Status | None = None,
-        parent: str | None = None,
-        prefix: str = "",
-        served: Collection[str] | None = None,
-        top: bool = False,
-        caller: str | None = None,
-        session: str | None = None,
-        before: int | None = None,
-        limit: int | None = None,
-    ) -> list[RunInfo]:
-        values: Values = {"parent": parent, "session": session, "caller": caller}
-        values |= {"served": served, "status": status}
-        equal = [column for column, value in values.items() if value is not None]
-        tests = [self._LEADING_FILTER.format(column) for column in equal[:1]]
-        tests += [f"{column} = %({column})s" for column in equal[1:]]
-        if prefix:  # as a range, which the index of ids serves
-            tests.append("run_id >= %(prefix)s AND run_id < %(after)s")
-        if top:
-            tests.append("parent IS NULL")
-        if before is not None:
-            tests.append("number < %(before)s")
-        order = ", ".join(f"{column} DESC" for column in [*equal[:1], "number"])
-        query = f"{self._select(' AND '.join(tests) or 'true')} ORDER BY {order}"
-        if limit is not None:
-            query += " LIMIT %(limit)s"
-        values |= {"prefix": prefix, "after": prefix + chr(0x10FFFF)}
-        values |= {"before": before, "limit": limit}
-        # A page for each name, merged here: given all names, a database would sort all their runs.
-        names = [None] if served is None else set(served)
-        rows = (row for name in names for row in self._rows(query, values | {"served": name}))
-        return sorted(map(self._info, rows), key=lambda run: -run.number)[:limit]
 
 
 _journals: WeakValueDictionary[object, SQLJournal] = WeakValueDictionary()

@@ -24,7 +24,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AnyUrl, BaseModel
 
-from treadle.journal.classes import find_class, name_of
+from treadle.journal.classes import find_class, known_as, name_of
 from treadle.support.errors import ContextSerdeError
 from treadle.support.pydantic_internals import (
     MODEL_MARK,
@@ -297,13 +297,13 @@ class _Fingerprinter(_Encoder):
             if name in fields_set_of(value)
             or (isinstance(held, list | dict | set | BaseModel) and held)
         }
-        return [type(value).__name__, self.fields(chosen | (extras_of(value) or {}), depth)]
+        return [known_as(type(value)), self.fields(chosen | (extras_of(value) or {}), depth)]
 
     def pairs(self, mapping: Mapping[Any, Any], depth: int) -> list[Any]:
         return sorted(super().pairs(mapping, depth), key=str)
 
     def name(self, cls: type) -> Any:
-        return cls.__name__
+        return known_as(cls)
 
     def unstorable(self, value: Any) -> Any:
         self.left_out.append(value)
@@ -331,11 +331,21 @@ def _scrubbed(data: Any, error: BaseException) -> Any:
     return scrubbed(data, error) if isinstance(data, str) else data
 
 
+class MissingClassError(ContextSerdeError):
+    """Stored data names a class that is not loaded."""
+
+    short_name = ""
+
+
 def missing_class(name: str) -> ContextSerdeError:
-    return ContextSerdeError(
+    old = re.split("[:.]", name)[-1]
+    error = MissingClassError(
         f"The stored data holds a {name.replace(':', '.')}, and no such class is loaded. "
-        "Import the module that defines it, or bring the class back under that name."
+        "Import the module that defines it, or bring the class back under that name. If it was "
+        f'renamed, add was="{old}" after the bases of an event, or else write `{old} = NewName`.'
     )
+    error.short_name = old
+    return error
 
 
 def dumps(
@@ -417,7 +427,9 @@ def _build(cls: type, data: dict[str, Any]) -> Any:
 
 
 def _lacking(cls: type, name: str) -> ContextSerdeError:
-    return ContextSerdeError(f"A stored {cls.__name__} has no {name!r}. Give it a default.")
+    return ContextSerdeError(
+        f"A stored {cls.__name__} has no {name!r}. Give it a default, as in `{name}: TYPE = VALUE`."
+    )
 
 
 def _build_dataclass(cls: type, stored: dict[str, Any], private: dict[str, Any]) -> object:

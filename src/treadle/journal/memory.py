@@ -28,7 +28,10 @@ class MemoryJournal(SQLiteJournal):
     def _flush(self) -> None:
         """There is no disk to wait for."""
 
-    def _scrub(self) -> None:
+    def _unlock(self, *, to_write: bool = False, patient: bool = True) -> None:
+        """Nothing is stored, so nothing is encrypted."""
+
+    def scrub(self, *, thoroughly: bool = False) -> None:
         """There is no file in which erased rows could linger."""
 
     def sync(self) -> Future[None]:

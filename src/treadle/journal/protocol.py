@@ -9,22 +9,24 @@ stays set while the run is driven, so that a dead owner's runs are still due.
 """
 
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Literal, Protocol, runtime_checkable
+from typing import Literal, Protocol, TypedDict, Unpack, runtime_checkable
 
 from treadle.support.errors import JournalError, RunOwnedError
 
 FORMAT = 2
 MAX_RUN_ID = 200
+MAX_PRIORITY = 10
 PATIENCE_SECONDS = 15.0
 """How long a run waits for a database that has gone away, before it is suspended."""
 
 Status = Literal["running", "waiting", "completed", "failed", "cancelled"]
 FINAL = ("completed", "cancelled")
 ENDED = (*FINAL, "failed")
+UNFINISHED: tuple[Status, ...] = ("running", "waiting")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +58,32 @@ class RunInfo:
     """The name of the caller for whom it runs."""
     session: str | None = None
     """The id of the session of which it is a turn."""
+    priority: int = 0
+    """Of the served runs that are due, those with the highest are driven first."""
+    starts: float | None = None
+    """The time before which a served run is not to begin."""
+    origin: str | None = None
+    """The id of the run that it was forked from."""
+    tags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ScheduleInfo:
+    """A rule for starting runs of a served workflow, and how far it has come."""
+
+    name: str
+    served: str
+    cron: str
+    timezone: str
+    missed: str
+    overlap: str
+    priority: int
+    data: bytes
+    """The input and the tags of its runs."""
+    next: float
+    """The first occurrence that has been neither started nor skipped."""
+    last_run: str | None = None
+    problem: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,8 +127,9 @@ class Claim:
 class RunLog(Protocol):
     """Stores each run's facts and commits, and lets one owner at a time add to them."""
 
-    def hold(self) -> AbstractContextManager[object]:
-        """Make the journal if it is missing, and keep it open for the block, as a server does."""
+    def hold(self, *, create: bool = True) -> AbstractContextManager[object]:
+        """Keep the journal open for the block, as a server does. `create` makes one that is
+        missing."""
 
     def create(self, run: RunInfo, first_commit: bytes) -> Claim | None:
         """Store a new run and claim it; None if the id is taken. A served run is due now."""
@@ -141,36 +170,72 @@ class RunLog(Protocol):
     def info(self, run_id: str) -> RunInfo:
         """The facts about one run."""
 
-    def list(
-        self,
-        *,
-        status: Status | None = None,
-        parent: str | None = None,
-        prefix: str = "",
-        served: Collection[str] | None = None,
-        top: bool = False,
-        caller: str | None = None,
-        session: str | None = None,
-        before: int | None = None,
-        limit: int | None = None,
-    ) -> list[RunInfo]:
-        """Runs, newest first. `prefix` is how their ids begin, and `top` leaves children out.
-
-        For the next page, give the last run's `number` as `before`.
-        """
-
-    def erase(self, run_ids: Collection[str]) -> None:
+    def erase(self, run_ids: Collection[str], *, scrub: bool = True) -> None:
         """Remove all trace of these runs; `RunOwnedError`, and no change, if one has an owner.
 
-        A session goes with the last of its runs.
+        A session goes with the last of its runs. Without `scrub`, call that method afterwards.
         """
+
+    def scrub(self) -> None:
+        """Remove what lingers of erased rows, where the database leaves that to its user."""
+
+    def encrypt(self) -> int:
+        """Put all data under the first key of `TREADLE_JOURNAL_KEY`; gives how many rows
+        changed."""
+
+
+class Filters(TypedDict, total=False):
+    """Which runs to list. A run must pass all that are given."""
+
+    status: Status | None
+    parent: str | None
+    served: Collection[str] | None
+    caller: str | None
+    session: str | None
+    origin: str | None
+    top: bool
+    """Leave child runs out."""
+    stuck: bool
+    """Only those that have a problem."""
+    prefix: str
+    """How the id begins."""
+    id_part: str
+    """A part of the id, in any case."""
+    terms: Collection[str]
+    """What `add_terms` was given for the run."""
+    since: float | None
+    until: float | None
+    """It was created in this span of time, which leaves `until` out."""
+    before: int | None
+    """For the next page: the `number` of the last run of this one."""
+    limit: int | None
+
+
+class RunIndex(Protocol):
+    """Finds runs by their facts, and by the terms that a searcher has noted for them."""
+
+    def list(self, **filters: Unpack[Filters]) -> list[RunInfo]:
+        """Runs, newest first."""
+
+    def lacking_terms(self, limit: int) -> Sequence[RunInfo]:
+        """The oldest runs that `add_terms` has not been given."""
+
+    def add_terms(self, terms: Mapping[int, Collection[str]]) -> None:
+        """Note terms for the runs of these numbers. Only their hashes are stored."""
+
+    def set_tags(self, run: RunInfo, tags: Sequence[str]) -> bool:
+        """False, and no change, if its tags are no longer those of `run`."""
+
+    def counts(self) -> Sequence[tuple[str, Status, int]]:
+        """How many served runs there are of each name and status."""
 
 
 class RunQueue(Protocol):
     """Keeps the messages that runs have yet to read, and knows which served runs need driving."""
 
     def enqueue(self, run: RunInfo, first_commit: bytes) -> bool:
-        """Store a new run and leave it unclaimed; False if the id is taken."""
+        """Store a new run and leave it unclaimed, due when it `starts`; False if the id is
+        taken."""
 
     def park(self, claim: Claim, until: float | None, letters: int) -> bool:
         """Set `due`, or give False if the run's count of messages is no longer `letters`.
@@ -184,10 +249,14 @@ class RunQueue(Protocol):
         """Set `due`, and `problem` if one is given. False, and no change, if `due` is None, or if
         `due` or `letters` is no longer as `seen`."""
 
-    def due(self, names: Collection[str], now: float, limit: int) -> list[RunInfo]:
-        """Runs served under these names that are due and have no live owner, longest due first.
+    def note_problem(self, seen: RunInfo, problem: str | None) -> bool:
+        """Set or clear the problem of a run, unless it has gone on since it was `seen`."""
 
-        A session's turn is not given while an earlier one is running or waiting.
+    def due(self, names: Collection[str], now: float, limit: int) -> list[RunInfo]:
+        """Runs served under these names that are due and have no live owner.
+
+        They come by priority, and then longest due first. A session's turn is not given while an
+        earlier one is running or waiting.
         """
 
     def backlog(self, names: Collection[str], now: float) -> int:
@@ -236,6 +305,30 @@ class SessionLog(Protocol):
     def facts(self, caller: str) -> list[tuple[str, bytes]]:
         """A caller's facts with their ids, oldest first."""
 
+    def erase_caller(self, caller: str) -> None:
+        """Remove a caller's facts, and those of their sessions that have no run. Then `scrub`."""
+
+
+class Timetable(Protocol):
+    """Keeps schedules, and the calls that count against each rate limit."""
+
+    def set_schedule(self, schedule: ScheduleInfo) -> None:
+        """Add or replace a schedule. One whose times are unchanged keeps its `next`."""
+
+    def drop_schedule(self, name: str) -> bool:
+        """False if there is none of that name."""
+
+    def schedules(self, due_by: float | None = None) -> Sequence[ScheduleInfo]:
+        """By name; with `due_by`, those whose `next` is no later."""
+
+    def advance_schedule(
+        self, seen: ScheduleInfo, next: float, last_run: str | None, problem: str | None = None
+    ) -> bool:
+        """False, and no change, if another process has advanced it since it was `seen`."""
+
+    def reserve(self, limit: str, calls: int, per: float) -> float:
+        """Book the first time for a call at which no `per` seconds have more than `calls`."""
+
 
 class LiveEvents(Protocol):
     """Carries what a run streams to those who are following it, and stores none of it."""
@@ -253,7 +346,7 @@ class LiveEvents(Protocol):
 
 
 @runtime_checkable
-class Journal(RunLog, RunQueue, SessionLog, LiveEvents, Protocol):
+class Journal(RunLog, RunIndex, RunQueue, SessionLog, Timetable, LiveEvents, Protocol):
     """A journal is all of them in one database, so that one transaction can change log and queue.
 
     Every method may be called from any thread, and raises `JournalError` when it fails.
@@ -262,6 +355,10 @@ class Journal(RunLog, RunQueue, SessionLog, LiveEvents, Protocol):
 
 class MissingJournalError(JournalError):
     """No run has been stored at the journal's address yet."""
+
+
+class JournalKeyError(JournalError):
+    """The journal is encrypted with a key that this process lacks."""
 
 
 class UnknownRunError(JournalError):

@@ -1,11 +1,14 @@
 """`LLM` is the base of every language model. A provider writes `generate`; the rest is here."""
 
+import logging
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing
+from contextvars import ContextVar
+from copy import copy
 from dataclasses import replace
-from typing import Any, TypedDict, Unpack, cast
+from typing import Any, Self, TypedDict, Unpack, cast
 
 from pydantic import BaseModel
 
@@ -42,14 +45,20 @@ from treadle.models.tool_use import (
 )
 from treadle.support import tracing
 from treadle.support.concurrency import asyncio_run, iterate
-from treadle.support.errors import InputError, ModelError, ReplyCutOffError
+from treadle.support.errors import InputError, ModelError, RefusalError, ReplyCutOffError
 from treadle.support.tracing.callbacks import CallbackManager
 from treadle.support.unwrapped import refuse_unwrapped
 from treadle.workflow.effects.calls import recorded_stream
+from treadle.workflow.effects.rates import Rate
 
 ReplyCheck = Callable[[ChatResponse], object]
 
 _NO_USAGE = Usage()
+
+has_fallback: ContextVar[bool] = ContextVar("treadle_has_fallback", default=False)
+"""Set while a model is asked that has another to fall back on, and so waits out no 429."""
+
+_log = logging.getLogger("treadle")
 
 
 class _ReplyOptions(TypedDict, total=False):
@@ -81,6 +90,8 @@ class LLM(ABC):
     """
 
     callback_manager: CallbackManager | None = None
+    _rates: tuple[Rate, ...] = ()
+    _fallbacks: tuple["LLM", ...] = ()
 
     @property
     @abstractmethod
@@ -93,6 +104,29 @@ class LLM(ABC):
 
         Write it as an async generator. It may be called from any event loop, and closed early.
         """
+
+    def with_rate_limit(self, calls: int, per: float = 1.0, *, name: str | None = None) -> Self:
+        """A copy of this model, of which at most `calls` calls begin in any `per` seconds.
+
+        Further calls wait their turn. The limit is shared by all the runs and processes of a
+        journal, and by all that has the same `name`, which is by default the model's.
+        """
+        limited = copy(self)
+        limited._rates += (Rate(calls, per, name or f"{self.metadata.model_name} per {per}"),)
+        return limited
+
+    def with_fallbacks(self, *models: "LLM") -> Self:
+        """A copy of this model, which asks each of `models` in turn when it fails.
+
+        That is any `ModelError` before the reply has begun, except a refusal. Requests are fitted
+        to this model's window.
+        """
+        refuse_unwrapped(models)
+        if not all(isinstance(model, LLM) for model in models):
+            raise InputError("with_fallbacks takes models: llm.with_fallbacks(second, third).")
+        backed = copy(self)
+        backed._fallbacks += tuple(each for m in models for each in (m, *m._fallbacks))
+        return backed
 
     def _respond(
         self, request: ChatRequest, *, key: object = None, check: ReplyCheck | None = None
@@ -126,7 +160,8 @@ class LLM(ABC):
         text, usage, truncated, raw = "", _NO_USAGE, False, None
         calls: list[ToolSelection] = []
         extras: dict[str, Any] = {}
-        async with aclosing(self._generate_nonempty(request)) as chunks:
+        generate = self._generate_or_fall_back if self._fallbacks else self._generate_nonempty
+        async with aclosing(generate(request)) as chunks:
             async for chunk in chunks:
                 text += chunk.text
                 for call in chunk.tool_calls:
@@ -142,14 +177,38 @@ class LLM(ABC):
                     message=message, delta=chunk.text, usage=usage, truncated=truncated, raw=raw
                 )
 
+    async def _generate_or_fall_back(
+        self, request: ChatRequest
+    ) -> AsyncGenerator[ReplyChunk, None]:
+        for left, model in enumerate((self, *self._fallbacks), -len(self._fallbacks)):
+            async with aclosing(model._generate_nonempty(request)) as chunks:
+                token = has_fallback.set(bool(left))
+                try:
+                    first = await anext(chunks)
+                except ModelError as error:
+                    if not left or isinstance(error, RefusalError):
+                        raise
+                    _log.warning("A model failed, and its fallback is asked. %s", error)
+                    continue
+                finally:
+                    has_fallback.reset(token)
+                yield first
+                async for chunk in chunks:
+                    yield chunk
+                return
+
     async def _generate_nonempty(self, request: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:
         """Refuse an empty reply before it is recorded, so that a resumed run asks again."""
         for _attempt in range(2):
+            for rate in self._rates:
+                await rate.wait()
             empty, truncated = True, False
             async with aclosing(self.generate(request)) as chunks:
                 async for chunk in chunks:
                     empty = empty and not chunk.text and not chunk.tool_calls
                     truncated |= chunk.truncated
+                    if chunk.usage:
+                        self._count(chunk.usage)
                     yield chunk
             if not empty:
                 return
@@ -162,6 +221,11 @@ class LLM(ABC):
             f"{self.metadata.model_name} gave an empty reply twice. "
             "Try again, reword the prompt or use another model."
         )
+
+    def _count(self, usage: Usage) -> None:
+        name = self.metadata.model_name
+        tracing.counts["model_prompt_tokens", name] += usage.prompt_tokens
+        tracing.counts["model_completion_tokens", name] += usage.completion_tokens
 
     async def achat(
         self, messages: Sequence[ChatMessage], **options: Unpack[Options]
@@ -392,6 +456,12 @@ class StructuredLLM(LLM):
     async def generate(self, request: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:
         response = await self._reply(request)
         yield ReplyChunk(response.message.content, usage=response.usage, raw=response.raw)
+
+    def with_rate_limit(self, calls: int, per: float = 1.0, *, name: str | None = None) -> Self:
+        return type(self)(self.llm.with_rate_limit(calls, per, name=name), self.output_cls)
+
+    def with_fallbacks(self, *models: LLM) -> Self:
+        return type(self)(self.llm.with_fallbacks(*models), self.output_cls)
 
     # These two pass over the base's recording and tracing, which the inner model does.
 

@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from treadle.agents.tools.approval import decision
+from treadle.journal.classes import former_names
 from treadle.journal.family import family
 from treadle.journal.protocol import FINAL, Journal, RunEndedError, already_ended
 from treadle.runs import history
@@ -84,7 +85,8 @@ def send(
         asked = _unnamed_approval(journal, run_id, questions)
         asked = asked and named_question(journal, run_id, questions, asked.id)
     if asked:
-        _check_type(asked, kind.__name__)
+        names = (kind.__name__, *former_names(kind))
+        _check_type(asked, next((name for name in names if name in asked.answers), names[0]))
         data = _checked(asked, data)
     sole = None if asked else _sole_question(run_id, kind, questions)
     only = sole.id if sole else None
@@ -172,7 +174,9 @@ def _sole_question(
     """The question that an event is sure to answer, though it names none."""
     if len(questions) != 1 or (only := questions[0]).run_id != run_id or only.requirements:
         return None
-    return only if only.event and kind.__name__ in only.answers else None
+    return (
+        only if only.event and only.answers.keys() & {kind.__name__, *former_names(kind)} else None
+    )
 
 
 def _answer_type(question: Question, text: str | None, given: dict[str, Any]) -> str:

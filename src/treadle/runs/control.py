@@ -1,15 +1,19 @@
 """Acting on a stored run from any process: cancel it, fork it or erase it."""
 
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from typing import Any, Unpack
 
 from pydantic import ValidationError
 
+from treadle.journal import codec
 from treadle.journal.family import family
 from treadle.journal.protocol import (
+    ENDED,
     FINAL,
+    Filters,
     History,
     Journal,
     RunEndedError,
@@ -21,17 +25,18 @@ from treadle.support.errors import InputError, RunOwnedError
 from treadle.workflow.core import snapshot
 from treadle.workflow.core.commits import commit_of, read_commits
 from treadle.workflow.core.ledger import Ledger, Unpacker
-from treadle.workflow.core.records import RunLoaded
+from treadle.workflow.core.records import Plan, RunForked, RunLoaded
 from treadle.workflow.core.work import text_of
 from treadle.workflow.definition.base import WorkflowBase, config_of, graph_of
 from treadle.workflow.definition.graph import Graph
 from treadle.workflow.runtime import stored
 from treadle.workflow.runtime.start import new_run_id, new_uid
 from treadle.workflow.store.shared import SharedStore
-from treadle.workflow.store.store import Store
+from treadle.workflow.store.store import Store, peek
 
 CANCEL_SECONDS = 10.0
 """How long `cancel` waits for a run's owner to act."""
+_PAGE = 200
 
 
 def cancel(journal: Journal, run_id: str) -> list[str]:
@@ -61,9 +66,9 @@ def _cancel_one(journal: Journal, run_id: str) -> None:
         time.sleep(0.02)
 
 
-def check_same_workflow(graph: Graph, run: RunInfo, steps: Iterable[str]) -> None:
+def check_same_workflow(graph: Graph, run: RunInfo, plan: Plan) -> None:
     """Refuse code that shares no step with a run. Changed code is welcome."""
-    if graph.steps.keys().isdisjoint(steps):
+    if not graph.shares_a_step(plan):
         raise InputError(
             f"Run {run.run_id!r} is one of {run.workflow}, and has no step of {graph.title}. "
             "Name the workflow that it was started with."
@@ -80,14 +85,15 @@ def fork(
     values: Mapping[str, Any] | None = None,
     new_id: str | None = None,
     served: str | None = None,
+    into: Journal | None = None,
 ) -> str:
     """Store a copy of a run as it was after, or before, the step of that number; gives its id.
 
     `values` are set in the copy's store, by path. Resume the copy to run it, unless it is to be
-    `served` under a name.
+    `served` under a name. It is stored in the same journal, or `into` another.
     """
     run, timeline, graph = journal.info(run_id), Timeline(journal, run_id), graph_of(workflow)
-    check_same_workflow(graph, run, timeline.state.plan["steps"])
+    check_same_workflow(graph, run, timeline.state.plan)
     commits = timeline.commits[: cut(timeline, run_id, number, before)]
     ledger = Ledger(Unpacker(graph.classes), run_id, journal)
     store = Store[Any](SharedStore(ledger, graph.state, config_of(workflow)), None)
@@ -99,16 +105,20 @@ def fork(
     elapsed = time.time() - next(read_commits(commits[-1:])).time / 1000
     for wait in state.asks.values():
         wait.deadline = None if wait.deadline is None else wait.deadline + elapsed
+    changes = []
     for path, value in (values or {}).items():
         try:
+            changes.append(codec.dumps([path, peek(store, path, None), value], f'"{path}"'))
             store[path] = value
         except ValidationError as error:
             raise InputError(
                 f"{path} can't be {value!r:.100}: {error.errors()[0]['msg']}."
             ) from None
     new_id = new_run_id(new_id)
-    first = commit_of([RunLoaded(snapshot.dump(state, text_of))])
+    forked = RunForked(run_id, number, before, f"[{','.join(changes)}]")
+    first = commit_of([RunLoaded(snapshot.dump(state, text_of)), forked])
     copy = RunInfo(new_id, run.workflow, state.uid, served=served, caller=run.caller)
+    copy, journal = replace(copy, origin=run_id, tags=run.tags), into or journal
     if not journal.enqueue(copy, first):
         raise InputError(f"There is already a run {new_id!r}. Choose another id for the fork.")
     journal.sync().result()
@@ -141,7 +151,7 @@ def with_descendants(journal: Journal, run_ids: Collection[str]) -> list[RunInfo
     return list(runs.values())
 
 
-def erase(journal: Journal, run_ids: Collection[str]) -> list[str]:
+def erase(journal: Journal, run_ids: Collection[str], *, scrub: bool = True) -> list[str]:
     """Cancel these runs if they are open, and erase them with their descendants. Gives all ids."""
     for run in map(journal.info, run_ids):
         if run.status in ("running", "waiting"):
@@ -151,7 +161,7 @@ def erase(journal: Journal, run_ids: Collection[str]) -> list[str]:
     while True:
         try:
             ids = [run.run_id for run in with_descendants(journal, run_ids)]
-            journal.erase(ids)
+            journal.erase(ids, scrub=scrub)
             return ids
         except RunOwnedError:  # an owner lets go a moment after its run has ended
             if time.monotonic() > deadline:
@@ -159,13 +169,43 @@ def erase(journal: Journal, run_ids: Collection[str]) -> list[str]:
             time.sleep(0.02)
 
 
-def ended_before(journal: Journal, moment: float, *, failed: bool = False) -> list[RunInfo]:
-    """The runs that had ended by then, with all their descendants. A failed run can be resumed, so
-    it counts only with `failed`."""
-    found: list[RunInfo] = []
-    for top in journal.list():
-        if top.parent is None and (top.status in FINAL or (failed and top.status == "failed")):
-            runs = family(journal, top.run_id)
-            if all(run.updated < moment and not run.owner for run in runs):
-                found += runs
-    return found
+def erase_caller(journal: Journal, caller: str) -> list[str]:
+    """Erase a caller's runs, forks, sessions and memories. Gives the ids of the runs."""
+    erased: list[str] = []
+    for top in (True, False):  # one of their runs may be the child of somebody else's
+        while runs := journal.list(caller=caller, top=top, limit=_PAGE):
+            erased += erase(journal, [run.run_id for run in runs], scrub=False)
+    journal.erase_caller(caller)
+    return erased
+
+
+def pages(journal: Journal, **filters: Unpack[Filters]) -> Iterator[list[RunInfo]]:
+    """All the runs that pass the filters, newest first, a few at a time."""
+    filters["limit"] = _PAGE
+    while page := journal.list(**filters):
+        yield page
+        filters["before"] = page[-1].number
+
+
+def prune(
+    journal: Journal,
+    moment: float,
+    *,
+    failed: bool,
+    served: Collection[str] | None = None,
+    dry_run: bool = False,
+) -> list[str]:
+    """Erase the runs that had ended by then, with their descendants, and give all the ids. A failed
+    run can be resumed, so it goes only with `failed`."""
+    erased: list[str] = []
+    for page in pages(journal, top=True, served=served, until=moment):
+        ended = (top for top in page if top.status in (ENDED if failed else FINAL))
+        families = (family(journal, top.run_id) for top in ended if top.updated < moment)
+        old = (runs for runs in families if all(r.updated < moment and not r.owner for r in runs))
+        ids = [run.run_id for runs in old for run in runs]
+        if ids and not dry_run:
+            journal.erase(ids, scrub=False)
+        erased += ids
+    if erased and not dry_run:
+        journal.scrub()
+    return erased

@@ -18,7 +18,7 @@ from zlib import crc32
 from treadle.journal.family import descendants
 from treadle.journal.protocol import Journal, RunInfo, UnknownRunError
 from treadle.runs.questions import open_questions
-from treadle.runs.relay import asking, shown
+from treadle.runs.serving.relay import asking, shown
 from treadle.support.concurrency import in_thread, on_loop
 from treadle.workflow.core import plain
 from treadle.workflow.core.commits import StoredStream, read_commits

@@ -1,16 +1,21 @@
 """Where a stored run stands, read without its code: its facts, state and ending."""
 
+import json
+from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
 from treadle.agents.events import AgentOutput
 from treadle.journal.family import ancestors
-from treadle.journal.protocol import FINAL, History, Journal, RunInfo
+from treadle.journal.protocol import FINAL, History, Journal, RunInfo, UnknownRunError
 from treadle.workflow.core import plain
+from treadle.workflow.core.commits import records_in
 from treadle.workflow.core.diff import Change
 from treadle.workflow.core.ledger import Ledger
+from treadle.workflow.core.records import EventSent
 from treadle.workflow.core.state import State
 from treadle.workflow.core.store_values import OWN, StoreValues, Writer
+from treadle.workflow.core.work import text_of
 from treadle.workflow.definition.events import StopEvent
 
 
@@ -51,10 +56,31 @@ def root_of(journal: Journal, run_id: str) -> RunInfo:
 def facts(run: RunInfo) -> dict[str, Any]:
     """What a list of runs says of one, as JSON data."""
     names = ("run_id", "workflow", "status", "owner", "parent", "created", "updated")
-    return {
-        name: getattr(run, name)
-        for name in (*names, "served", "due", "problem", "caller", "session")
-    }
+    more = ("served", "due", "problem", "caller", "session", "priority", "starts", "origin")
+    return {name: getattr(run, name) for name in (*names, *more)} | {"tags": list(run.tags)}
+
+
+def input_of(journal: Journal, run: RunInfo, *, with_defaults: bool = True) -> dict[str, Any]:
+    """The fields of a run's start event, as JSON data. A fork has its original's, while that
+    lasts."""
+    while True:
+        for record in records_in(journal.tail(run.run_id, 0, 1)):
+            if type(record) is EventSent:
+                text = text_of(record.output.event)
+                unset = () if with_defaults else json.loads(text).get("u", ())
+                fields = plain.jsonable(plain.read(text))
+                return {name: value for name, value in fields.items() if name not in unset}
+        if (original := original_of(journal, run)) is None:
+            return {}
+        run = original
+
+
+def original_of(journal: Journal, fork: RunInfo) -> RunInfo | None:
+    """The run that this was forked from, unless that was erased. Its id may be another's by now."""
+    with suppress(UnknownRunError):
+        if fork.origin and (found := journal.info(fork.origin)).number < fork.number:
+            return found
+    return None
 
 
 def outcome(state: State) -> dict[str, Any]:

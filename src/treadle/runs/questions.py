@@ -65,7 +65,7 @@ def _questions(journal: Journal, run_id: str) -> list[Question]:
     unread = [mail.answer_in(message) for _, message in journal.inbox(run_id)]
     state = progress_of(journal, run_id)
     answered = state.asks.keys() - unanswered(state) | {each.question_id for each in unread if each}
-    asks = list(state.asks.values())
+    asks = [ask for ask in state.asks.values() if not ask.is_sleep]
     if state.status == "running" and state.plan["outside"] and not (asks or state.jobs):
         asks = [Ask("input", is_for_a_person=True)]  # it asked nothing, but a step takes an answer
     return [

@@ -1,6 +1,7 @@
 """What a stored run did, in order: its records folded into numbered steps and timed entries."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 from treadle.journal.protocol import Journal
@@ -133,6 +134,18 @@ class Timeline:
         match record:
             case records.RunLoaded():
                 self._add("began", "began from a saved state")
+            case records.RunForked():
+                side = "before" if record.before else "after"
+                said = [f"forked from {record.origin}, {side} its step {record.step}"]
+                for path, old, new in plain.read(record.changes):
+                    said.append(f"{path} was {plain.brief(old)}, and is {plain.brief(new)}")
+                self._add("forked", "; ".join(said))
+            case records.StepsRenamed():
+                names = (f"'{old}' is now '{new}'" for old, new in record.names.items())
+                self._add("renamed", ", ".join(names))
+            case records.SleepBegan():
+                until = datetime.fromtimestamp(record.deadline, UTC)
+                self._add("sleep", f"sleeps until {until:%Y-%m-%d %H:%M:%S} UTC")
             case records.CallerNamed():
                 self._add("caller", f"{record.name} sent {record.event_type}")
             case records.RunReopened():
@@ -169,7 +182,7 @@ class Timeline:
             case records.CallBegan(job=job, scope=scope, kind=kind, target=target):
                 call = Call(kind, target, (job, *scope, len(self.state.log(job, scope).calls)))
                 self._calls[call.place] = self._time
-                if kind != "wait":
+                if kind not in ("wait", "sleep"):
                     self._add("call", f"began {kind} {target}", call=call)
             case records.CallEnded() | records.CallAbandoned():
                 self._note_outcome(record)
@@ -192,6 +205,8 @@ class Timeline:
         call = Call(logged.kind, logged.target, (record.job, *record.scope, record.number))
         if isinstance(record, records.CallAbandoned):
             return self._add("result", f"gave up on {call.kind} {call.target}", call=call)
+        if call.kind == "sleep":
+            return self._add("woke", "woke")
         value, has_raised = plain.read(record.result), record.outcome == RAISED
         if call.kind == "child":  # however it ended, its result is its id
             text = f"{'did not complete' if has_raised else 'completed'}, as run {value}"

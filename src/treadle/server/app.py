@@ -19,7 +19,7 @@ from treadle.server.calls import Call, Json
 from treadle.server.contract import Contract
 from treadle.server.inspector import routes
 from treadle.server.openapi import with_workflows
-from treadle.server.protocols import ag_ui, mcp, openai
+from treadle.server.protocols import ag_ui, mcp, metrics, openai
 from treadle.server.routes import router
 from treadle.server.service import RETRY_AFTER, Service
 from treadle.support.concurrency import in_thread
@@ -53,7 +53,7 @@ class App(FastAPI):
         self.max_body_bytes = max_body_bytes
         self.add_api_route("/openapi.json", self._document, include_in_schema=False)
         self.include_router(routes.router)
-        for each in (sessions, ag_ui, openai, mcp):
+        for each in (sessions, ag_ui, openai, mcp, metrics):
             self.include_router(each.router)
         self.include_router(router)
         if access.origins:

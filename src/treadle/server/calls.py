@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from starlette.types import Message, Receive
 
 from treadle.journal.protocol import RunInfo, SessionInfo
+from treadle.runs.serving.hosting import Terms
 from treadle.server import guard, shapes
 from treadle.server.access import Access, Action, Identity
 from treadle.server.contract import checked
@@ -139,13 +140,19 @@ class Calling:
             if known and not (await self.who("read", about)).sees(known.caller):
                 raise _no_session(session)
         event = await in_thread(contract.start_event, given)
+        if session and body.start_at:
+            raise guard.invalid("A session's turn can't start later.", "body", "start_at")
+        if body.priority > 0 and who.is_confined:
+            raise HTTPException(403, "Only an operator may put a run ahead of others.")
+        starts = body.start_at.timestamp() if body.start_at else None
+        terms = Terms(tuple(dict.fromkeys(body.tags)), body.priority, starts)
         async with nullcontext() if found else service.room():
             if session and not found:
                 opened = await in_thread(service.open_session, contract, session, who.name)
                 if not (opened and who.sees(opened.caller)):
                     raise _no_session(session)
                 await in_thread(service.check_room_in, opened, contract)
-            run = await service.start(contract, run_id, event, who.caller, session)
+            run = await service.start(contract, run_id, event, who.caller, session, terms)
         if not who.sees(run.caller):  # another caller chose the same id at the same moment
             raise _no_run(run_id)
         return run

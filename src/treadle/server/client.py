@@ -10,8 +10,9 @@ import logging
 import os
 import time
 import warnings
-from collections.abc import AsyncIterator, Generator, Iterable
+from collections.abc import AsyncIterator, Collection, Generator, Iterable, Mapping
 from contextlib import suppress
+from datetime import datetime
 from functools import cache
 from typing import Any
 from urllib.parse import quote
@@ -26,6 +27,7 @@ from treadle.journal.codec import fingerprint
 from treadle.journal.protocol import ENDED
 from treadle.models.messages import ChatMessage, untrusted_messages
 from treadle.models.providers.clients import LoopClients
+from treadle.runs.search import checked_tags
 from treadle.support.errors import InputError, RemoteError, WorkflowCancelledByUser
 from treadle.support.pydantic_internals import validator_of
 from treadle.workflow.core.work import OPEN, RAISED, RETURNED
@@ -105,7 +107,24 @@ class WorkflowClient:
         step the start is recorded, so a resumed step finds its run and starts no second one. An
         agent takes `session_id` among its fields, as it does in a script.
         """
-        return self._start(workflow, start_event, run_id, fields, None)
+        return self._start(workflow, start_event, run_id, fields, {})
+
+    def start(
+        self,
+        workflow: str,
+        input: Mapping[str, Any] | None = None,
+        *,
+        run_id: str | None = None,
+        start_at: datetime | None = None,
+        priority: int = 0,
+        tags: Collection[str] = (),
+    ) -> "RemoteHandler":
+        """`run`, with the options of `Runs.start`. Await `accepted()` to know that it is stored."""
+        if not isinstance(start_at, datetime | None):
+            raise InputError(f"start_at is a datetime, not {start_at!r:.80}.")
+        when = start_at and start_at.astimezone().isoformat()
+        how = {"start_at": when, "priority": priority, "tags": checked_tags(tags)}
+        return self._start(workflow, None, run_id, dict(input or {}), how)
 
     def session(self, session_id: str) -> "RemoteSession":
         """A conversation on the server, which its first message begins."""
@@ -127,7 +146,7 @@ class WorkflowClient:
         start_event: StartEvent | None,
         run_id: str | None,
         fields: dict[str, Any],
-        session: str | None,
+        how: dict[str, Any],
     ) -> "RemoteHandler":
         loop, frame, pending = asyncio.get_running_loop(), recording_frame(current.get()), None
         if start_event is not None and fields:
@@ -141,13 +160,13 @@ class WorkflowClient:
                 frame,
                 "call",
                 f"remote {workflow}",
-                fingerprint([given, run_id, *filter(None, [session])]),
+                fingerprint([given, run_id, *filter(None, [how.get("session_id")])]),
             )
         handler = RemoteHandler(self, run_id or (pending.key if pending else os.urandom(12).hex()))
         if pending:
             pending.attempt.on_cancel = pending.attempt.on_cancel or []
             pending.attempt.on_cancel.append(handler._cancel_with_caller)
-        handler._start = loop.create_task(handler._begin(workflow, given, session, pending))
+        handler._start = loop.create_task(handler._begin(workflow, given, how, pending))
         _starting.add(handler._start)
         handler._start.add_done_callback(_starting.discard)
         return handler
@@ -209,7 +228,7 @@ class RemoteSession:
     def run(self, workflow: str, /, *, run_id: str | None = None, **fields: Any) -> "RemoteHandler":
         """Take the next turn, as `WorkflowClient.run` starts a run. It waits for those before
         it."""
-        return self._client._start(workflow, None, run_id, fields, self.session_id)
+        return self._client._start(workflow, None, run_id, fields, {"session_id": self.session_id})
 
     async def messages(self) -> list[ChatMessage]:
         """The messages of its completed turns."""
@@ -241,8 +260,10 @@ class RemoteHandler:
         return f"RemoteHandler({self._client.url!r}, run_id={self.run_id!r})"
 
     async def _begin(
-        self, workflow: str, given: Any, session: str | None, pending: RecordedCall | None
+        self, workflow: str, given: Any, how: dict[str, Any], pending: RecordedCall | None
     ) -> None:
+        if pending and pending.is_held:
+            raise asyncio.CancelledError
         if pending and pending.entry.outcome != OPEN:
             await pending.wait_for_order()
             pending.outcome()
@@ -255,9 +276,7 @@ class RemoteHandler:
                 with pending.ledger.lock:
                     pending.ledger.advance()
                 await pending.run.synced()
-            body = {"input": given, "run_id": self.run_id} | (
-                {"session_id": session} if session else {}
-            )
+            body = {"input": given, "run_id": self.run_id, **how}
             await self._client._ask("POST", f"workflows/{quote(workflow, safe='')}/runs", body)
         except RemoteError as error:
             if pending:

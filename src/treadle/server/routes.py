@@ -6,9 +6,12 @@ from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
+from pydantic import AwareDatetime
 from sse_starlette import EventSourceResponse
 
 from treadle.journal.protocol import RunInfo, Status
+from treadle.runs.search import MAX_TAGS, parsed_query
+from treadle.runs.stored_run import info_of
 from treadle.server import shapes
 from treadle.server.calls import MAX_NUMBER, Call, Json, Limit, json_text
 from treadle.server.contract import schema_of
@@ -16,6 +19,8 @@ from treadle.server.inspector.details import drawing
 from treadle.server.openapi import STREAM_DOC, doc
 from treadle.server.service import RETRY_AFTER, Service, listed
 from treadle.support.concurrency import in_thread
+
+Text = Annotated[str, Query(max_length=1000)]
 
 router = APIRouter(generate_unique_id_function=lambda route: route.name)
 
@@ -79,28 +84,51 @@ async def list_runs(
     status: Status | None = None,
     workflow: str | None = None,
     parent: str | None = None,
+    id: Text = "",
+    input: Text = "",
+    tag: Annotated[list[shapes.Tag], Query(max_length=MAX_TAGS)] = [],  # noqa: B006
+    caller: Text = "",
+    since: AwareDatetime | None = None,
+    until: AwareDatetime | None = None,
+    stuck: bool = False,
     cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,15}$")] = None,
     limit: Limit = 50,
 ) -> Json:
-    """Top-level runs, or the children of `parent`, newest first."""
+    """Top-level runs, or the children of `parent`, newest first.
+
+    `id` is any part of an id, and `input` is words of the input, or `FIELD=VALUE`.
+    """
     service = call.service
     who = await call.who("list")
     among: dict[str, Any]
     if parent is None:
         names = list(service.contracts) if workflow is None else [service.contract(workflow).name]
-        among = {"served": names, "top": True, "caller": who.only}
+        among = {"workflow": names, "caller": who.only or caller or None}
     else:
         above, top, _ = await call.reach(parent.replace("%", "%25"), "read")
         if who.is_confined and service.is_discreet(top):
             return Json({"runs": [], "next": None})
         among = {"parent": above.run_id}
-    before = None if cursor is None else int(cursor)
-    found = await in_thread(
-        service.journal.list, status=status, before=before, limit=limit + 1, **among
+    if caller and not who.sees(caller):
+        return Json({"runs": [], "next": None})
+    among |= {"id": id, "input": parsed_query(input), "tags": tag, "since": since, "until": until}
+    after = None if cursor is None else int(cursor)
+    stored = await in_thread(
+        service.runs.list, status=status, stuck=stuck, after=after, limit=limit + 1, **among
     )
-    page = [listed(info) for info in found[:limit]]
-    runs = [each for each in page if parent or await call.may_read(each)]
+    found = list(map(info_of, stored))
+    runs = [each for each in map(listed, found[:limit]) if parent or await call.may_read(each)]
     return Json({"runs": runs, "next": str(found[-2].number) if len(found) > limit else None})
+
+
+@router.get("/schedules", **doc(shapes.Schedules))
+async def list_schedules(call: Call) -> Json:
+    """The schedules that start runs here."""
+    if (await call.who("list")).is_confined:
+        raise HTTPException(403, "Only an operator may list the schedules.")
+    found = await in_thread(call.service.runs.schedules)
+    served = [each for each in found if each.workflow in call.service.contracts]
+    return Json(shapes.Schedules(schedules=served).model_dump(mode="json"))
 
 
 @router.get("/runs/{run_id:path}/events", response_class=EventSourceResponse, **STREAM_DOC)

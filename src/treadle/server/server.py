@@ -10,6 +10,7 @@ import re
 import signal
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
+from datetime import timedelta
 from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Protocol
@@ -17,8 +18,9 @@ from typing import TYPE_CHECKING, Protocol
 from treadle.journal import JournalSpec, open_journal
 from treadle.journal.memory import MemoryJournal
 from treadle.journal.protocol import Journal
-from treadle.runs.dispatcher import LocalDispatcher
-from treadle.runs.hosting import Dispatcher
+from treadle.runs.serving.dispatcher import LocalDispatcher
+from treadle.runs.serving.hosting import Dispatcher
+from treadle.runs.serving.upkeep import Upkeep
 from treadle.support.errors import InputError, MissingExtraError
 from treadle.workflow.definition.base import config_of, prepare
 from treadle.workflow.workflow import Workflow
@@ -31,6 +33,8 @@ if TYPE_CHECKING:  # these need the extra, which is asked for only when a server
     from treadle.server.service import Service
 
 Dispatch = Callable[[Journal, Mapping[str, Workflow]], Dispatcher]
+
+_NEEDED = ("fastapi", "sse_starlette", "uvicorn", "ag_ui", "mcp", "openai", "prometheus_client")
 
 _log = logging.getLogger("treadle")
 
@@ -55,6 +59,10 @@ class WorkflowServer:
     callers need `TREADLE_TOKEN`, if that is set. `allowed_hosts` are the names, besides localhost,
     that browsers know the server by, and `allowed_origins` the other sites whose pages may call
     it. A caller's input may hold a system message only with `allow_system_messages`.
+
+    A run is erased once it has been ended for `retention`; by default, never. As it starts, the
+    server replays the waiting runs to find those that its code can't go on with, unless
+    `check_runs` is False.
     """
 
     def __init__(
@@ -69,10 +77,10 @@ class WorkflowServer:
         max_runs: int = 10_000,
         max_body_bytes: int = 16 * 2**20,
         grace: float = 20.0,
+        retention: timedelta | None = None,
+        check_runs: bool = True,
     ) -> None:
-        if not all(
-            map(find_spec, ("fastapi", "sse_starlette", "uvicorn", "ag_ui", "mcp", "openai"))
-        ):
+        if not all(map(find_spec, _NEEDED)):
             raise MissingExtraError("serve")
         from treadle.server.access import Access
         from treadle.server.app import App
@@ -87,6 +95,12 @@ class WorkflowServer:
                 raise InputError(f"{name} is an integer of at least 1, not {count!r}.")
         if not (isinstance(grace, int | float) and grace >= 0):
             raise InputError(f"grace is a number of seconds, not {grace!r}.")
+        if not (
+            retention is None or (isinstance(retention, timedelta) and retention > timedelta())
+        ):
+            raise InputError(f"retention is a span such as timedelta(days=30), not {retention!r}.")
+        self._retention = retention.total_seconds() if retention else None
+        self._checks = check_runs
         self._journal = None if journal is None else open_journal(journal)
         self._access = Access(
             authorize, os.environ.get("TREADLE_TOKEN"), allowed_hosts, allowed_origins
@@ -149,11 +163,13 @@ class WorkflowServer:
     async def _start(self) -> Service:
         from treadle.server.service import Service
 
-        workflows = {name: contract.workflow for name, contract in self._contracts.items()}
+        workflows = workflows_of(self)
         journal = self._journal = self._journal or own_journal(workflows) or MemoryJournal()
         dispatcher = self._dispatch(journal, workflows)
         await dispatcher.start()
-        return Service(journal, self._contracts, dispatcher, self._max_runs)
+        upkeep = Upkeep(journal, workflows, checks=self._checks, retention=self._retention)
+        await upkeep.start()
+        return Service(journal, self._contracts, dispatcher, upkeep, self._max_runs)
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
@@ -204,6 +220,14 @@ async def serve_with(
                 server.url = None
     if first == signal.SIGINT:
         raise KeyboardInterrupt
+
+
+def workflows_of(server: WorkflowServer) -> dict[str, Workflow]:
+    return {name: contract.workflow for name, contract in server._contracts.items()}
+
+
+def given_journal(server: WorkflowServer) -> Journal | None:
+    return server._journal
 
 
 def own_journal(workflows: Mapping[str, Workflow]) -> Journal | None:

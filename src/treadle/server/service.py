@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 from fastapi import HTTPException
 
-from treadle.journal.classes import find_class
+from treadle.journal.classes import find_class, former_names
 from treadle.journal.family import ancestors
 from treadle.journal.protocol import (
     ENDED,
@@ -19,9 +19,12 @@ from treadle.journal.protocol import (
     UnknownRunError,
     already_ended,
 )
-from treadle.runs import answers, control, history, hosting
+from treadle.runs import answers, history
+from treadle.runs.api import Runs
 from treadle.runs.follow import Streamed, follow
 from treadle.runs.questions import Question, open_questions
+from treadle.runs.serving import hosting
+from treadle.runs.serving.upkeep import Upkeep
 from treadle.server import shapes
 from treadle.server.contract import Contract, checking, schema_of, taken_by
 from treadle.server.forking import check_values
@@ -47,8 +50,10 @@ class Service:
         journal: Journal,
         contracts: Mapping[str, Contract],
         dispatcher: hosting.Dispatcher,
+        upkeep: Upkeep,
         max_runs: int,
     ) -> None:
+        self.runs, self._upkeep = Runs(journal), upkeep
         self.journal, self.contracts, self.dispatcher = journal, contracts, dispatcher
         self.max_runs, self.details = max_runs, Details(journal)
         self.loop = asyncio.get_running_loop()
@@ -60,7 +65,7 @@ class Service:
         if not self.is_stopping:
             self.is_stopping = True
             try:
-                await self.dispatcher.stop(grace)
+                await asyncio.gather(self._upkeep.stop(), self.dispatcher.stop(grace))
             finally:
                 self.stopped.set_result(None)
 
@@ -161,7 +166,6 @@ class Service:
         return {
             **listed(run).model_dump(),
             **outcome,
-            "problem": run.problem,
             "questions": asked,
         }
 
@@ -174,7 +178,7 @@ class Service:
             if not found and question.run_id != top.run_id:
                 found += taken_by(self.journal.info(question.run_id).workflow, question.answers)
             kinds |= {kind.__name__: kind for kind in found if kind and issubclass(kind, Event)}
-        return kinds
+        return {old: kind for kind in kinds.values() for old in former_names(kind)} | kinds
 
     def has_streamed_all(self, run: RunInfo, seen: int) -> bool:
         return (
@@ -201,10 +205,11 @@ class Service:
         event: StartEvent,
         caller: Caller | None,
         session: str | None,
+        terms: hosting.Terms,
     ) -> RunInfo:
         workflow, name = contract.workflow, contract.name
         await hosting.accept(
-            self.journal, workflow, name, event, run_id, caller=caller, session=session
+            self.journal, workflow, name, event, run_id, caller=caller, session=session, terms=terms
         )
         return await self._woken(run_id)
 
@@ -273,16 +278,8 @@ class Service:
         check_values(self.journal, run.run_id, how)
         contract = self.contract(run.served or "")
         with checking(shapes.Fork, {}, "body", "values"):
-            control.fork(
-                self.journal,
-                run.run_id,
-                contract.workflow,
-                how.step,
-                before=how.before,
-                values=how.values,
-                new_id=new_id,
-                served=contract.name,
-            )
+            step: dict[str, Any] = {"before" if how.before else "after": how.step}
+            self.runs.fork(run.run_id, contract.workflow, values=how.values, new_id=new_id, **step)
 
     async def settled(
         self, run_id: str, top: RunInfo, seconds: float | None, *, or_stuck: bool = False
@@ -362,4 +359,9 @@ def listed(run: RunInfo) -> shapes.ServedRun:
         updated=run.updated,
         caller=run.caller,
         session_id=run.session,
+        problem=run.problem,
+        tags=list(run.tags),
+        priority=run.priority,
+        starts=run.starts,
+        origin=run.origin,
     )

@@ -68,10 +68,17 @@ async def erase_memories(call: Call, id: str | None = None, caller: str | None =
     return Response(status_code=204)
 
 
+@router.delete("/callers/{name:path}", **doc(shapes.Erased))
+async def erase_caller(name: str, call: Call) -> Json:
+    """Erase all of a caller's runs, forks, sessions and memories. Open runs are cancelled first."""
+    caller = await _whose(call, "erase", unquote(name))
+    return Json({"erased": await in_thread(call.service.runs.erase_caller, caller)})
+
+
 async def _whose(call: Call, action: Action, named: str | None) -> str:
     who = await call.who(action)
     if who.caller and named not in (None, who.name) and not who.caller.is_operator:
-        raise HTTPException(404, "You have no such memories.")
+        raise HTTPException(404, "There is no such caller, for you.")
     if not (name := named or who.name):
         raise invalid("This server knows no callers, so name one.", "query", "caller")
     return name

@@ -2,9 +2,11 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 
-from treadle.journal.protocol import MAX_RUN_ID, Status
+from treadle.journal.protocol import MAX_PRIORITY, MAX_RUN_ID, Status
+from treadle.runs.schedules import Schedule
+from treadle.runs.search import MAX_TAG, MAX_TAGS, checked_tags
 from treadle.workflow.runtime.sessions import MAX_SESSION_ID, check_session_id
 from treadle.workflow.runtime.start import check_run_id
 
@@ -27,6 +29,11 @@ SessionId = Annotated[
 ]
 
 
+Tag = Annotated[
+    str, Field(min_length=1, max_length=MAX_TAG), AfterValidator(lambda tag: checked_tags(tag)[0])
+]
+
+
 class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
@@ -34,12 +41,16 @@ class _Body(BaseModel):
 class Start(_Body):
     """A run to start. The same `run_id` and `input` again start nothing, and give that run.
 
-    With a `session_id`, the run is that conversation's next turn.
+    With a `session_id`, the run is that conversation's next turn. It begins no earlier than
+    `start_at`, and when runs queue, the highest `priority` goes first.
     """
 
     input: dict[str, Any] = Field(default_factory=dict)
     session_id: SessionId | None = None
     run_id: RunId | None = None
+    start_at: Annotated[AwareDatetime, Field(strict=False)] | None = None
+    priority: int = Field(default=0, ge=-MAX_PRIORITY, le=MAX_PRIORITY)
+    tags: list[Tag] = Field(default_factory=list, max_length=MAX_TAGS)
 
 
 class Send(_Body):
@@ -63,7 +74,8 @@ class ServedRun(BaseModel):
     """A run as it is listed, and as `authorize` is given it. Times are in seconds since 1970.
 
     `workflow` is the name that it is served under. A run that doesn't exist, such as one about to
-    be started, has no `status` or times.
+    be started, has no `status` or times. `problem` is why it can't go on for now, `starts` the time
+    that it was to begin at, and `origin` the run that it was forked from.
     """
 
     run_id: str
@@ -74,6 +86,11 @@ class ServedRun(BaseModel):
     updated: float | None = None
     caller: str | None = None
     session_id: str | None = None
+    problem: str | None = None
+    tags: list[str] = []
+    priority: int = 0
+    starts: float | None = None
+    origin: str | None = None
 
 
 class StreamEvent(BaseModel):
@@ -102,13 +119,12 @@ class Question(BaseModel):
 class Run(ServedRun):
     """A run and how it stands. `result_type` names the result's class, if it is an object.
 
-    `error` is why it failed, and `problem` why it can't go on for now.
+    `error` is why it failed.
     """
 
     result: Any
     result_type: str | None
     error: str | None
-    problem: str | None
     questions: list[Question]
 
 
@@ -140,6 +156,18 @@ class Sessions(BaseModel):
 
     sessions: list[ListedSession]
     next: str | None
+
+
+class Schedules(BaseModel):
+    """The schedules of the workflows that are served here."""
+
+    schedules: list[Schedule]
+
+
+class Erased(BaseModel):
+    """The ids of the runs that were erased."""
+
+    erased: list[str]
 
 
 class Memories(BaseModel):

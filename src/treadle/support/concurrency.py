@@ -11,6 +11,7 @@ from contextvars import copy_context
 from functools import cache, partial
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
+from weakref import WeakValueDictionary
 
 from treadle.support.errors import InputError
 
@@ -168,6 +169,15 @@ def when_done(
         on_loop(loop, lambda: [loop.call_soon(each) for each in actions])
 
     future.add_done_callback(hand_over)
+
+
+_lines: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+
+
+def line_for(key: object) -> asyncio.Lock:
+    """The running loop's first-come lock for `key`. Loops share none, as one may block on
+    another."""
+    return _lines.setdefault((key, asyncio.get_running_loop()), asyncio.Lock())
 
 
 @cache

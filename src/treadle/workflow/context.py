@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from math import inf, isnan
 from time import time
@@ -21,7 +21,7 @@ from treadle.workflow.definition.base import WorkflowBase, config_of, graph_of
 from treadle.workflow.definition.caller import Caller, from_data
 from treadle.workflow.definition.events import Event
 from treadle.workflow.definition.spec import StepContext, UnlessDurable
-from treadle.workflow.effects import sending, waits
+from treadle.workflow.effects import notes, sending, waits
 from treadle.workflow.effects.calls import record_call
 from treadle.workflow.effects.frame import Attempt, Frame, current, frame_in, refuse_if_cut_off
 from treadle.workflow.effects.stream import Stream
@@ -42,6 +42,8 @@ else:
 
 E = TypeVar("E", bound=Event)
 T = TypeVar("T")
+
+_LONGEST_SLEEP = timedelta(days=36_525).total_seconds()
 
 
 @dataclass(frozen=True)
@@ -189,18 +191,50 @@ class Context(StepContext, Generic[S]):
             raise InputError(f"requirements is a dict of fields, not {requirements!r:.100}.")
         if timeout is not None and not (isinstance(timeout, int | float) and not isnan(timeout)):
             raise InputError(f"timeout is a number of seconds or None, not {timeout!r}.")
-        frame = self._step("wait_for_event")
-        if self._shared.edit_lock and self._shared.edit_lock.is_mine():
-            raise ContextStateError(
-                "wait_for_event was called inside an edit_state block, which would hold up every "
-                "other writer. Wait first, then open the block."
-            )
+        frame = self._free_to_wait("wait_for_event")
         if timeout == inf or (isinstance(timeout, UnlessDurable) and frame.ledger.journal):
             timeout = None
         event: E = await waits.wait_for_event(
             frame, event_type, waiter_event, waiter_id, requirements or {}, timeout
         )
         return event
+
+    def _free_to_wait(self, method: str) -> Frame:
+        frame = self._step(method)
+        if self._shared.edit_lock and self._shared.edit_lock.is_mine():
+            raise ContextStateError(
+                f"{method} was called inside an edit_state block, which would hold up every "
+                "other writer. Wait first, then open the block."
+            )
+        return frame
+
+    async def sleep(self, seconds: float | timedelta) -> None:
+        """Wait, for up to 100 years. The deadline is stored, so a restart doesn't move it.
+
+        A sleeping step holds no worker, and its sleep counts against no timeout.
+        """
+        span = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
+        if not (isinstance(span, int | float) and span <= _LONGEST_SLEEP):
+            raise InputError(
+                f"sleep takes seconds or a timedelta, up to 100 years, not {seconds!r:.100}. To "
+                "sleep until a time, pass `moment - ctx.now()`."
+            )
+        await waits.sleep(self._free_to_wait("sleep"), float(max(span, 0)))
+
+    def now(self) -> datetime:
+        """The time, in UTC. A step that is resumed or retried gets the times that it got before."""
+        with self._ledger.lock:
+            return datetime.fromtimestamp(notes.now(self._step("now")), UTC)
+
+    def patched(self, name: str) -> bool:
+        """False where this step had passed this point before the line was added; otherwise true.
+
+        Write a change as `if ctx.patched("name"): NEW else: OLD`, so that stored runs go on.
+        """
+        if not (isinstance(name, str) and name):
+            raise InputError(f'Name the change, as in ctx.patched("notify"), not {name!r:.100}.')
+        with self._ledger.lock:
+            return notes.patched(self._step("patched"), name)
 
     @overload
     async def call(self, fn: Callable[..., Awaitable[T]], /, *args: Any, **kwargs: Any) -> T: ...

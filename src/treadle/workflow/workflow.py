@@ -44,6 +44,7 @@ class Workflow(WorkflowBase, Generic[R]):
     `skip_graph_checks` the checks that it names: "reachability", "dead_end" or "terminal_event".
 
     Derive from `Workflow[int]` to tell type checkers that awaiting a run gives an `int`.
+    `class New(Workflow, was="Old")` declares a rename, which stored runs follow.
     """
 
     def __init__(

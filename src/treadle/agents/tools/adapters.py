@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from treadle.agents.events import AgentOutput, ToolOutput
 from treadle.agents.tools.base import BaseTool, TextInput, ToolMetadata
+from treadle.journal.classes import Was
 from treadle.retrieval.engines.query import Search, ask, require
 from treadle.retrieval.engines.responses import StreamingResponse
 from treadle.retrieval.filters import MetadataFilter, MetadataFilters
@@ -42,6 +43,7 @@ class QueryEngineTool(BaseTool):
         requires_approval: bool = False,
         approval_timeout: float | None = None,
         timeout: float | None = None,
+        was: Was = (),
     ) -> Self:
         """Make the tool. The model chooses it by `description`, so say what the engine knows."""
         metadata = ToolMetadata(
@@ -51,6 +53,7 @@ class QueryEngineTool(BaseTool):
             requires_approval=requires_approval,
             approval_timeout=approval_timeout,
             timeout=timeout,
+            was=was,
         )
         return cls(query_engine, metadata)
 
@@ -97,6 +100,7 @@ class RetrieverTool(BaseTool):
         requires_approval: bool = False,
         approval_timeout: float | None = None,
         timeout: float | None = None,
+        was: Was = (),
     ) -> Self:
         """Make the tool. The model chooses it by `description`, so say what the documents are."""
         metadata = ToolMetadata(
@@ -105,6 +109,7 @@ class RetrieverTool(BaseTool):
             requires_approval=requires_approval,
             approval_timeout=approval_timeout,
             timeout=timeout,
+            was=was,
         )
         return cls(retriever, metadata, node_postprocessors, claims)
 
@@ -158,6 +163,7 @@ class AgentTool(BaseTool):
         requires_approval: bool = False,
         approval_timeout: float | None = None,
         timeout: float | None = None,
+        was: Was = (),
         max_iterations: int | None = None,
     ) -> Self:
         """Make the tool. `name` and `description` default to the agent's own.
@@ -173,6 +179,7 @@ class AgentTool(BaseTool):
             requires_approval=requires_approval,
             approval_timeout=approval_timeout,
             timeout=timeout,
+            was=was,
         )
         return cls(agent, metadata, max_iterations=max_iterations)
 

@@ -1,14 +1,21 @@
 """Asking a person whether one call of a tool may be made."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, combinations, islice, product
 from typing import Any
 
 from pydantic import ValidationError
 
+from treadle.journal.classes import MAX_VARIANTS
 from treadle.support.errors import ContextStateError, InputError, faults_of
 from treadle.workflow.context import Context
 from treadle.workflow.definition.events import HumanResponseEvent, InputRequiredEvent
-from treadle.workflow.effects.frame import is_in_a_step
+from treadle.workflow.effects.calls import logged_call
+from treadle.workflow.effects.frame import current, is_in_a_step
+from treadle.workflow.effects.waits import has_asked
+
+Shown = Callable[[Mapping[str, Any]], dict[str, Any]]
+"""Validates a call's arguments, and gives them as a person is to see them."""
 
 _YES = ("yes", "y", "approve", "approved", "true")
 _NO = ("no", "n", "false")
@@ -46,29 +53,61 @@ def decision(answer: Mapping[str, Any]) -> tuple[bool, dict[str, Any]]:
     return verdicts.pop(), edits or {}
 
 
+def needs_review(
+    names: Sequence[str], arguments: Mapping[str, Any], shown: Shown, is_required: bool
+) -> bool:
+    """A call that is under way keeps to the rule under which it began: a question that was asked
+    is still answered, and a call that was made is not asked about afterwards."""
+    if not ((frame := current.get()) and frame.replay):
+        return is_required
+    if _as_asked(names, arguments, shown(arguments), ""):
+        return True
+    made = logged_call("tool", names, arguments)
+    has_begun = made and not made.kept and frame.replay.binding_call() == made.name
+    return is_required and not has_begun
+
+
+def _question(name: str, asked: dict[str, Any], problem: str) -> ApprovalRequiredEvent:
+    # The model wrote the names as well as the values, and neither may pass for the question's text.
+    listed = ", ".join(
+        f"{key if key.isidentifier() else repr(key)}={value!r}" for key, value in asked.items()
+    )
+    prefix = f"{problem}Allow {name}({listed})? [yes/no] "
+    return ApprovalRequiredEvent(prefix=prefix, tool_name=name, tool_kwargs=asked)
+
+
+def _as_asked(
+    names: Sequence[str], given: Mapping[str, Any], asked: dict[str, Any], problem: str
+) -> ApprovalRequiredEvent | None:
+    """The question in the step's log, if the tool has since only been renamed or gained
+    parameters that have defaults."""
+    if not ((frame := current.get()) and frame.replay):
+        return None
+    defaults = [key for key in reversed(asked) if key not in given]
+    sets = chain.from_iterable(combinations(defaults, n) for n in range(len(defaults) + 1))
+    for added, name in product(islice(sets, MAX_VARIANTS), names):
+        question = _question(name, {k: v for k, v in asked.items() if k not in added}, problem)
+        if has_asked(frame, HumanResponseEvent, question):
+            return question
+    return None
+
+
 async def reviewed(
-    name: str,
-    arguments: Mapping[str, Any],
-    shown: Callable[[Mapping[str, Any]], dict[str, Any]],
-    seconds: float | None,
+    names: Sequence[str], arguments: Mapping[str, Any], shown: Shown, seconds: float | None
 ) -> Mapping[str, Any] | str:
     """Ask, and wait up to `seconds`. Gives the approved arguments, or else what to tell the model.
 
-    `shown` validates arguments. After an unclear answer or an unfit edit, it asks again.
+    After an unclear answer or an unfit edit, it asks again. `names` has the tool's own first.
     """
+    name = names[0]
     if not is_in_a_step():
         raise ContextStateError(
             f"The tool {name!r} requires approval, and outside a run there is no one to ask. "
             "Give it to an agent, or call it in a step."
         )
     ctx, asked, problem = Context.get_step_context(), shown(arguments), ""
-    # The model wrote the names as well as the values, and neither may pass for the question's text.
-    listed = ", ".join(
-        f"{key if key.isidentifier() else repr(key)}={value!r}" for key, value in asked.items()
-    )
     while True:
-        prefix = f"{problem}Allow {name}({listed})? [yes/no] "
-        question = ApprovalRequiredEvent(prefix=prefix, tool_name=name, tool_kwargs=asked)
+        question = _as_asked(names, arguments, asked, problem) or _question(name, asked, problem)
         try:
             answer = await ctx.wait_for_event(HumanResponseEvent, question, timeout=seconds)
         except TimeoutError:

@@ -4,6 +4,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -12,16 +13,20 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 from pydantic.json_schema import GenerateJsonSchema
 
 from treadle.agents.events import ToolOutput
-from treadle.agents.tools.approval import reviewed
+from treadle.agents.tools.approval import needs_review, reviewed
+from treadle.journal.classes import Was, names_in
 from treadle.models.messages import ToolSpec
 from treadle.support import tracing
 from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError, did_you_mean, faults_of
 from treadle.workflow.context import Context
-from treadle.workflow.effects.calls import recorded
+from treadle.workflow.effects.calls import logged_call, recorded
 from treadle.workflow.effects.time_limit import within
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+invoked: ContextVar["BaseTool | None"] = ContextVar("treadle_tool", default=None)
+"""The tool whose call this task began last."""
 
 
 class InvalidArguments(InputError):
@@ -55,7 +60,8 @@ class ToolMetadata:
 
     With `return_direct`, the tool's result ends the run as its answer. With `requires_approval`,
     a person is asked about each call, which is refused if no answer comes in `approval_timeout`
-    seconds. A call may take `timeout` seconds, waits for a person aside.
+    seconds. A call may take `timeout` seconds, waits for a person aside. `was` is a name that the
+    tool had, or a list of them, which stored runs follow.
     """
 
     description: str
@@ -66,6 +72,7 @@ class ToolMetadata:
     requires_approval: bool = False
     approval_timeout: float | None = None
     timeout: float | None = None
+    was: Was = ()
 
     def __setattr__(self, field: str, value: Any) -> None:
         if field not in (known := self.__dataclass_fields__):
@@ -85,7 +92,7 @@ class ToolMetadata:
                 raise InputError(
                     f"fn_schema is a subclass of pydantic.BaseModel, not {value!r:.100}."
                 )
-        super().__setattr__(field, value)
+        super().__setattr__(field, names_in(value) if field == "was" else value)
         vars(self).pop("_spec", None)
 
     @cached_property
@@ -152,9 +159,9 @@ async def invoke(
         raise InvalidArguments(f"Invalid arguments for {name}: {faults_of(error)}.") from None
 
     note = ""
-    if tool.metadata.requires_approval:
-        shown = partial(_as_received, schema)
-        approved = await reviewed(name, arguments, shown, tool.metadata.approval_timeout)
+    names, shown = (name, *tool.metadata.was), partial(_as_received, schema)
+    if needs_review(names, arguments, shown, tool.metadata.requires_approval):
+        approved = await reviewed(names, arguments, shown, tool.metadata.approval_timeout)
         if isinstance(approved, str):
             return ToolOutput(
                 content=approved, tool_name=name, raw_input=dict(arguments), is_error=True
@@ -175,9 +182,10 @@ async def invoke(
             content=str(result), tool_name=name, raw_input=dict(arguments), raw_output=result
         )
 
-    output = await recorded(
-        "tool", name, arguments, lambda: tracing.awaiting("tool", tool, arguments, call)
-    )
+    invoked.set(tool)
+    logged = logged_call("tool", names, arguments)
+    traced = partial(tracing.awaiting, "tool", tool, arguments, call)
+    output = await recorded("tool", logged.target if logged else name, arguments, traced)
     return output.model_copy(update={"content": note + output.content}) if note else output
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, PydanticUserError
 
 from treadle.agents.tools.base import BaseTool, InvalidArguments, TextInput, ToolMetadata
 from treadle.agents.tools.signature import Signature
+from treadle.journal.classes import Was
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
 from treadle.support.secrets import hold_back
@@ -53,6 +54,7 @@ class FunctionTool(BaseTool):
         requires_approval: bool = False,
         approval_timeout: float | None = None,
         timeout: float | None = None,
+        was: Was = (),
     ) -> Self:
         """Make a tool, reading from the function whatever isn't given. `async_fn` is preferred.
 
@@ -70,7 +72,7 @@ class FunctionTool(BaseTool):
             chosen, described = _filled(chosen, partial_params), _filled(described, partial_params)
         if tool_metadata is not None:
             options = (return_direct, fn_schema, requires_approval, approval_timeout, timeout)
-            if any((name, description, *options)):
+            if any((name, description, was, *options)):
                 raise InputError("Give a tool's options in tool_metadata or beside it, not both.")
             return cls(chosen, tool_metadata)
         signature = Signature(described)
@@ -83,6 +85,7 @@ class FunctionTool(BaseTool):
             requires_approval=requires_approval,
             approval_timeout=approval_timeout,
             timeout=timeout,
+            was=was,
         )
         return cls(chosen, metadata)
 

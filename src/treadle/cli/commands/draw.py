@@ -33,7 +33,7 @@ def draw(
     if run_id is not None:
         journal = chosen_journal(journal_path, workflow)
         timeline = Timeline(journal, run_id)
-        check_same_workflow(graph, journal.info(run_id), timeline.state.plan["steps"])
+        check_same_workflow(graph, journal.info(run_id), timeline.state.plan)
         mark_path(diagram, run_id, timeline)
     if output is None:
         return show(mermaid(diagram))

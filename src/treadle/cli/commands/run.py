@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from treadle.cli.options import (
+    InputOption,
     JournalOption,
     RunIdOption,
+    TagsOption,
     TargetArgument,
     WaitFlag,
     check_fit,
     chosen_journal,
     parsed_object,
+    runs_in,
 )
 from treadle.cli.terminal import JsonFlag
 from treadle.support.errors import InputError
@@ -24,10 +27,9 @@ if TYPE_CHECKING:
 
 def run(
     target: TargetArgument,
-    given: Annotated[
-        str, typer.Option("--input", metavar="JSON", help="The keywords of run(), as an object.")
-    ] = "{}",
+    given: InputOption = "{}",
     run_id: RunIdOption = None,
+    tags: TagsOption = None,
     session: Annotated[
         str | None,
         typer.Option(metavar="ID", help="Take the next turn of an agent's conversation."),
@@ -39,9 +41,10 @@ def run(
     """Run a workflow or an agent, durably."""
     from treadle.cli.attend import attend
     from treadle.cli.target import load_workflow
+    from treadle.runs.search import checked_tags
     from treadle.workflow.definition.base import configure
 
-    fields = parsed_object(given, "--input")
+    fields, labels = parsed_object(given, "--input"), checked_tags(tags or ())
     workflow = load_workflow(target)
     if session is not None:
         if "session_id" not in inspect.signature(workflow.run).parameters:
@@ -49,7 +52,14 @@ def run(
         fields["session_id"] = session
     journal = chosen_journal(journal_path, workflow)
     configure(workflow, journal=journal)
-    attend(lambda: _start(workflow, run_id, fields), journal, target, wait=wait, as_json=as_json)
+
+    def begin() -> "WorkflowHandler":
+        handler = _start(workflow, run_id, fields)
+        if labels:
+            runs_in(journal).tag(handler.run_id, *labels)
+        return handler
+
+    attend(begin, journal, target, wait=wait, as_json=as_json)
 
 
 def _start(workflow: "Workflow", run_id: str | None, fields: dict[str, Any]) -> "WorkflowHandler":

@@ -1,20 +1,26 @@
 """`treadle runs`: look at the runs in a journal, and act on them."""
 
-import re
-import time
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from treadle.cli.options import (
     TARGET,
+    InputOption,
     JournalOption,
+    PriorityOption,
     RunArgument,
+    RunIdOption,
+    TagsOption,
+    TargetArgument,
     WaitFlag,
     chosen_journal,
     command,
+    parsed_moment,
     parsed_object,
     parsed_settings,
+    parsed_span,
+    runs_in,
 )
 from treadle.cli.terminal import JsonFlag, show, show_json, tell
 from treadle.support.errors import InputError, ReplayError
@@ -24,15 +30,13 @@ if TYPE_CHECKING:
     from treadle.workflow.workflow import Workflow
 
 app = typer.Typer(
-    help="List, inspect, answer, resume, cancel, fork and erase runs.", no_args_is_help=True
+    help="Find, inspect, answer, resume, fork, check and erase runs.", no_args_is_help=True
 )
 
 CodeArgument = Annotated[
     str | None,
     typer.Argument(metavar=TARGET, help="The run's workflow: a journal names no code to import."),
 ]
-
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 @app.command("list")
@@ -41,6 +45,20 @@ def list_runs(
         Literal["running", "waiting", "completed", "failed", "cancelled"] | None,
         typer.Option(help="Only runs with this status."),
     ] = None,
+    part: Annotated[str, typer.Option("--id", metavar="PART", help="A part of the id.")] = "",
+    given: Annotated[
+        str, typer.Option("--input", metavar="TEXT", help="Words in the input, or FIELD=VALUE.")
+    ] = "",
+    tags: Annotated[
+        list[str] | None, typer.Option("--tag", metavar="TAG", help="With this tag. Repeatable.")
+    ] = None,
+    caller: Annotated[str | None, typer.Option(metavar="NAME", help="This caller's.")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Started since: 2027-03-28, or 2d ago.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Started before.")] = None,
+    stuck: Annotated[bool, typer.Option("--stuck", help="Those that have a problem.")] = False,
+    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="The newest N.")] = None,
     children: Annotated[bool, typer.Option("--children", help="Child runs too.")] = False,
     journal_path: JournalOption = None,
     as_json: JsonFlag = False,
@@ -48,18 +66,25 @@ def list_runs(
     """List runs, newest first."""
     from treadle.cli.report import run_table
     from treadle.runs.history import facts
+    from treadle.runs.search import parsed_query
+    from treadle.runs.stored_run import info_of
     from treadle.support.paths import default_journal
 
     journal = chosen_journal(journal_path)
     is_unused = journal_path is None and not default_journal().exists()
-    runs = [] if is_unused else journal.list(status=status, top=not children)
+    filters: dict[str, Any] = {"id": part, "input": parsed_query(given), "tags": tags or ()}
+    filters |= {"since": parsed_moment(since, "--since"), "until": parsed_moment(until, "--until")}
+    filters |= {"caller": caller, "stuck": stuck}
+    how: dict[str, Any] = {"status": status, "children": children, "limit": limit}
+    runs = [] if is_unused else [*map(info_of, runs_in(journal).list(**filters, **how))]
     if as_json:
         show_json([facts(run) for run in runs])
     elif runs:
         show(run_table(runs))
     else:
         hint = "" if journal_path else " For a workflow with a journal of its own, give --journal."
-        tell(f"There are no {f'{status} ' if status else ''}runs in {journal}.{hint}")
+        kind = "such " if any(filters.values()) else f"{status} " if status else ""
+        tell(f"There are no {kind}runs in {journal}.{hint}")
 
 
 @app.command("show")
@@ -73,18 +98,50 @@ def show_run(
 ) -> None:
     """Show a run's timeline, state and result, and what it waits for."""
     from treadle.cli.report import run_report
-    from treadle.journal.family import descendants
-    from treadle.runs import history
-    from treadle.runs.summary import summary_of
-    from treadle.runs.timeline import Timeline
 
     journal = chosen_journal(journal_path)
     if as_json:
-        children = [history.facts(child) for child in descendants(journal, run_id)]
-        timeline = Timeline(journal, run_id).to_json()
-        show_json({**summary_of(journal, run_id), "children": children, **timeline})
+        show_json(runs_in(journal).get(run_id).to_json(timeline=True))
     else:
         show(run_report(journal, run_id, last))
+
+
+@app.command()
+def start(
+    target: TargetArgument,
+    given: InputOption = "{}",
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="When: 2027-03-28T09:00, or in 2h.")
+    ] = None,
+    priority: PriorityOption = 0,
+    tags: TagsOption = None,
+    run_id: RunIdOption = None,
+    journal_path: JournalOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Store a run for the server that serves NAME, to begin now or later."""
+    from treadle.cli.target import load_workflow
+
+    fields, when = parsed_object(given, "--input"), parsed_moment(at, "--at")
+    workflow, name = load_workflow(target), target.rpartition(":")[2]
+    how: dict[str, Any] = {"start_at": when, "priority": priority, "tags": tags or ()}
+    runs = runs_in(chosen_journal(journal_path, workflow))
+    run = runs.start(workflow, fields, name=name, run_id=run_id, **how)
+    show_json(run.to_json()) if as_json else show(run.run_id)
+    tell(f"The run is driven wherever {name!r} is served.")
+
+
+@app.command()
+def tag(
+    run_id: RunArgument,
+    tags: Annotated[list[str], typer.Argument(metavar="TAG", help="The tags to add.")],
+    remove: Annotated[bool, typer.Option("--remove", help="Take them off instead.")] = False,
+    journal_path: JournalOption = None,
+) -> None:
+    """Tag a run, to find it by."""
+    runs = runs_in(chosen_journal(journal_path))
+    runs.tag(run_id, remove=tags) if remove else runs.tag(run_id, *tags)
+    show(" ".join(runs.get(run_id).tags))
 
 
 @app.command()
@@ -143,15 +200,15 @@ def respond(
     as_json: JsonFlag = False,
 ) -> None:
     """Answer a question of a run, or of one of its children."""
-    from treadle.runs import answers, history
+    from treadle.runs import history
 
     if text is None and data is None and event_type is None:
         raise typer.BadParameter("give the answer as TEXT or with --data.")
     fields = None if data is None else parsed_object(data, "--data")
     journal = chosen_journal(journal_path)
     root = history.root_of(journal, run_id)
-    asked = answers.respond(
-        journal, run_id, text, fields, event_type=event_type, question_id=question
+    asked = runs_in(journal).answer(
+        run_id, text, fields, event_type=event_type, question_id=question
     )
     if as_json:
         show_json({"run_id": asked.run_id, "question_id": asked.id, "owner": root.owner})
@@ -172,10 +229,7 @@ def cancel(
     run_id: RunArgument, journal_path: JournalOption = None, as_json: JsonFlag = False
 ) -> None:
     """End a run and its children for good."""
-    from treadle.runs import control
-
-    journal = chosen_journal(journal_path)
-    ended = control.cancel(journal, run_id)
+    ended = runs_in(chosen_journal(journal_path)).cancel(run_id)
     if as_json:
         show_json({"cancelled": ended})
     else:
@@ -205,25 +259,16 @@ def fork(
 ) -> None:
     """Start a new run from a step of another."""
     from treadle.cli.attend import attend
-    from treadle.runs import control
     from treadle.workflow.handler import WorkflowHandler
 
-    number = after if before is None else before
-    if number is None or None not in (after, before):
+    if (after is None) == (before is None):
         raise typer.BadParameter("give either --after N or --before N.")
     values = parsed_settings(changes)
     target, workflow, journal = _code_for(run_id, target, journal_path)
 
     def begin() -> WorkflowHandler:
-        copy = control.fork(
-            journal,
-            run_id,
-            workflow,
-            number,
-            before=after is None,
-            values=values,
-            new_id=new_id,
-        )
+        how: dict[str, Any] = {"after": after, "before": before, "values": values}
+        copy = runs_in(journal).fork(run_id, workflow, new_id=new_id, served=False, **how).run_id
         try:
             return workflow.resume(copy)
         except ReplayError:  # the code doesn't fit, and nothing has run
@@ -242,6 +287,10 @@ def prune(
         str | None,
         typer.Option(metavar="AGE", help="Erase the runs that ended this long ago, such as 30d."),
     ] = None,
+    caller: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Erase this caller's runs, sessions and memories."),
+    ] = None,
     failed: Annotated[
         bool, typer.Option("--failed", help="By age, also failed runs, which could be resumed.")
     ] = False,
@@ -252,24 +301,23 @@ def prune(
     """Erase runs and their children from the journal."""
     from treadle.runs import control
 
-    if bool(run_ids) == (older_than is not None):
-        raise typer.BadParameter("give either run ids or --older-than AGE.")
+    if [bool(run_ids), older_than is not None, caller is not None].count(True) != 1:
+        raise typer.BadParameter("give either run ids, --older-than AGE or --caller NAME.")
     journal = chosen_journal(journal_path)
-    if older_than is None:
-        runs = control.with_descendants(journal, run_ids or ())
+    runs, nothing = runs_in(journal), "No run ended that long ago."
+    if older_than is not None:
+        ids = runs.prune(parsed_span(older_than, "--older-than"), failed=failed, dry_run=dry_run)
+    elif caller is not None:
+        theirs = runs.list(caller=caller, children=True, limit=None) if dry_run else []
+        ids = [run.run_id for run in theirs] if dry_run else runs.erase_caller(caller)
+        nothing = f"{caller} has no runs." + " Any sessions and memories are erased." * (
+            not dry_run
+        )
     else:
-        runs = control.ended_before(journal, time.time() - _seconds(older_than), failed=failed)
-    ids = [run.run_id for run in runs]
-    if ids and not dry_run:
-        journal.erase(ids)
+        ids = [run.run_id for run in control.with_descendants(journal, run_ids or ())]
+        ids = ids if dry_run else runs.erase(*run_ids or ())
     if as_json:
         show_json({"erased": ids, "dry_run": dry_run})
     else:
         verb = "Would erase" if dry_run else "Erased"
-        show("\n".join(f"{verb} {run_id}." for run_id in ids) or "No run ended that long ago.")
-
-
-def _seconds(age: str) -> float:
-    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", age)):
-        raise InputError(f"--older-than is a number and s, m, h, d or w, such as 30d, not {age!r}.")
-    return float(found[1]) * _UNITS[found[2]]
+        show("\n".join(f"{verb} {run_id}." for run_id in ids) or nothing)

@@ -8,7 +8,15 @@ from typing import Annotated
 import typer
 
 from treadle.cli.commands.research import ModelOption
-from treadle.cli.options import GRACE_SECONDS, TARGET, GraceOption, JournalOption, chosen_journal
+from treadle.cli.options import (
+    GRACE_SECONDS,
+    TARGET,
+    GraceOption,
+    JournalOption,
+    NoCheckFlag,
+    chosen_journal,
+    parsed_span,
+)
 from treadle.cli.terminal import leave, show, tell
 
 _AT_ONCE = 100
@@ -56,6 +64,10 @@ def serve(
     max_runs: Annotated[
         int, typer.Option(metavar="N", min=1, help="Refuse starts while N are running or queued.")
     ] = 10_000,
+    retention: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Erase runs that ended this long ago: 30d.")
+    ] = None,
+    no_check: NoCheckFlag = False,
     grace: GraceOption = GRACE_SECONDS,
 ) -> None:
     """Serve workflows, agents or a folder's research over HTTP, with an inspector."""
@@ -75,6 +87,8 @@ def serve(
         concurrency=concurrency or _AT_ONCE,
         max_runs=max_runs,
         grace=grace,
+        retention=None if retention is None else parsed_span(retention, "--retention"),
+        check_runs=not (no_check or temporal),  # a cluster's workers have the code that counts
     )
     for name, workflow in workflows.items():
         server.add_workflow(name, workflow)

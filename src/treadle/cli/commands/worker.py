@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from treadle.cli.options import GRACE_SECONDS, TARGET, GraceOption, chosen_journal
+from treadle.cli.options import GRACE_SECONDS, TARGET, GraceOption, NoCheckFlag, chosen_journal
 from treadle.cli.terminal import leave, tell
 
 
@@ -25,6 +25,7 @@ def worker(
     concurrency: Annotated[
         int, typer.Option(metavar="N", min=1, help="Drive at most N runs at once.")
     ] = 20,
+    no_check: NoCheckFlag = False,
     grace: GraceOption = GRACE_SECONDS,
 ) -> None:
     """Drive the runs of a cluster, on Temporal and Postgres."""
@@ -36,7 +37,7 @@ def worker(
     ready = f"Working on {', '.join(workflows)}, for {journal} and Temporal at {temporal}."
 
     async def work() -> int:
-        worker, code = Worker(journal, workflows, temporal, concurrency), 0
+        worker, code = Worker(journal, workflows, temporal, concurrency, checks=not no_check), 0
 
         def stop(number: int, _: object) -> None:
             nonlocal code

@@ -13,16 +13,24 @@ import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from treadle.journal import ownership, protocol, statements
 from treadle.journal.background import log
-from treadle.journal.base import SQLJournal
+from treadle.journal.base import COPIED, SQLJournal
 from treadle.journal.postgres import schema
 from treadle.journal.postgres.database import Database
 from treadle.journal.postgres.notifications import Broadcast, Listener, drained
-from treadle.journal.protocol import Claim, History, JournalAwayError, RunInfo, Status
+from treadle.journal.protocol import (
+    Claim,
+    History,
+    JournalAwayError,
+    JournalKeyError,
+    RunInfo,
+    Status,
+)
 from treadle.journal.statements import Rows, Values
 from treadle.support.errors import JournalError, RunOwnedError
 
@@ -46,6 +54,13 @@ class PostgresJournal(SQLJournal):
     _LEASE_END = "SELECT float8 'infinity' FROM leases WHERE owner = runs.owner AND expires > now()"
     # With a plain =, the planner may take the order from the primary key, and scan every run.
     _LEADING_FILTER = "{0} = ANY(ARRAY[%({0})s::text])"
+    _TERMS = "json_array_elements_text(%(terms)s::json)"
+    _SEALED = {  # noqa: RUF012
+        "commits": ("run", "position"),
+        "snapshots": ("run",),
+        "inbox": ("run", "token"),
+        **SQLJournal._SEALED,
+    }
 
     def __init__(self, url: str) -> None:
         self._db = Database(url, probe=self.sync)
@@ -70,7 +85,7 @@ class PostgresJournal(SQLJournal):
         self._listener = Listener(
             pool, schema.INBOX_CHANNEL, lambda: self._claims, self._notify, self._maintain
         )
-        self._live = Broadcast(pool, token)
+        self._live = Broadcast(pool, token, self._seal, self._unseal)
 
     def __str__(self) -> str:
         return self._db.pool.name
@@ -85,6 +100,11 @@ class PostgresJournal(SQLJournal):
     def _update(self, statement: str, values: Values) -> bool:
         return bool(self._db.run(f"{statement} RETURNING true", values, patient=False))
 
+    def _update_many(self, statement: str, rows: Sequence[Values]) -> int:
+        with self._db.pool.connection() as db, db.cursor() as cursor:
+            cursor.executemany(statement, rows)
+            return cursor.rowcount
+
     def identity(self) -> str:
         """A random id that is the same from every machine. This makes the journal if need be."""
         if self._db.identity is None:
@@ -92,16 +112,20 @@ class PostgresJournal(SQLJournal):
         return str(self._db.identity)
 
     @contextmanager
-    def hold(self) -> Iterator[None]:
-        self.identity()
+    def hold(self, *, create: bool = True) -> Iterator[None]:
+        if create:
+            self.identity()
+        self._unlock()
         yield
 
     # Owning runs
 
     def _add(self, run: RunInfo, first_commit: bytes, owner: str | None) -> Claim | None:
         epoch, urgent = _epoch_after(0), owner is not None
-        values = self._new_row(run, owner, epoch) | {"data": first_commit}
-        rows = self._db.run(schema.ADD, values, urgent=urgent, create=True)
+        self.identity()
+        self._unlock(to_write=True)
+        values = self._new_row(run, owner, epoch) | {"data": self._seal(first_commit)}
+        rows = self._db.run(schema.ADD, values, urgent=urgent)
         for number, is_mine, _ in rows or self._db.run(schema.ADDED, values, urgent=urgent):
             if is_mine:
                 return Claim(run.run_id, number, epoch, commits=1)
@@ -115,6 +139,7 @@ class PostgresJournal(SQLJournal):
             return claim
 
     def claim(self, run_id: str, *, force: bool = False) -> tuple[Claim, History]:
+        self._unlock(to_write=True)
         with self._claiming:
             rows: Rows = []
             while not rows:  # another process claimed it between the two statements
@@ -164,6 +189,8 @@ class PostgresJournal(SQLJournal):
                 self._to_notify.update(run_id for [run_id] in rows)
             self._renewed = time.monotonic()
             self.sync()
+        with suppress(JournalKeyError):  # the next commit raises it
+            self._unlock(patient=False)
         for run_id in [self._to_notify.pop() for _ in range(len(self._to_notify))]:
             self._notify(run_id)
 
@@ -187,6 +214,7 @@ class PostgresJournal(SQLJournal):
     ) -> None:
         if claim.refusal or not self._holds(claim):
             raise claim.refusal or protocol.taken_over(claim.run_id)
+        commit, snapshot = self._seal(commit), snapshot and self._seal(snapshot)
         is_plain = not (status or snapshot or read_mail or self._db.down_since or claim.is_behind)
         self._recent.append(claim.number)
         is_busy = is_plain and len(set(self._recent)) >= _BUSY_RUNS
@@ -292,17 +320,46 @@ class PostgresJournal(SQLJournal):
                     f"The journal {self} is damaged (commit {expected} of run {run_id!r} is "
                     "missing), and was left as it is. Restore it from a backup."
                 )
-        return History(snapshot, [data for _, data in rows])
+        return self._unsealed(snapshot, (data for _, data in rows))
 
-    def erase(self, run_ids: Collection[str]) -> None:
-        statement = "SELECT erase(%(numbers)s::bigint[], %(epochs)s::bigint[])"
+    def erase(self, run_ids: Collection[str], *, scrub: bool = True) -> None:
         is_erased = False
         while not is_erased:  # one was claimed between the look and the erasing
             found = [self._find(run_id, unowned=True) for run_id in set(run_ids)]
             epochs = {run.number: epoch for run, epoch in found}
             values = {"numbers": [*epochs], "epochs": [*epochs.values()]}
-            [(is_erased,)] = self._db.run(statement, values)
+            [(is_erased,)] = self._db.run(schema.ERASE, values)
         self._drop_sessions(run.session for run, _ in found)
+
+    def scrub(self, *, thoroughly: bool = False) -> None:
+        """Postgres reuses the space of old rows by itself. To rewrite a table would lock it."""
+
+    # Copies
+
+    @contextmanager
+    def export(self) -> Iterator[Callable[[str], Iterable[Any]]]:
+        def rows_of(table: str) -> Iterator[Any]:
+            unread = " WHERE data IS NOT NULL" * (table == "inbox")
+            return db.cursor(binary=True).stream(f"SELECT {COPIED[table]} FROM {table}{unread}")
+
+        self._db.run("SELECT", {})  # which refuses a database that has no journal
+        with self._db.pool.connection() as db, db.transaction():
+            db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            yield rows_of
+
+    def load(self, rows_of: Callable[[str], Iterable[Any]]) -> None:
+        self.identity()
+        with self._db.pool.connection() as db, db.transaction():
+            for table, columns in COPIED.items():
+                rows = rows_of(table)
+                if table in ("runs", "commits"):
+                    columns, rows = f"{columns}, epoch", ((*row, 1) for row in rows)
+                elif table == "inbox":
+                    columns, rows = f"{columns}, token", ((*row, row[1]) for row in rows)
+                with db.cursor().copy(f"COPY {table} ({columns}) FROM STDIN") as copy:
+                    for row in rows:
+                        copy.write_row(row)
+            db.execute(schema.AFTER_LOADING)
 
     # The queue
 
@@ -326,13 +383,14 @@ class PostgresJournal(SQLJournal):
         values["mine"] = [claim.epoch for claim in self._claims.copy().values()]
         query = f"""{self._select(is_due)} AND coalesce(owner, '') <> ALL(%(others)s)
             AND epoch <> ALL(%(mine)s::bigint[]) AND {statements.IS_ITS_TURN}
-            ORDER BY due LIMIT %(limit)s"""
+            {statements.BY_TURN} LIMIT %(limit)s"""
         runs = map(self._info, self._db.run(query, values | {"limit": limit}, patient=False))
         return [run for run in runs if not run.owner]
 
     def deliver(self, run_id: str, message: bytes, *, sync: bool = True) -> str | None:
         """A message is always synced, since no later `sync` could tell that it was lost."""
-        values = {"run_id": run_id, "token": secrets.randbits(63), "data": message}
+        self._unlock(to_write=True)
+        values = {"run_id": run_id, "token": secrets.randbits(63), "data": self._seal(message)}
         statement = "SELECT * FROM deliver(%(run_id)s, %(token)s, %(data)s, %(now)s)"
         [(refusal, woken)] = self._db.run(statement, values | {"now": time.time()})
         if refusal == "unknown":

@@ -2,6 +2,7 @@
 
 import json
 import time
+from base64 import b64decode, b64encode
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ from treadle.support.errors import JournalError
 from treadle.support.postgres import Pool
 
 T = TypeVar("T")
+_Cipher = Callable[[bytes], bytes]
 
 _TICK_SECONDS = 0.1
 _BATCH_SECONDS = 0.02
@@ -77,8 +79,9 @@ class Broadcast(Subscribers):
     and Postgres delivers a transaction's pieces together and in order.
     """
 
-    def __init__(self, pool: Pool, sender: str) -> None:
+    def __init__(self, pool: Pool, sender: str, seal: _Cipher, unseal: _Cipher) -> None:
         super().__init__()
+        self._seal, self._unseal = seal, unseal
         self._pool, self._sender = pool, sender
         self._unsent: deque[tuple[str, bytes]] = deque(maxlen=_MAX_UNSENT)
         self._pieces: list[str] = []
@@ -102,11 +105,12 @@ class Broadcast(Subscribers):
         if not self._unsent:
             return
         batch = json.dumps([(run, data.decode("latin-1")) for run, data in drained(self._unsent)])
-        pieces = [
-            f"{self._sender} {max(len(batch) - start - _PIECE, 0)} {batch[start : start + _PIECE]}"
-            for start in range(0, len(batch), _PIECE)
-        ]
         with suppress(JournalError), self._pool.connection() as db:
+            text = b64encode(self._seal(batch.encode())).decode()
+            pieces = [
+                f"{self._sender} {max(len(text) - at - _PIECE, 0)} {text[at : at + _PIECE]}"
+                for at in range(0, len(text), _PIECE)
+            ]
             db.execute(_NOTIFY, [pieces])
         time.sleep(_BATCH_SECONDS)
 
@@ -120,5 +124,5 @@ class Broadcast(Subscribers):
             self._pieces.append(piece)
             if left == "0":
                 batch, self._pieces = "".join(self._pieces), []
-                for run_id, text in json.loads(batch):
+                for run_id, text in json.loads(self._unseal(b64decode(batch))):
                     super().publish(run_id, text.encode("latin-1"))

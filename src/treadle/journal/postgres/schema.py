@@ -95,7 +95,9 @@ BEGIN
 END $$;
 END $make$"""
 
-_UPGRADES = statements.upgrades("bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "bytea")
+_UPGRADES = statements.upgrades(
+    "bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "bytea", "runs_due_idx"
+)
 _UPGRADE = f"""DO $upgrade$ BEGIN
 PERFORM {_SYNCED}, pg_advisory_xact_lock(hashtext('treadle_journal'));
 IF (SELECT version FROM format) >= %(version)d THEN RETURN; END IF;
@@ -178,6 +180,19 @@ SELECT {_SYNCED}, ARRAY(
     WHERE epoch IS DISTINCT FROM
         (SELECT epoch FROM commits WHERE run = sent.run AND position = sent.position))"""
 
+ERASE = """
+WITH erased AS (SELECT erase(%(numbers)s::bigint[], %(epochs)s::bigint[]) AS is_done), terms AS (
+    DELETE FROM terms WHERE run = ANY(%(numbers)s::bigint[]) AND (SELECT is_done FROM erased))
+SELECT is_done FROM erased"""
+
+AFTER_LOADING = f"""
+UPDATE runs SET commits = (SELECT count(*) FROM commits WHERE run = number);
+SELECT setval(pg_get_serial_sequence('runs', 'number'), max(number)) FROM runs;
+SELECT setval(pg_get_serial_sequence('inbox', 'id'), max(id)) FROM inbox;
+SELECT setval(pg_get_serial_sequence('sessions', 'number'), max(number)) FROM sessions;
+SELECT setval(pg_get_serial_sequence('facts', 'number'), max(number)) FROM facts;
+SELECT {_SYNCED}"""
+
 PARK = """
 UPDATE runs SET due = CASE WHEN letters = %(letters)s THEN %(until)s::float8 ELSE due END
 WHERE number = %(number)s AND epoch = %(epoch)s AND commits = %(position)s
@@ -199,16 +214,16 @@ _SENT_UNTIL = "sent_until = now() + make_interval(secs => %(seconds)s)"
 _IS_NEW = "commits = 1 AND owner IS NULL"
 TAKE_UNSENT = f"""
 UPDATE runs SET sent_due = due, {_SENT_UNTIL} WHERE number = ANY(ARRAY(
-    SELECT number FROM runs WHERE due <= %(now)s AND served || '' = ANY(%(names)s)
+    SELECT number FROM runs WHERE {statements.IS_DUE} AND served || '' = ANY(%(names)s)
         AND {statements.IS_ITS_TURN}
         AND (sent_due IS DISTINCT FROM due OR sent_until < now())
         AND NOT EXISTS (SELECT FROM leases WHERE owner = runs.owner AND expires > now())
         AND (NOT ({_IS_NEW}) OR number = ANY(ARRAY(
             SELECT number FROM unnest(%(names)s::text[]) name, LATERAL (
-                SELECT number FROM runs WHERE due <= %(now)s AND served || '' = name AND {_IS_NEW}
-                    AND {statements.IS_ITS_TURN}
-                ORDER BY due LIMIT %(ahead)s) oldest)))
-    ORDER BY due LIMIT %(limit)s FOR UPDATE SKIP LOCKED))
+                SELECT number FROM runs WHERE {statements.IS_DUE} AND served || '' = name
+                    AND {_IS_NEW} AND {statements.IS_ITS_TURN}
+                {statements.BY_TURN} LIMIT %(ahead)s) oldest)))
+    {statements.BY_TURN} LIMIT %(limit)s FOR UPDATE SKIP LOCKED))
 RETURNING run_id, served"""
 
 ACKNOWLEDGE = f"""

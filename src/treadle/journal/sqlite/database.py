@@ -5,6 +5,8 @@ import re
 import sqlite3
 import sys
 import time
+from collections.abc import Iterable
+from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 
@@ -39,7 +41,7 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     "PRAGMA user_version = 1",
 )
-_UPGRADES = upgrades(serial="INTEGER PRIMARY KEY AUTOINCREMENT", blob="BLOB")
+_UPGRADES = upgrades("INTEGER PRIMARY KEY AUTOINCREMENT", "BLOB", "runs_by_due", "WITHOUT ROWID")
 
 
 def connect(path: Path, *, create: bool) -> sqlite3.Connection:
@@ -68,6 +70,20 @@ def connect(path: Path, *, create: bool) -> sqlite3.Connection:
     return db
 
 
+def copy_file(path: Path, to: Path) -> None:
+    """Copy a journal as it is at one moment, in whichever format it has, with no run owned."""
+    if not (path.exists() and path.stat().st_size):
+        raise MissingJournalError(f"There is no journal at {path}. Check the path.")
+    try:
+        with closing(sqlite3.connect(path, timeout=_BUSY_SECONDS)) as db:
+            _format_of(db, path)
+            with closing(sqlite3.connect(to, isolation_level=None)) as copy:
+                db.backup(copy)
+                copy.execute("DELETE FROM leases")
+    except sqlite3.Error as error:
+        raise explain(path, error) from error
+
+
 def in_memory() -> sqlite3.Connection:
     db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
     db.execute("PRAGMA temp_store = MEMORY")
@@ -92,6 +108,10 @@ def begin(db: sqlite3.Connection, mode: str = "IMMEDIATE") -> sqlite3.Connection
 def execute(db: sqlite3.Connection, statement: str, values: Values) -> sqlite3.Cursor:
     """Run a statement whose parameters are written `%(name)s`, as the shared ones are."""
     return db.execute(_with_colons(statement), storable(values))
+
+
+def execute_many(db: sqlite3.Connection, statement: str, rows: Iterable[Values]) -> sqlite3.Cursor:
+    return db.executemany(_with_colons(statement), rows)
 
 
 @lru_cache

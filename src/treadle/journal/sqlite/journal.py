@@ -3,15 +3,16 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
+from typing import Any
 from zlib import crc32
 
 from treadle.journal import ownership, protocol, statements
 from treadle.journal.background import BackgroundJob, log
-from treadle.journal.base import SQLJournal
+from treadle.journal.base import COPIED, SQLJournal
 from treadle.journal.protocol import Claim, History, RunInfo, Status
 from treadle.journal.sqlite import database
 from treadle.journal.sqlite.database import execute
@@ -34,6 +35,9 @@ class SQLiteJournal(SQLJournal):
     """A journal in one file, which the processes of one machine can share."""
 
     _LEASE_END = "SELECT expires FROM leases WHERE owner = runs.owner"
+    _TERMS = "json_each(%(terms)s)"
+    _SEALED = {"commits": ("id",), "snapshots": ("run",), "inbox": ("id",), **SQLJournal._SEALED}  # noqa: RUF012
+    _CHECKSUMMED = ("commits", "snapshots")
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -56,7 +60,9 @@ class SQLiteJournal(SQLJournal):
         with self._lock:
             self._users += 1
             try:
-                self._db = self._db or database.connect(self.path, create=create)
+                if not self._db:
+                    self._db = database.connect(self.path, create=create)
+                    self._trusted_until = 0.0  # it may be another file by now
                 yield self._db
             except (sqlite3.Error, OSError) as error:
                 raise database.explain(self.path, error) from error
@@ -67,8 +73,9 @@ class SQLiteJournal(SQLJournal):
                     self._db = None
 
     @contextmanager
-    def hold(self) -> Iterator[None]:
-        with self._open(create=True):
+    def hold(self, *, create: bool = True) -> Iterator[None]:
+        with self._open(create=create):
+            self._unlock()
             self._users += 1
         try:
             yield
@@ -84,10 +91,19 @@ class SQLiteJournal(SQLJournal):
         with self._open() as db:
             return bool(execute(db, statement, values).rowcount)
 
+    def _update_many(self, statement: str, rows: Sequence[Values]) -> int:
+        with self._open() as db, database.begin(db):
+            return database.execute_many(db, statement, rows).rowcount
+
+    def _unlock(self, *, to_write: bool = False, patient: bool = True) -> None:
+        with self._open():
+            super()._unlock(to_write=to_write)
+
     # Owning runs
 
     def create(self, run: RunInfo, first_commit: bytes) -> Claim | None:
         with self._open(create=True) as db:
+            self._unlock(to_write=True)
             with database.begin(db):
                 claim = self._add(db, run, first_commit, self._me)
                 self._renew_lease(db)
@@ -107,6 +123,7 @@ class SQLiteJournal(SQLJournal):
 
     def claim(self, run_id: str, *, force: bool = False) -> tuple[Claim, History]:
         with self._open() as db:
+            self._unlock(to_write=True)
             with database.begin(db):
                 run, seen = self._find(run_id, unowned=not force)
                 commits, history = self._history(db, run.number, 0, -1, with_snapshot=True)
@@ -150,6 +167,7 @@ class SQLiteJournal(SQLJournal):
                         if time.monotonic() - renewed > ownership.LEASE_SECONDS / 3:
                             renewed = time.monotonic()
                             self._renew_lease(db)
+                        self._unlock()
                         claims = [self._claims.get(run) for [run] in db.execute(_WITH_MESSAGES)]
             except JournalError as error:  # a run meets the same error at its next commit
                 log.debug("%s", error)
@@ -160,8 +178,8 @@ class SQLiteJournal(SQLJournal):
 
     # Commits
 
-    @staticmethod
-    def _insert(db: sqlite3.Connection, claim: Claim, commit: bytes) -> None:
+    def _insert(self, db: sqlite3.Connection, claim: Claim, commit: bytes) -> None:
+        commit = self._seal(commit)
         row = (claim.number << 32 | claim.commits, crc32(commit), commit, claim.number, claim.epoch)
         if not db.execute(_APPEND, row).rowcount:
             raise protocol.taken_over(claim.run_id)
@@ -188,6 +206,7 @@ class SQLiteJournal(SQLJournal):
                             facts = {"status": status, "now": time.time(), "number": number}
                             execute(db, _SET_STATUS, facts)
                         if snapshot:
+                            snapshot = self._seal(snapshot)
                             row = (number, claim.commits + 1, crc32(snapshot), snapshot)
                             db.execute("REPLACE INTO snapshots VALUES (?, ?, ?, ?)", row)
                         if read_mail:
@@ -227,33 +246,67 @@ class SQLiteJournal(SQLJournal):
                 raise database.damaged(self.path, f"commit {expected & 0xFFFFFFFF} of a run")
         if not (rows or start):
             raise database.damaged(self.path, "a run has no commits")
-        return start + len(rows), History(snapshot, [data for _, _, data in rows])
+        return start + len(rows), self._unsealed(snapshot, (data for _, _, data in rows))
 
-    def erase(self, run_ids: Collection[str]) -> None:
+    def erase(self, run_ids: Collection[str], *, scrub: bool = True) -> None:
         with self._open() as db:
             with database.begin(db):
                 runs = [self._find(run_id, unowned=True)[0] for run_id in set(run_ids)]
                 for run in runs:
                     span = (run.number << 32, run.number + 1 << 32)
                     db.execute("DELETE FROM commits WHERE id >= ? AND id < ?", span)
-                    db.execute("DELETE FROM snapshots WHERE run = ?", (run.number,))
-                    db.execute("DELETE FROM inbox WHERE run = ?", (run.number,))
+                    for table in ("snapshots", "inbox", "terms"):
+                        db.execute(f"DELETE FROM {table} WHERE run = ?", (run.number,))
                     db.execute("DELETE FROM runs WHERE number = ?", (run.number,))
                 self._drop_sessions(run.session for run in runs)
-            self._scrub()
+            if scrub:
+                self.scrub()
 
-    def _scrub(self) -> None:
+    def scrub(self, *, thoroughly: bool = False) -> None:
         """Deleted rows are overwritten, but linger in the log, and parts of them may in the
         file."""
-        if self.path.stat().st_size < _LARGEST_REWRITTEN:
+        if thoroughly or self.path.stat().st_size < _LARGEST_REWRITTEN:
             self._rows("VACUUM", {})
         self._rows("PRAGMA wal_checkpoint(TRUNCATE)", {})
+
+    # Copies
+
+    @contextmanager
+    def export(self) -> Iterator[Callable[[str], Iterable[Any]]]:
+        def rows_of(table: str) -> Iterator[Any]:
+            if table not in self._CHECKSUMMED:
+                yield from db.execute(f"SELECT {COPIED[table]} FROM {table}")
+                return
+            place = "id >> 32, id & 0xFFFFFFFF" if table == "commits" else "run, commits"
+            for *row, crc in db.execute(f"SELECT {place}, data, crc FROM {table}"):
+                if _is_intact(row[-1], crc):
+                    yield row
+                elif table == "commits":
+                    raise database.damaged(self.path, f"commit {row[1]} of a run")
+
+        with self._open() as db, database.begin(db, "DEFERRED"):
+            yield rows_of
+
+    def load(self, rows_of: Callable[[str], Iterable[Any]]) -> None:
+        with self._open(create=True) as db, database.begin(db):
+            for table, columns in COPIED.items():
+                rows = rows_of(table)
+                if table == "runs":
+                    columns, rows = f"{columns}, epoch", ((*row, 1) for row in rows)
+                elif table == "commits":
+                    columns, rows = "id, data", ((run << 32 | at, data) for run, at, data in rows)
+                if table in self._CHECKSUMMED:
+                    columns, rows = f"{columns}, crc", ((*row, crc32(row[-1])) for row in rows)
+                marks = "?" + ", ?" * columns.count(",")
+                db.executemany(f"INSERT INTO {table} ({columns}) VALUES ({marks})", rows)
 
     # The queue
 
     def enqueue(self, run: RunInfo, first_commit: bytes) -> bool:
-        with self._open(create=True) as db, database.begin(db):
-            return self._add(db, run, first_commit, None) is not None
+        with self._open(create=True) as db:
+            self._unlock(to_write=True)
+            with database.begin(db):
+                return self._add(db, run, first_commit, None) is not None
 
     def park(self, claim: Claim, until: float | None, letters: int) -> bool:
         with self._open() as db, database.begin(db):
@@ -265,12 +318,14 @@ class SQLiteJournal(SQLJournal):
 
     def due(self, names: Collection[str], now: float, limit: int) -> list[RunInfo]:
         is_due, values = statements.is_due(names, now)
-        query = f"{self._select(is_due)} AND {statements.IS_ITS_TURN} ORDER BY due"
+        query = f"{self._select(is_due)} AND {statements.IS_ITS_TURN} {statements.BY_TURN}"
         with self._open() as db, closing(execute(db, query, values)) as rows:
             return list(islice((run for run in map(self._info, rows) if not run.owner), limit))
 
     def deliver(self, run_id: str, message: bytes, *, sync: bool = True) -> str | None:
         with self._open() as db:
+            self._unlock(to_write=True)
+            message = self._seal(message)
             with database.begin(db):
                 run = self.info(run_id)
                 if run.status in protocol.FINAL:

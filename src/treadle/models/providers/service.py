@@ -13,14 +13,15 @@ from base64 import b64encode
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from email.utils import parsedate_to_datetime
-from itertools import count
 from json import JSONDecodeError
 from typing import Any, TypeVar
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from pydantic import ValidationError
 
+from treadle.models.llm import has_fallback
 from treadle.models.providers.clients import LoopClients
+from treadle.models.providers.throttle import throttle_of
 from treadle.support.errors import (
     ContextOverflowError,
     InputError,
@@ -31,6 +32,7 @@ from treadle.support.errors import (
     RefusalError,
     ReplyCutOffError,
 )
+from treadle.support.tracing import counts
 
 T = TypeVar("T")
 
@@ -131,11 +133,15 @@ class Service(ABC):
         self, attempt: Callable[[], AsyncGenerator[T, None]]
     ) -> AsyncGenerator[T, None]:
         """Yield what `attempt` yields. It is retried only until it has yielded something."""
-        for retries in count():
+        retries, throttle = 0, throttle_of(self.address, self.model, hash(self.key))
+        while True:
             started = False
+            await throttle.wait()
             try:
                 async with aclosing(attempt()) as items:
                     async for item in items:
+                        if not started:
+                            throttle.note_served()
                         started = True
                         yield item
                 return
@@ -146,10 +152,17 @@ class Service(ABC):
             except _Transient as failure:
                 if started:
                     raise (self._broke_off() if failure.dropped else failure.error) from None
+                if isinstance(failure.error, RateLimitError):
+                    counts["model_rate_limited", self.model] += 1
+                    if has_fallback.get():
+                        raise failure.error from None
+                    if throttle.waits_out(failure.wait):
+                        continue
                 if retries >= self.max_retries or (failure.wait or 0) > MAX_WAIT_SECONDS:
                     raise failure.error from None
                 backoff = 0.5 * 2 ** min(retries, 4) * random.uniform(0.75, 1)
                 await asyncio.sleep(backoff if failure.wait is None else failure.wait)
+                retries += 1
 
     async def call(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Return what `attempt` returns, with the retries of `stream`."""
@@ -171,6 +184,8 @@ class Service(ABC):
         if status == 429:
             pause = f"Wait {wait:.0f} s" if wait and wait >= 1 else "Wait"
             limit = f"{server} limits requests: {quote}. {pause}, or check your quota."
+            if "insufficient_quota" in quote:  # the account is out of credit
+                return RateLimitError(limit)
             return _Transient(RateLimitError(limit), wait)
         if status == 413 or OVERFLOW.search(quote):
             return ContextOverflowError(

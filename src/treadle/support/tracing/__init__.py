@@ -7,6 +7,7 @@ traced where it is done, inside its recorded call: what a journal replays makes 
 import logging
 import os
 from asyncio import CancelledError
+from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -30,6 +31,9 @@ class Listener(Protocol):
 
 audience: Callable[[object], Sequence[Listener]] | None = None
 """Gives the listeners to a source's work. None until the process makes a `CallbackManager`."""
+
+counts: Counter[tuple[str, str]] = Counter()
+"""For a server's metrics: what this process has counted, and for which model."""
 
 hidden_from_listeners: list[ContextVar[Any]] = []
 """Variables of the layers above that are None while a listener runs."""

@@ -20,6 +20,7 @@ from zlib import crc32
 
 from pydantic import BaseModel
 
+from treadle.journal.classes import known_as
 from treadle.journal.codec import fingerprint, is_array
 from treadle.support.secrets import SECRET
 from treadle.workflow.core.values import is_immutable
@@ -32,20 +33,29 @@ _TRAIT = 17  # characters
 _LEVELS, _WIDTH = 2, 24  # of parts that are traits of their own; below or beyond, they are one
 _DEEPEST, _ENDS, _MOST_PARTS = 5, 50, 2000  # bounds on what one trait reads
 
+TRANSPARENT: set[CodeType] = set()
+"""The code of wrappers that make no difference to which call a call is."""
+
 
 class Identity:
     """`arguments` must match whole. `others`, by name, count by what is visible of them."""
 
-    __slots__ = ("_base", "_others", "_traits", "digest")
+    __slots__ = ("_arguments", "_base", "_others", "_traits", "digest")
 
     def __init__(self, arguments: object, *, is_keyed: bool = False, **others: object) -> None:
         unstorable: list[Any] = []
+        self._arguments = arguments, is_keyed, others
         self._base = fingerprint(arguments, unstorable)
         self._others = others | {str(n): each for n, each in enumerate(unstorable[:_WIDTH])}
         if len(unstorable) > _WIDTH:
             self._others["more"] = unstorable[_WIDTH:]
         self._traits = self._read()
         self.digest = f"{self._base}.{''.join(self._traits)}{(KEYED * _TRAIT) * is_keyed}"
+
+    def again(self) -> str:
+        """Its digest, worked out anew."""
+        arguments, is_keyed, others = self._arguments
+        return Identity(arguments, is_keyed=is_keyed, **others).digest
 
     def changed(self, logged: str | None) -> list[str]:
         """Where its traits have changed by themselves, now that the call has been made.
@@ -139,6 +149,7 @@ def _traits_of(
             yield numbers if is_count else NAME, place, repr(value)
         return
     if isinstance(value, MethodType | BuiltinFunctionType | FunctionType):
+        value = _unwrapped(value)
         code = getattr(value, "__code__", None)
         assigned |= _assigned(code, "STORE_ATTR") if code else frozenset()
         if level <= _LEVELS:
@@ -151,11 +162,19 @@ def _traits_of(
         yield PILE, place, repr(_seen(value, 0, [_MOST_PARTS]))
         return
     is_mapping = isinstance(value, Mapping)
-    yield (PILE, place, repr(sorted(parts))) if is_mapping else (NAME, place, type(value).__name__)
+    yield (PILE, place, repr(sorted(parts))) if is_mapping else (NAME, place, known_as(type(value)))
     for name, part in parts.items():
         if is_mapping or name not in assigned:
             inner = PILE if is_mapping else NUMBER
             yield from _traits_of(part, f"{place}.{name}", level + 1, inner, assigned)
+
+
+def _unwrapped(function: Any) -> Any:
+    """A function is the same with and without a decorator of treadle's, such as `rate_limit`."""
+    while getattr(function, "__code__", None) in TRANSPARENT:
+        inner, receiver = function.__wrapped__, getattr(function, "__self__", None)
+        function = inner if receiver is None else MethodType(inner, receiver)
+    return function
 
 
 def _parts_of_function(function: Any) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from treadle.workflow.core.work import Payload, Scope
 
 Plan = dict[str, dict[str, Any]]
-"""A workflow's graph as data. `steps` maps a name to its `workers`, `join`, `take` and
+"""A workflow's graph as data. `steps` maps a name to its `workers`, `was`, `join`, `take` and
 `collectors`, where it has them. `routes` maps an event's name to the steps that take it, each with
 the parameters that it fits. `outside` maps each event that steps take from outside to its form."""
 
@@ -41,6 +41,22 @@ class RunLoaded(NamedTuple):
 
 class Planned(NamedTuple):
     plan: Plan
+
+
+class StepsRenamed(NamedTuple):
+    """The open work of each step passes to its new name. A `Planned` follows."""
+
+    names: dict[str, str]
+
+
+class RunForked(NamedTuple):
+    """Follows a fork's `RunLoaded`. `changes` has `[path, old, new]` for each value that was
+    set."""
+
+    origin: str
+    step: int
+    before: bool
+    changes: Payload
 
 
 class RunEnded(NamedTuple):
@@ -136,6 +152,15 @@ class EventCollected(NamedTuple):
     name: str | None
     event: Payload | None
     taken: list[str] | None
+
+
+class ValueNoted(NamedTuple):
+    """What the engine told a step, to tell it again: the time, or whether it is patched."""
+
+    job: int
+    scope: Scope
+    name: str
+    value: float
 
 
 # The store
@@ -257,6 +282,14 @@ class WaitOpened(NamedTuple):
     is_for_a_person: bool
 
 
+class SleepBegan(NamedTuple):
+    job: int
+    scope: Scope
+    number: int
+    id: str
+    deadline: float
+
+
 class AskClosed(NamedTuple):
     id: str
 
@@ -295,6 +328,8 @@ KINDS: dict[str, type[Record]] = {
     "begin": RunBegan,
     "state": RunLoaded,
     "plan": Planned,
+    "rename": StepsRenamed,
+    "fork": RunForked,
     "end": RunEnded,
     "reopen": RunReopened,
     "park": RunParked,
@@ -307,6 +342,7 @@ KINDS: dict[str, type[Record]] = {
     "concurrent": StepWentConcurrent,
     "stream": EventStreamed,
     "collect": EventCollected,
+    "value": ValueNoted,
     "read": KeyRead,
     "write": StoreWritten,
     "refused": EffectRefused,
@@ -320,6 +356,7 @@ KINDS: dict[str, type[Record]] = {
     "drop": CallDropped,
     "fence": CallStreamEnded,
     "wait": WaitOpened,
+    "sleep": SleepBegan,
     "close": AskClosed,
     "hold": EventHeld,
     "unhold": EventReleased,

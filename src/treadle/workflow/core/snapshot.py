@@ -71,7 +71,8 @@ def dump(state: State, write: Callable[[Payload, str], str | None]) -> dict[str,
         marks = {mark: digests.copy() for mark, digests in effects.marks.items()}
         calls = [record(call) for call in effects.calls]
         row = [reads, marks, effects.streamed, texts(effects.collects), calls]
-        return [*row, effects.edited, effects.has_failed]
+        noted = {name: values.copy() for name, values in effects.noted.items()}
+        return [*row, effects.edited, effects.has_failed, noted]
 
     open_writers = [
         [path, tuple(writer)]
@@ -128,6 +129,7 @@ def load(state: State, data: dict[str, Any], read: Callable[[str], Payload]) -> 
         marks = {mark: list(digests) for mark, digests in marks.items()}
         made = [record(Call, call) for call in calls]
         effects = Log({}, marks, dict(streamed), _each(read, collects), made, *more)
+        effects.noted = {name: list(values) for name, values in effects.noted.items()}
         for key, text in reads.items():
             to_first, *steps = value(text)
             first = patch(store.share(key), to_first)
@@ -146,7 +148,7 @@ def load(state: State, data: dict[str, Any], read: Callable[[str], Payload]) -> 
     state.buffers = _each(read, data["buffers"])
     for row in data["asks"]:
         ask = state.asks[row[0]] = record(Ask, row)
-        if ask.job:
+        if ask.event_type:
             state.waits.setdefault(ask.event_type, {})[ask.id] = ask
     state.early, state.passing = _each(read, data["early"])
     state.ending = _each(read, data["ending"])

@@ -132,6 +132,17 @@ class State:
     def _plan(self, record: records.Planned) -> None:
         self.plan = record.plan
 
+    def _rename(self, record: records.StepsRenamed) -> None:
+        def renamed(by_step: Any) -> Any:
+            return by_step and {record.names.get(s, s): held for s, held in by_step.items()}
+
+        for job in self.jobs.values():
+            job.step, job.recoveries = record.names.get(job.step, job.step), renamed(job.recoveries)
+        for fan in self.fans.values():
+            fan.collected, fan.recoveries = renamed(fan.collected), renamed(fan.recoveries)
+        self.joins = {fan: renamed(steps) for fan, steps in self.joins.items()}
+        self.buffers = renamed(self.buffers)
+
     def _end(self, record: records.RunEnded) -> None:
         self.status, self.ending, self.failed_job = record.status, record.ending, record.job
         self.streamed += 1
@@ -158,7 +169,7 @@ class State:
     def _note(self, record: Record) -> None:
         """Some records are only for those who read the journal."""
 
-    _park = _caller = _answer = _note
+    _park = _fork = _caller = _answer = _note
 
     # Events and jobs
 
@@ -333,6 +344,9 @@ class State:
     def _mark(self, job: int, scope: Scope, mark: str, digest: int | str | None) -> None:
         self.log(job, scope).marks.setdefault(mark, []).append(digest)
 
+    def _value(self, record: records.ValueNoted) -> None:
+        self.log(record.job, record.scope).noted.setdefault(record.name, []).append(record.value)
+
     def _read(self, record: records.KeyRead) -> None:
         value, reads = self.store.share(record.key), self.log(record.job, record.scope).reads
         if (earlier := reads.get(record.key)) is None:
@@ -442,11 +456,15 @@ class State:
         self.jobs[wait.job].question = None
         self.has_waited = True
 
+    def _sleep(self, record: records.SleepBegan) -> None:
+        self.asks[record.id] = Ask(**record._asdict())
+        self.call_at(record.job, record.scope, record.number).ask = record.id
+
     def _close(self, record: records.AskClosed) -> None:
         self._close_ask(record.id)
 
     def _close_ask(self, ask_id: str | None) -> None:
-        if ask_id and (closed := self.asks.pop(ask_id, None)) and closed.job:
+        if ask_id and (closed := self.asks.pop(ask_id, None)) and closed.event_type:
             del self.waits[closed.event_type][ask_id]
             if not self.waits[closed.event_type]:
                 del self.waits[closed.event_type]

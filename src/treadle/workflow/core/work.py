@@ -66,6 +66,8 @@ class Log:
     """How many calls it had when changes in place were last written."""
     has_failed: bool = False
     """Its run failed and was resumed. Its writes and sends aren't repeated, and aren't owed."""
+    noted: dict[str, list[float]] = field(default_factory=dict)
+    """The answers of `ctx.now` and `ctx.patched`. Like results, they outlast a retry."""
 
     def counts(self) -> list[dict[str, int]]:
         """How many reads of each key, marks of each kind and streamed events of each type."""
@@ -92,6 +94,10 @@ class Call:
     """For a model's stream whose reader made effects for its deltas: the counts at its end."""
     ask: str | None = None
     log: Log | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind} {self.target}".strip()
 
 
 @dataclass(slots=True)
@@ -132,7 +138,7 @@ class Fan:
 
 @dataclass(slots=True)
 class Ask:
-    """An open question, an open wait, or both."""
+    """An open question, an open wait, or both. A sleep is a wait for no event."""
 
     id: str
     question: Payload | None = None
@@ -146,6 +152,15 @@ class Ask:
     alias: str | None = None
     form: dict[str, str] | None = None
     is_for_a_person: bool = False
+
+    @property
+    def is_sleep(self) -> bool:
+        return bool(self.job) and not self.event_type
+
+    @property
+    def stops_the_clock(self) -> bool:
+        """Whether time in which only this is waited for counts against no timeout."""
+        return bool(self.question or self.is_for_a_person or self.is_sleep)
 
 
 def form_of(kind: Any) -> dict[str, str]:

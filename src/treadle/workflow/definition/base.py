@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
     from pydantic import BaseModel
 
+    from treadle.journal.classes import Was
     from treadle.journal.protocol import Journal
+    from treadle.workflow.core.work import Log
     from treadle.workflow.definition.graph import Graph
     from treadle.workflow.definition.resources import Resources
     from treadle.workflow.definition.run_limit import RunLimit
@@ -42,6 +44,9 @@ class Config:
     """The models that validate single keys of a store that has no model as a whole."""
     agent_name: str | None = None
     """Set where the workflow is one agent, which is how a trace then shows its runs."""
+    misfit: Callable[[Any, Log | None], str | None] | None = field(default=None, compare=False)
+    """Given an event of a stored job and the job's log, says what it needs that the object
+    lacks."""
 
 
 class WorkflowBase:
@@ -56,8 +61,12 @@ class WorkflowBase:
     _checked_graph: Graph | None = None
     _treadle_config: Config | None = None
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, *, was: Was = (), **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        if was:
+            from treadle.journal.classes import note_rename
+
+            note_rename(cls, was)
         cls._step_functions, cls._built_graph = {}, None
 
     @classmethod

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
+from treadle.journal.classes import Was, note_rename
 from treadle.support.pydantic_internals import extras_of, private_names_of, validator_of
 
 
@@ -16,6 +17,8 @@ class Event(BaseModel):
     Extras are read and set as `ev.name` or `ev["name"]`. `get`, `in`, `len`, `iter`, `keys`,
     `values`, `items` and `to_dict` see the extras only. An event that a run streams as a question
     has a `question_id`; give it to the answer to answer that question alone.
+
+    `class Paid(Event, was="Charged")` declares a rename, which stored runs follow.
     """
 
     __slots__ = ("_question_id",)
@@ -23,6 +26,10 @@ class Event(BaseModel):
     """True for an event that is streamed but never journalled, such as a token."""
 
     model_config = ConfigDict(extra="allow", arbitrary_types_allowed=True, defer_build=True)
+
+    def __init_subclass__(cls, *, was: Was = (), **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        note_rename(cls, was)
 
     def __init__(self, /, **fields: Any) -> None:
         if not private_names_of(self):

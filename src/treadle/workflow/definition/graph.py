@@ -109,6 +109,20 @@ class Graph:
             kind for each in self.callables.values() for kind in waited_for(each.function)
         )
 
+    def renames(self, stored: Plan) -> dict[str, str]:
+        """The present names of a stored plan's steps, where they differ. A rename that the stored
+        plan itself declares is undone, so that older code can go on with what newer code began."""
+        names = {}
+        for old in stored["steps"].keys() - self.steps.keys():
+            heirs = [name for name, spec in self.steps.items() if old in spec.was]
+            heirs += (name for name in stored["steps"][old].get("was", ()) if name in self.steps)
+            if heirs:
+                names[old] = heirs[0]
+        return names
+
+    def shares_a_step(self, stored: Plan) -> bool:
+        return bool(stored["steps"].keys() & self.steps.keys() or self.renames(stored))
+
     def is_produced(self, kind: type[Event]) -> bool:
         """Whether anything inside a run makes an event that a step takes as `kind`."""
         takers = [spec for spec in self.steps.values() if kind in spec.accepted]
@@ -153,6 +167,8 @@ class Graph:
 
     def _plan_step(self, name: str, spec: Step) -> dict[str, Any]:
         plan: dict[str, Any] = {"workers": spec.num_workers}
+        if spec.was:
+            plan["was"] = list(spec.was)
         if len(spec.inputs) > 1:
             plan["join"] = len(spec.inputs)
         if spec.collects:

@@ -58,6 +58,8 @@ class Step:
     retry_policy: RetryPolicy | None
     accepts_subclasses: bool
     skipped_checks: frozenset[str]
+    was: tuple[str, ...] = ()
+    """Its former names."""
     inputs: dict[str, EventTypes] = field(default_factory=dict)
     """The types that each event parameter takes. More than one parameter makes a join."""
     collects: All | Take | None = None

@@ -21,6 +21,7 @@ def step(
     retry_policy: RetryPolicy | None = None,
     accept_event_subclasses: bool = False,
     skip_graph_checks: Collection[str] | None = None,
+    was: str | Collection[str] = (),
 ) -> Callable[[F], F]: ...
 def step(
     func: F | None = None,
@@ -31,13 +32,15 @@ def step(
     retry_policy: RetryPolicy | None = None,
     accept_event_subclasses: bool = False,
     skip_graph_checks: Collection[str] | None = None,
+    was: str | Collection[str] = (),
 ) -> F | Callable[[F], F]:
     """Make a method, or a free function of the class `workflow`, a step. A sync one gets a thread.
 
     Its hints say which events it takes and returns. At most `num_workers` calls of it run at once
     in a run. `retry_policy` comes from `treadle.retry`. `skip_graph_checks` may name
-    "reachability" and "dead_end".
+    "reachability" and "dead_end". `was` is the name that it had, which stored runs follow.
     """
+    from treadle.journal.classes import names_in
     from treadle.workflow.definition.signature import read_signature
 
     def decorate(function: F) -> F:
@@ -49,6 +52,7 @@ def step(
             raise WorkflowValidationError("Make a retry_policy with treadle.retry.retry_policy().")
         skipped = known_checks(skip_graph_checks)
         spec = Step(function.__name__, num_workers, retry_policy, accept_event_subclasses, skipped)
+        spec.was = names_in(was)
         read_signature(function, spec)
         function.__dict__["_treadle_step"] = spec
         if workflow is not None:
@@ -66,15 +70,24 @@ def step(
 def catch_error(func: F, /) -> F: ...
 @overload
 def catch_error(
-    *, for_steps: Collection[str] | None = None, max_recoveries: int = 1
+    *,
+    for_steps: Collection[str] | None = None,
+    max_recoveries: int = 1,
+    was: str | Collection[str] = (),
 ) -> Callable[[F], F]: ...
 def catch_error(
-    func: F | None = None, /, *, for_steps: Collection[str] | None = None, max_recoveries: int = 1
+    func: F | None = None,
+    /,
+    *,
+    for_steps: Collection[str] | None = None,
+    max_recoveries: int = 1,
+    was: str | Collection[str] = (),
 ) -> F | Callable[[F], F]:
     """Make a method the step that gets a `StepFailedEvent` once another step's retries are spent.
 
     It covers the steps named in `for_steps`, or else all that no other handler names. A chain of
-    events may pass through it `max_recoveries` times; one failure more ends the run.
+    events may pass through it `max_recoveries` times; one failure more ends the run. `was` is as
+    for `step`.
     """
     from treadle.workflow.definition.events import StepFailedEvent
 
@@ -84,7 +97,7 @@ def catch_error(
         raise WorkflowValidationError("@catch_error's for_steps must be a list of step names.")
 
     def decorate(function: F) -> F:
-        spec = step_of(step(num_workers=1)(function))
+        spec = step_of(step(num_workers=1, was=was)(function))
         assert spec is not None
         if spec.accepted != (StepFailedEvent,):
             raise WorkflowValidationError(

@@ -6,12 +6,14 @@ with `recorded` and `recorded_stream`.
 
 import asyncio
 import hashlib
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, aclosing, contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Literal, Protocol, TypeVar
 from uuid import UUID, uuid4
 
+from treadle.journal.classes import under_former_names
 from treadle.journal.codec import fingerprint
 from treadle.support.errors import JournalError, ReplayError
 from treadle.workflow.core.identity import Identity
@@ -51,10 +53,14 @@ class RecordedCall:
     """A call that a frame is making. `entry` is its place in the log, found there or added to it.
 
     It `is_reused` if an earlier attempt left that entry. It `is_doubtful` if it is new, and a
-    resumed step's other tasks have yet to show that it doesn't replace a logged call.
+    resumed step's other tasks have yet to show that it doesn't replace a logged call. It `is_held`
+    if its run is a rehearsal, which goes no further.
     """
 
-    __slots__ = ("attempt", "entry", "frame", "is_doubtful", "is_reused", "ledger", "number", "run")
+    __slots__ = (
+        *("attempt", "entry", "frame", "is_doubtful", "is_held", "is_new", "is_reused", "ledger"),
+        *("number", "run"),
+    )
 
     def __init__(
         self, frame: Frame, kind: str, target: str, digest: str | None, number: int | None
@@ -78,21 +84,25 @@ class RecordedCall:
             calls = self.ledger.state.log(frame.job_id, frame.scope).calls
             self.number = len(calls) - 1 if number is None else number
             self.entry: Call = calls[self.number]
-            self.is_reused = self.entry.kept
+            self.is_new, self.is_reused = number is None, self.entry.kept
             if number is not None:
                 frame.barrier(replayed=not self.is_reused or bool(replay and replay.has_failed))
                 if self.is_reused:
                     self.ledger.record(CallReused(frame.job_id, frame.scope, self.number))
+            self.is_held = not self.run.admits(self)
 
     def _fall_back(
         self, replay: Replay, kind: str, target: str, digest: str | None
     ) -> tuple[int | None, bool]:
         """No logged call is this one. Gives one that stands for it, or None to make it anew, and
         whether the changes in place before it were written the first time. Or else refuses."""
-        frame, job, name = self.frame, self.attempt.job, f"{kind} {target}"
-        if kind in ("model", "wait") and (old := replay.next_call(kind, target)) is not None:
+        frame, job, name = self.frame, self.attempt.job, f"{kind} {target}".strip()
+        old = replay.next_call(kind, target) if kind in ("model", "wait", "sleep") else None
+        if old is not None:
             call = self.ledger.state.log(frame.job_id, frame.scope).calls[old]
-            is_relied_on = replay.acts_besides(old)
+            is_relied_on, target = replay.acts_besides(old), call.target
+            if kind == "sleep":  # its first deadline stands
+                return replay.take_call(kind, target, old), True
             if kind == "model" and is_relied_on:
                 warn_changed(job.step, f"request to {target}")
                 replay.borrowed = target
@@ -152,6 +162,8 @@ class RecordedCall:
         if replay and order and not replay.has_equal_call(kind, target, digest):
             await order.until(lambda: not replay.owed_call(), replay)
         pending = cls.now(frame, kind, target, digest)
+        if pending.is_held:
+            await asyncio.Future()
         if pending.entry.outcome == OPEN and pending.entry.abandoned is not None:
             await asyncio.sleep(pending.patience())
         return pending
@@ -205,6 +217,16 @@ def key_of(ledger: Ledger, job: int, scope: Scope, number: int) -> str:
     return str(UUID(bytes=hashlib.sha256(repr(place).encode()).digest()[:16], version=4))
 
 
+def as_logged(frame: Frame, kind: str, describe: Callable[[], tuple[str, str]]) -> tuple[str, str]:
+    """A call's target and digest, with the names that its classes had when it was logged."""
+    present = describe()
+    if frame.replay and not frame.replay.has_equal_call(kind, *present):
+        for former in under_former_names(describe):
+            if frame.replay.has_equal_call(kind, *former):
+                return former
+    return present
+
+
 def recording_frame(frame: Frame | None) -> Frame | None:
     """None where a call is made without a record. A step that was stopped may make none."""
     if frame is None or frame.is_live():
@@ -231,6 +253,9 @@ async def record_call(
     if frame is None:
         return await call(str(uuid4()))
     digest = request.digest if isinstance(request, Identity) else _digest(frame, kind, request)
+    if frame.replay and digest:
+        again = request.again if isinstance(request, Identity) else partial(fingerprint, request)
+        _, digest = as_logged(frame, kind, lambda: (target, again()))
     pending = await RecordedCall.begin(frame, kind, target, digest)
     if pending.entry.outcome != OPEN:
         await pending.wait_for_order()
@@ -283,6 +308,14 @@ async def record_call(
 def _digest(frame: Frame, kind: str, request: object) -> str | None:
     """A retry repeats model calls, so without a journal their long requests need no digest."""
     return None if kind == "model" and frame.ledger.journal is None else fingerprint(request)
+
+
+def logged_call(kind: str, targets: Iterable[str], request: object) -> Call | None:
+    """The call to one of these that the step made before, and has yet to come to this time."""
+    if not ((frame := current.get()) and frame.replay):
+        return None
+    digest = fingerprint(request)
+    return next(filter(None, (frame.replay.logged_call(kind, t, digest) for t in targets)), None)
 
 
 async def recorded(

@@ -20,6 +20,7 @@ from treadle.workflow.core.work import Job, LiveValue, Log, Scope
 from treadle.workflow.definition.base import Config
 from treadle.workflow.definition.events import Event
 from treadle.workflow.definition.graph import Graph
+from treadle.workflow.effects.divergence import explanation
 from treadle.workflow.effects.reads import ReadHistory
 from treadle.workflow.effects.replay import Replay, ResultOrder, warn_changed
 from treadle.workflow.effects.stream import Stream
@@ -50,6 +51,10 @@ class Driver(Protocol):
     def end(self, status: Status, ending: LiveValue, job: int = 0) -> None: ...
     def suspend(self, error: BaseException | None = None) -> None: ...
     async def synced(self) -> None: ...
+
+    # A run that only tries code on a stored one takes over here.
+    def admits(self, call: Any) -> bool: ...
+    def note_replayed(self, frame: "Frame") -> None: ...
 
 
 class UnwrittenChanges(Protocol):
@@ -144,6 +149,8 @@ class Frame:
         else:
             self.check_path(f"did `{mark}`")
             self._perform(mark, perform)
+        if replay:
+            attempt.run.note_replayed(self)
         self.limit_buffer()
 
     def _note_changed(self, mark: str) -> None:
@@ -212,6 +219,7 @@ class Attempt(Frame):
     __slots__ = (
         *("run", "job", "started", "task", "first_task", "order", "context", "reads", "calling"),
         *("waits", "woken", "time_limits", "is_blocked", "is_cancelled", "lifted", "on_cancel"),
+        "patches",
     )
 
     def __init__(self, run: Driver, job: Job, now: float) -> None:
@@ -241,6 +249,8 @@ class Attempt(Frame):
         """The id of a child's question that the step wrote to its own stream."""
         self.on_cancel: list[Callable[[], Coroutine[Any, Any, None]]] | None = None
         """What ends the work that it started elsewhere, if the run is cancelled before it ends."""
+        self.patches: dict[tuple[Scope, str], tuple[object, bool]] | None = None
+        """For each patch that it has asked about: where it first did, and the latest answer."""
 
     def cancel(self) -> None:
         if self.task and not self.is_cancelled:
@@ -262,14 +272,7 @@ class Attempt(Frame):
 
     def diverge(self, recorded: str, actual: str) -> ReplayError:
         """Stop the run, even if the step catches the error."""
-        error = ReplayError(
-            f"Step '{self.job.step}' took another path when it was resumed: the journal has "
-            f"`{recorded}`, but the step {actual}. Nothing was called, and run "
-            f"{self.ledger.run_id!r} can still be resumed. Restore the step's code, and get "
-            "whatever varies (times, random values, outside data) through `ctx.call`. If a call's "
-            "arguments may rightly vary, make it with `ctx.call_as(name, ...)`. A fork would make "
-            "this step's calls again."
-        )
+        error = ReplayError(explanation(self.job.step, self.ledger.run_id, recorded, actual))
         self.run.suspend(error)
         return error
 

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Sequence
 
-from treadle.journal.classes import find_class, name_of
+from treadle.journal.classes import find_class, former_names, name_of
 from treadle.support.concurrency import wake
 from treadle.workflow.core.records import AskClosed, CallEnded
 from treadle.workflow.core.state import State
@@ -58,8 +58,8 @@ def waits_for(
 ) -> list[Ask]:
     if named:
         return [named] if named.job and matches(run, named, event, sent) else []
-    names = {kind.__qualname__ for kind in type(event).__mro__}
-    groups = (waits for name, waits in run.ledger.state.waits.items() if qualname(name) in names)
+    kinds, by_type = type(event).__mro__, run.ledger.state.waits.items()
+    groups = (waits for name, waits in by_type if any(_has_name(kind, name) for kind in kinds))
     return [wait for waits in groups for wait in waits.values() if matches(run, wait, event, sent)]
 
 
@@ -82,9 +82,14 @@ def fits(run: Driver, wait: Ask, event: Event, sent: float | None) -> bool:
     )
 
 
+def _has_name(kind: type, stored: str) -> bool:
+    name = qualname(stored)
+    return name == kind.__qualname__ or name.rpartition(".")[2] in former_names(kind)
+
+
 def _is_named(run: Driver, kind: type, stored: str) -> bool:
     """A namesake from another module counts only if the class has moved there."""
-    if kind.__qualname__ != qualname(stored):
+    if not _has_name(kind, stored):
         return False
     return name_of(kind) == stored or find_class(stored, run.graph.classes) in (kind, None)
 

@@ -8,6 +8,7 @@ import asyncio
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 
 from treadle.support.concurrency import wake
@@ -65,6 +66,7 @@ class Replay:
             self._changing |= changing_in(call.digest)
         self._owed = {number: call for number, call in enumerate(log.calls) if not call.kept}
         self.edited, self.has_failed = log.edited, log.has_failed
+        self.noted = {name: deque(values) for name, values in log.noted.items()}
         self.borrowed: str | None = None
         """A model whose old reply was given to a changed request, as effects rest on it."""
 
@@ -121,6 +123,10 @@ class Replay:
                 unfinished = number
         return unfinished
 
+    def logged_call(self, kind: str, target: str, digest: str | None) -> Call | None:
+        number = self._find(kind, target, digest)
+        return None if number is None else self._calls[kind, target][number]
+
     def has_equal_call(self, kind: str, target: str, digest: str | None) -> bool:
         return self._find(kind, target, digest) is not None
 
@@ -134,9 +140,17 @@ class Replay:
         return any(NAME not in kinds for _, kinds in self._alike(kind, target, digest))
 
     def next_call(self, kind: str, target: str) -> int | None:
-        """The next call that is owed, whatever was asked in it."""
+        """The next call that is owed, whatever was asked in it; or else one to another model."""
         left = self._calls.get((kind, target), {})
-        return next((number for number, call in left.items() if not call.kept), None)
+        owed = (number for number, call in left.items() if not call.kept)
+        others = (number for number, call in self._owed.items() if call.kind == kind == "model")
+        return next(chain(owed, others), None)
+
+    def is_behind(self) -> bool:
+        """Whether the step got further before than it has come now. A call that raised, and so
+        ended a failed attempt, doesn't count."""
+        left = (call for calls in self._calls.values() for call in calls.values())
+        return bool(self.owed() or self.collects) or any(call.outcome != OPEN for call in left)
 
     def take_call(self, kind: str, target: str, number: int) -> int:
         call = self._calls[kind, target].pop(number)
@@ -146,7 +160,7 @@ class Replay:
 
     def owed_call(self) -> str | None:
         """A call that was made before and not yet this time."""
-        return next((f"{call.kind} {call.target}" for call in self._owed.values()), None)
+        return next((call.name for call in self._owed.values()), None)
 
     def owed(self) -> str | None:
         return self.owed_call() or self._owed_mark()
@@ -155,7 +169,7 @@ class Replay:
         """A call that is owed and can't be left out. A model's can, unless writes went with it."""
         for number, call in self._owed.items():
             if call.kind != "model" or number <= self.edited:
-                return f"{call.kind} {call.target}"
+                return call.name
         return None
 
     def binding(self) -> str | None:
@@ -177,9 +191,9 @@ class ResultOrder:
     A task that never comes is waited for a little longer than the step took the first time.
     """
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, longest: float = _MAX_PATIENCE) -> None:
         self._orders = dict.fromkeys(sorted(self._logged(job.log)))
-        self._patience = min(2 * job.span + 2, _MAX_PATIENCE)
+        self._patience = min(2 * job.span + 2, longest)
         self._sleepers: dict[object, list[asyncio.Future[None]]] = {}
 
     def _logged(self, log: Log | None) -> Iterator[int]:

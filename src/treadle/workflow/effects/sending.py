@@ -6,6 +6,7 @@ function here is called with the run's lock held.
 
 import logging
 
+from treadle.journal.classes import former_names
 from treadle.support.concurrency import on_loop
 from treadle.support.errors import WorkflowRuntimeError, did_you_mean
 from treadle.workflow.core.records import (
@@ -110,6 +111,9 @@ def send(run: Driver, frame: Frame, event: Event, step: str | None) -> None:
     name = name_of(run, event)
     mark, digest = f"send {name}", packed.digest()
     is_replayed = frame.will_replay(mark)
+    for old in former_names(type(event)) if frame.replay and not is_replayed else ():
+        for logged in filter(frame.will_replay, (f"send {old}", f"send {old}.")):
+            mark, digest, is_replayed = logged, None, True
     if step is not None and not is_replayed:
         check_target(run, event, step)
     routes = run.ledger.state.plan["routes"].get(name)
@@ -142,8 +146,9 @@ def stream(run: Driver, frame: Frame, event: Event) -> None:
         return
     name = type(event).__name__
     frame.effects += 1
-    if frame.replay and frame.replay.streamed.get(name):
-        frame.replay.streamed[name] -= 1
+    left = frame.replay.streamed if frame.replay else None
+    if left and (logged := next(filter(left.get, (*former_names(type(event)), name)), None)):
+        left[logged] -= 1
     elif isinstance(event, InputRequiredEvent):
         ask(run, packed_event(run, event), frame)
         run.ledger.advance()

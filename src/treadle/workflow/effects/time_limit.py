@@ -1,4 +1,4 @@
-"""A time limit on part of a step, whose clock stops while the step waits for a person."""
+"""A time limit on part of a step, whose clock stops while the step waits for a person or sleeps."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -52,4 +52,4 @@ def waits_for_a_person(attempt: Attempt) -> bool:
         if not attempt.waits:
             return attempt.is_blocked
         asks = (ask for ask in attempt.ledger.state.asks.values() if ask.job == attempt.job_id)
-        return any(ask.question or ask.is_for_a_person for ask in asks)
+        return any(ask.stops_the_clock for ask in asks)

@@ -1,21 +1,59 @@
-"""`ctx.wait_for_event` and `ctx.collect_events`: effects that give a step more events."""
+"""`ctx.wait_for_event`, `ctx.sleep` and `ctx.collect_events`: effects by which a step waits."""
 
 import asyncio
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from treadle.journal.classes import name_of
+from treadle.journal.classes import former_names, known_as, name_of
 from treadle.journal.codec import fingerprint
 from treadle.support.concurrency import wake
-from treadle.workflow.core.records import AskClosed, EventCollected, EventReleased, WaitOpened
+from treadle.workflow.core.records import (
+    AskClosed,
+    EventCollected,
+    EventReleased,
+    SleepBegan,
+    WaitOpened,
+)
 from treadle.workflow.core.values import copy
 from treadle.workflow.core.work import OPEN, RAISED, RETURNED, Ask, LiveValue, form_of
 from treadle.workflow.definition.events import Event, HumanResponseEvent, StepState
 from treadle.workflow.effects import questions, sending
-from treadle.workflow.effects.calls import RecordedCall
+from treadle.workflow.effects.calls import RecordedCall, as_logged
 from treadle.workflow.effects.frame import Attempt, Frame, set_timer
+
+_LONGEST_TIMER = 2.0
+"""A timer doesn't count the time that a machine is asleep, so the clock is read this often."""
+
+
+def _as_logged(frame: Frame, event_type: type[Event], *terms: object) -> tuple[str, str]:
+    return as_logged(frame, "wait", lambda: (known_as(event_type), fingerprint([*terms])))
+
+
+def has_asked(frame: Frame, event_type: type[Event], question: Event) -> bool:
+    """Whether the frame's log has a plain wait with this question, which it has yet to come to."""
+    logged = _as_logged(frame, event_type, None, {}, question)
+    return bool(frame.replay and frame.replay.has_equal_call("wait", *logged))
+
+
+async def sleep(frame: Frame, seconds: float) -> None:
+    pending = await RecordedCall.begin(frame, "sleep", "", fingerprint(seconds))
+    if pending.entry.outcome == OPEN:
+        ledger = pending.ledger
+        with ledger.lock:
+            if pending.entry.ask not in ledger.state.asks:
+                place = frame.job_id, frame.scope, pending.number
+                id_ = questions.question_id(
+                    ledger.state, frame.job_id, *frame.scope, pending.number
+                )
+                ledger.record(SleepBegan(*place, id_, time.time() + seconds))
+            wait = ledger.state.asks[pending.entry.ask or ""]
+            signal = _free_slot(pending.attempt, wait)
+            ledger.advance()
+        await _until_over(pending, wait, signal)
+    await pending.wait_for_order()
 
 
 async def wait_for_event(
@@ -28,8 +66,8 @@ async def wait_for_event(
 ) -> Any:
     required = frame.ledger.pack(copy(requirements), "The wait's requirements")
     asked = None if question is None else frame.ledger.pack(question, type(question).__name__)
-    digest = fingerprint([alias, requirements, question])
-    pending = await RecordedCall.begin(frame, "wait", event_type.__name__, digest)
+    logged = _as_logged(frame, event_type, alias, requirements, question)
+    pending = await RecordedCall.begin(frame, "wait", *logged)
     run, signal = pending.run, None
     with run.ledger.lock:
         if pending.entry.outcome == OPEN:
@@ -42,7 +80,7 @@ async def wait_for_event(
         ):  # a retry asked again, needlessly
             run.ledger.record(AskClosed(pending.attempt.job.question))
     if signal is not None:
-        await _sleep(pending, wait, signal)
+        await _until_over(pending, wait, signal)
     await pending.wait_for_order()
     if pending.entry.outcome == RAISED:
         raise TimeoutError(
@@ -108,19 +146,26 @@ def _free_slot(attempt: Attempt, wait: Ask) -> "asyncio.Future[None]":
     return signal
 
 
-async def _sleep(pending: RecordedCall, wait: Ask, signal: "asyncio.Future[None]") -> None:
+async def _until_over(pending: RecordedCall, wait: Ask, signal: "asyncio.Future[None]") -> None:
     run = pending.run
+    timer: asyncio.TimerHandle | None
 
-    def time_out() -> None:
+    def look_later(deadline: float) -> asyncio.TimerHandle:
+        seconds = min(deadline - time.time(), _LONGEST_TIMER)
+        return set_timer(signal.get_loop(), seconds, partial(time_out, deadline))
+
+    def time_out(deadline: float) -> None:
+        nonlocal timer
+        if time.time() < deadline:
+            timer = look_later(deadline)
+            return
         with run.ledger.lock:
             run.read_mail()  # an answer sent in time may not have been noticed yet
             if run.ledger.is_open and wait.id in run.ledger.state.asks:
-                questions.end_wait(run, wait, RAISED, None)
+                questions.end_wait(run, wait, RETURNED if wait.is_sleep else RAISED, None)
                 run.ledger.try_advance()
 
-    timer = None
-    if wait.deadline is not None:
-        timer = set_timer(signal.get_loop(), wait.deadline - time.time(), time_out)
+    timer = None if wait.deadline is None else look_later(wait.deadline)
     try:
         await signal
     except asyncio.CancelledError:
@@ -147,8 +192,12 @@ def collect_events(
     names = {kind: kind.__qualname__ for kind in (expected[:1] if is_uniform else set(expected))}
     if len(set(names.values())) < len(names):
         names = {kind: name_of(kind) for kind in names}
-    name = next((names[kind] for kind in kinds if kind in names), None)
     held = run.ledger.state.buffers.get(job.step, {}).get(buffer, {})
+    for kind in names:  # those collected before a rename are held under the old name
+        if was := former_names(kind):
+            old = (key for key in held if held[key] and key.rpartition(".")[2] in was)
+            names[kind] = next(old, names[kind])
+    name = next((names[kind] for kind in kinds if kind in names), None)
     taken = None
     if name and sum(map(len, held.values())) + 1 >= len(expected):
         wanted = Counter(map(names.__getitem__, expected))

@@ -8,7 +8,7 @@ import logging
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from treadle.journal.classes import find_class
+from treadle.journal.classes import find_class, former_names
 from treadle.journal.protocol import RunEndedError
 from treadle.support.errors import ContextSerdeError, JournalError
 from treadle.workflow.core.records import (
@@ -204,6 +204,6 @@ def _event_class(run: "Run", name: str) -> type[Event]:
     """Only a type that the run waits for, or that one of its steps takes."""
     waited = (find_class(event_type, run.graph.classes) for event_type in run.ledger.state.waits)
     for kind in (*waited, *run.graph.consumed, HumanResponseEvent):
-        if kind and kind.__name__ == name and issubclass(kind, Event):
+        if kind and name in (kind.__name__, *former_names(kind)) and issubclass(kind, Event):
             return kind
     raise ContextSerdeError(f"it takes no {name}.")

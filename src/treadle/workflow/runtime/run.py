@@ -35,7 +35,7 @@ from treadle.workflow.definition.events import (
     WorkflowTimedOutEvent,
 )
 from treadle.workflow.effects import sending
-from treadle.workflow.effects.calls import metering
+from treadle.workflow.effects.calls import RecordedCall, metering
 from treadle.workflow.effects.frame import Attempt, Frame, current, set_timer
 from treadle.workflow.runtime import failures, inbox, stored
 from treadle.workflow.runtime.clock import Clock
@@ -138,20 +138,23 @@ class Run(RunHandle):
 
     def open(self) -> None:
         """Take events from now on. Steps run from `start`, once the workflow has room."""
-        ledger, config, span = self.ledger, self.config, None
+        ledger, config = self.ledger, self.config
         self.phase = _OPEN
         ledger.open(self._advance)
         self.clock.limit = config.durable_timeout if ledger.journal else config.timeout
         if tracing.audience:
-            notes = {"agent": config.agent_name, "name": config.name}
-            if span := tracing.start("run", self.workflow, self.run_id, **notes):
-                self._variables.run(span.enter)
-                self.on_done.insert(0, lambda: end_span(span, self.ending, self.error))
-        self._is_traced = span is not None
-        if ledger.claim or config.run_limit or span:
+            self._begin_span()
+        if ledger.claim or config.run_limit or self._is_traced:
             self._watch = ShutdownWatch.of(self)
         if ledger.claim:
             ledger.claim.on_mail = self.read_mail
+
+    def _begin_span(self) -> None:
+        notes = {"agent": self.config.agent_name, "name": self.config.name}
+        if span := tracing.start("run", self.workflow, self.run_id, **notes):
+            self._variables.run(span.enter)
+            self.on_done.insert(0, lambda: end_span(span, self.ending, self.error))
+            self._is_traced = True
 
     def start(self) -> None:
         with self.lock:
@@ -307,11 +310,13 @@ class Run(RunHandle):
                 elif self.phase is _FAILING or (self.host and self.host.is_stopping):
                     continue
                 elif job.slot is not None:
-                    attempt = self.attempts[job.id] = Attempt(self, job, time.time())
-                    work = self._execute(attempt)
-                    attempt.task = self.loop.create_task(work, context=self._variables.copy())
+                    self._launch(Attempt(self, job, time.time()))
                 elif job.retry_at is not None and job.id in ledger.state.jobs:
                     set_timer(self.loop, job.retry_at - time.time(), partial(self._retry, job))
+
+    def _launch(self, attempt: Attempt) -> None:
+        self.attempts[attempt.job_id] = attempt
+        attempt.task = self.loop.create_task(self._execute(attempt), context=self._variables.copy())
 
     def _retry(self, job: Job) -> None:
         with self.lock:
@@ -462,6 +467,12 @@ class Run(RunHandle):
     def has_had_children(self) -> bool:
         return self.children.has_had_any
 
+    def admits(self, call: RecordedCall) -> bool:
+        return True
+
+    def note_replayed(self, frame: Frame) -> None:
+        pass
+
     def update_blocked(self, attempt: Attempt) -> None:
         self.children.update_blocked(attempt)
 
@@ -478,7 +489,7 @@ class Run(RunHandle):
     def _waits_for_a_person(self) -> bool:
         return bool(
             self.children.blocked
-            or any(ask.question or ask.is_for_a_person for ask in self.ledger.state.asks.values())
+            or any(ask.stops_the_clock for ask in self.ledger.state.asks.values())
             or any(issubclass(kind, HumanResponseEvent) for kind in self.graph.outside)
         )
 

@@ -12,7 +12,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from treadle.journal import codec
+from treadle.journal.classes import known_as, under_former_names
 from treadle.journal.protocol import FINAL, MAX_RUN_ID, Journal, RunInfo, in_a_hurry
+from treadle.support.concurrency import asyncio_run, running_loop
 from treadle.support.errors import (
     InputError,
     JournalError,
@@ -33,7 +35,7 @@ from treadle.workflow.definition.caller import Caller, acting, as_data, from_dat
 from treadle.workflow.definition.events import StartEvent, StopEvent, stamped
 from treadle.workflow.definition.graph import Graph
 from treadle.workflow.effects import sending
-from treadle.workflow.effects.calls import RecordedCall, recording_frame
+from treadle.workflow.effects.calls import RecordedCall, as_logged, recording_frame
 from treadle.workflow.effects.frame import current
 from treadle.workflow.effects.stream import REPEATED
 from treadle.workflow.runtime import idle, inbox
@@ -69,7 +71,9 @@ def start(
     ledger, parent = run.ledger, run.parent
     with run.lock:
         saved = _saved_child(run) or saved
-        if saved and not saved.is_running:  # a child that ended just before it was saved
+        if parent and parent.call.is_held:
+            pass
+        elif saved and not saved.is_running:  # a child that ended just before it was saved
             ledger.state, ledger.journal = saved.state, None
             run.conclude(ledger.unpack.strict(ledger.state.ending))
         elif parent is None or parent.call.entry.outcome == OPEN:
@@ -105,15 +109,23 @@ def first_commit(
     workflow: WorkflowBase, event: StartEvent, caller: Caller | None, *, is_turn: bool = False
 ) -> bytes:
     """How a run of this event begins, for one that is stored now and driven later."""
+    if running_loop() is None:  # a `Run` belongs to one
+
+        async def on_a_loop() -> bytes:
+            return first_commit(workflow, event, caller, is_turn=is_turn)
+
+        return asyncio_run(on_a_loop())
     run = Run(workflow, "")
     run.ledger.buffer = []
     _record_start(run, None, event, caller, is_turn)
     return run.ledger.take_commit(0.0)
 
 
-def hosted(journal: Journal, workflow: WorkflowBase, run_id: str, host: Host) -> Run:
+def hosted(
+    journal: Journal, workflow: WorkflowBase, run_id: str, host: Host, kind: type[Run] = Run
+) -> Run:
     """Take a stored run up for a server or a worker. One that has failed is not reopened."""
-    run = Run(workflow, run_id, journal, host=host)
+    run = kind(workflow, run_id, journal, host=host)
     with run.lock, in_a_hurry():
         _take_up(run)
     return run
@@ -136,6 +148,12 @@ def start_event_of(graph: Graph, given: StartEvent | None, fields: dict[str, Any
     if fields:
         warnings.warn("run() ignores its other keywords when given a start_event.", stacklevel=4)
     return given
+
+
+def has_input(run: RunInfo, event: StartEvent | None) -> bool:
+    """Whether a stored run was started with this event."""
+    digest = partial(codec.fingerprint, event)
+    return run.input == digest() or run.input in under_former_names(digest)
 
 
 def check_run_id(run_id: str) -> str:
@@ -170,12 +188,17 @@ def _new_run(
         return Run(workflow, new_run_id(run_id), journal)
     if run_id is not None:
         check_run_id(run_id)
-    title = graph_of(workflow).title
-    call = RecordedCall.now(frame, "child", title, Identity(event, run_id=run_id or session).digest)
+    title, digest = as_logged(
+        frame,
+        "child",
+        lambda: (known_as(type(workflow)), Identity(event, run_id=run_id or session).digest),
+    )
+    call = RecordedCall.now(frame, "child", title, digest)
     above = call.run
     assert isinstance(above, Run)
     run_id = run_id or f"{title[:100]}-{call.key}{above.ledger.state.branch}"
-    run = Run(workflow, run_id, above.ledger.journal or journal, Parent(above, call), above.host)
+    journal = above.ledger.journal or journal
+    run = type(above)(workflow, run_id, journal, Parent(above, call), above.host)
     if not call.is_reused:  # else its failed child is reopened first, in case of a crash
         with run.lock:
             above.ledger.advance()
@@ -288,7 +311,7 @@ def _begin(
     def create() -> None:
         ledger.claim = journal.create(info, first)
         if ledger.claim is None:
-            return _take_up(run, info)
+            return _take_up(run, info, event)
         journal.sync()
         if session:  # from here on it is like a turn that had to wait
             journal.release(ledger.claim)
@@ -298,12 +321,13 @@ def _begin(
     run.connect(create)
 
 
-def _take_up(run: Run, again: RunInfo | None = None) -> None:
-    """Go on with a stored run, or give its result. `again` is how it is being started again."""
+def _take_up(run: Run, again: RunInfo | None = None, event: StartEvent | None = None) -> None:
+    """Go on with a stored run, or give its result. It may be being started `again`, with
+    `event`."""
     ledger, journal, host = run.ledger, run.ledger.journal, run.host
     assert journal is not None
     info = journal.info(run.run_id)
-    if again and (again.input, again.caller or info.caller) != (info.input, info.caller):
+    if again and not (has_input(info, event) and again.caller in (None, info.caller)):
         raise InputError(
             f"Run {run.run_id!r} was started with other input, or for another caller. Give the "
             "same input to continue it, or choose another run id."
@@ -318,8 +342,8 @@ def _take_up(run: Run, again: RunInfo | None = None) -> None:
     try:
         run.clock.reset(ledger.recover(history, host.woken if host else inf))
         state = ledger.state
-        is_stranger = not state.plan["steps"].keys() & run.graph.steps.keys()
-        if is_stranger and (again or not state.jobs):  # with open jobs, the error names their steps
+        # With open jobs, the error names their steps.
+        if not run.graph.shares_a_step(state.plan) and (again or not state.jobs):
             raise InputError(
                 f"Run {run.run_id!r} is one of {info.workflow}, which shares no step with "
                 f"{run.graph.title}. Use that workflow, or another run id."
@@ -347,6 +371,8 @@ def _take_up(run: Run, again: RunInfo | None = None) -> None:
 def _fit_to_code(run: Run) -> None:
     """Refuse a run whose open work the code no longer has; else go on under the code's plan."""
     state, graph = run.ledger.state, run.graph
+    if names := graph.renames(state.plan):
+        run.ledger.record(records.StepsRenamed(names))
     check_fit(run)
     if state.plan == graph.plan:
         state.plan = graph.plan

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import islice
 
 from treadle.journal.protocol import Journal, RunInfo
-from treadle.runs import hosting
+from treadle.runs.serving import hosting
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import JournalError
 from treadle.workflow.definition.base import config_of
@@ -35,7 +35,7 @@ class LocalDispatcher:
         """The runs that wait in memory, the longest waiting first."""
         self._held_back: dict[str, float] = {}
         """Runs whose postponement a failing journal could not note. Each keeps its place."""
-        self._stack = ExitStack()
+        self._stack, self._refusals = ExitStack(), hosting.Refusals()
         self._looking: asyncio.Task[None] | None = None
         self._stop, self._changed = asyncio.Event(), asyncio.Event()
         self.problem: str | None = None
@@ -47,12 +47,8 @@ class LocalDispatcher:
         self._looking = asyncio.create_task(self._look())
 
     def _open(self) -> None:
-        """A restart may bring the code that postponed runs lacked, so they are due at once."""
         self._stack.enter_context(self._journal.hold())
-        now = time.time()
-        for run in self._journal.due(list(self._workflows), now + hosting.CODE_RETRY, 100_000):
-            if run.problem:
-                self._journal.postpone(run.run_id, now, seen=run)
+        hosting.retry_stuck(self._journal, list(self._workflows))
 
     async def wake(self, run_id: str) -> None:
         self._changed.set()
@@ -120,7 +116,13 @@ class LocalDispatcher:
 
         try:
             outcome = await hosting.drive(
-                self._journal, workflow, run_id, stop=self._stop, on_idle=on_idle, is_kept=is_kept
+                self._journal,
+                workflow,
+                run_id,
+                stop=self._stop,
+                on_idle=on_idle,
+                is_kept=is_kept,
+                refusals=self._refusals,
             )
             if outcome.kind == "postponed" and not outcome.is_noted:
                 self._held_back[run_id] = time.time() + hosting.JOURNAL_RETRY

@@ -7,19 +7,30 @@ only waits, it *parks*: it leaves memory, and the journal keeps the time at whic
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Literal, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Protocol
 
 from treadle.journal import codec
 from treadle.journal.family import ancestors
-from treadle.journal.protocol import ENDED, Journal, JournalAwayError, RunInfo, in_a_hurry
+from treadle.journal.protocol import (
+    ENDED,
+    MAX_PRIORITY,
+    Journal,
+    JournalAwayError,
+    RunEndedError,
+    RunInfo,
+    UnknownRunError,
+    in_a_hurry,
+)
 from treadle.runs import control
 from treadle.runs.answers import ConflictError
-from treadle.runs.relay import LOOK_NOW, Relay
+from treadle.runs.serving.relay import LOOK_NOW, Relay
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import (
+    InputError,
     JournalError,
     RunOwnedError,
     TreadleError,
@@ -29,6 +40,7 @@ from treadle.workflow.core.records import SessionJoined
 from treadle.workflow.definition.base import WorkflowBase, graph_of, prepare
 from treadle.workflow.definition.caller import Caller
 from treadle.workflow.definition.events import StartEvent
+from treadle.workflow.effects import mail
 from treadle.workflow.runtime import idle, start, stored
 from treadle.workflow.runtime.run import Host, Run
 
@@ -36,6 +48,7 @@ SHORT_WAIT = 2.0
 """A run whose deadline is nearer than this many seconds stays in memory."""
 JOURNAL_RETRY, CODE_RETRY = 2.0, 60.0
 """The seconds until a run is tried again, if its journal failed or if it doesn't fit its code."""
+_FIRST_RETRY = 0.1
 _FIRST_LOOK, _LOOK, _LAST_LOOK = 0.01, 0.25, 5.0
 
 _log = logging.getLogger("treadle")
@@ -64,8 +77,53 @@ class Outcome:
     """False if the journal could not be told of the problem, so that the run is still due."""
 
 
-async def accept(
-    journal: Journal,
+@dataclass(frozen=True)
+class Terms:
+    """How a served run is queued: its `tags`, its `priority`, and the time at which it `starts`."""
+
+    tags: tuple[str, ...] = ()
+    priority: int = 0
+    starts: float | None = None
+
+    def __post_init__(self) -> None:
+        if not (type(self.priority) is int and abs(self.priority) <= MAX_PRIORITY):
+            raise InputError(
+                f"priority is a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}, and the "
+                f"highest goes first; not {self.priority!r:.80}."
+            )
+
+
+@dataclass
+class Refusals:
+    """The runs that this process's code can't drive, though another process's may.
+
+    Such a run is offered again at once, and then ever more rarely. It is not replayed here again
+    for a while, unless it has had mail or has been driven elsewhere.
+    """
+
+    _by_run: OrderedDict[str, tuple[int, float, float]] = field(default_factory=OrderedDict)
+    """Its count of messages, when it was first refused, and when it was last replayed."""
+
+    def stands(self, run: RunInfo) -> bool:
+        letters, _, replayed = self._by_run.get(run.run_id, (None, 0.0, 0.0))
+        if letters != run.letters or not run.problem:
+            self._by_run.pop(run.run_id, None)
+            return False
+        return time.monotonic() - replayed < CODE_RETRY
+
+    def note(self, run: RunInfo) -> None:
+        now = time.monotonic()
+        _, since, _ = self._by_run.pop(run.run_id, (0, now, now))
+        self._by_run[run.run_id] = run.letters, since, now
+        while now - next(iter(self._by_run.values()))[2] > 10 * CODE_RETRY:
+            self._by_run.popitem(last=False)
+
+    def pause(self, run_id: str) -> float:
+        since = self._by_run[run_id][1]
+        return min(_FIRST_RETRY + (time.monotonic() - since) / 4, CODE_RETRY)
+
+
+def new_run(
     workflow: WorkflowBase,
     name: str,
     event: StartEvent,
@@ -74,25 +132,42 @@ async def accept(
     parent: str | None = None,
     caller: Caller | None = None,
     session: str | None = None,
-) -> str:
-    """Store a run on disk, to be served under `name`, and give its id. A repeat changes nothing."""
+    terms: Terms = Terms(),
+) -> tuple[RunInfo, bytes]:
+    """The facts and the first commit of a run that is to be served under `name`."""
     prepare(workflow)
-    run_id = start.new_run_id(run_id)
     event = start.start_event_of(graph_of(workflow), event, {})
-    run = RunInfo(run_id, workflow.workflow_name, codec.fingerprint(event), parent, served=name)
+    run_id, digest = start.new_run_id(run_id), codec.fingerprint(event)
+    run = RunInfo(run_id, workflow.workflow_name, digest, parent, served=name, **vars(terms))
     run = replace(run, caller=caller.name if caller else None, session=session)
-    first = start.first_commit(workflow, event, caller, is_turn=session is not None)
-    await in_thread(_enqueue, journal, run, first)
-    await asyncio.wrap_future(journal.sync())
-    return run_id
+    if terms.starts and terms.starts > time.time():
+        run = replace(run, status="waiting")
+    return run, start.first_commit(workflow, event, caller, is_turn=session is not None)
 
 
-def _enqueue(journal: Journal, run: RunInfo, first_commit: bytes) -> None:
+def enqueue(journal: Journal, run: RunInfo, first_commit: bytes) -> None:
+    """Store a new run, unsynced. A repeat changes nothing."""
     if not journal.enqueue(run, first_commit):
         earlier = journal.info(run.run_id)
         if (earlier.served, earlier.input, earlier.session) != (run.served, run.input, run.session):
             other = "with other input" if earlier.served == run.served else "for another workflow"
             raise ConflictError(f"Run {run.run_id!r} was started {other}. Choose another run id.")
+
+
+async def accept(journal: Journal, *what: Any, **how: Any) -> str:
+    """Store on disk the run that `new_run` makes of these arguments, and give its id."""
+    run, first = new_run(*what, **how)
+    await in_thread(enqueue, journal, run, first)
+    await asyncio.wrap_future(journal.sync())
+    return run.run_id
+
+
+def retry_stuck(journal: Journal, names: Collection[str]) -> None:
+    """A process that starts may bring the code that these runs lacked, so they are due at once."""
+    for page in control.pages(journal, served=names, stuck=True):
+        for run in (run for run in page if run.due is not None):
+            with suppress(RunEndedError, UnknownRunError):
+                journal.deliver(run.run_id, mail.child_message(""), sync=False)  # any mail will do
 
 
 async def reopen(journal: Journal, run_id: str) -> None:
@@ -125,6 +200,7 @@ async def drive(
     linger: float = 0.0,
     on_idle: Callable[[bool], None] | None = None,
     is_kept: Callable[[], bool] = bool,
+    refusals: Refusals | None = None,
 ) -> Outcome:
     """Drive a served run, and the children that it starts, until it ends, parks or can't go on.
 
@@ -133,11 +209,20 @@ async def drive(
     for `linger` seconds, unless it `is_kept`, and `on_idle` is told when it starts and stops
     waiting in memory.
     """
+    info: RunInfo | None = None
     try:
         prepare(workflow)
-        info: RunInfo = await in_thread(journal.info, run_id)
+        info = await in_thread(journal.info, run_id)
+        assert info
         if info.status in ENDED:
             return Outcome("ended")
+        if info.starts and info.starts > time.time():  # its mail made it due, and keeps till then
+            await in_thread(journal.postpone, run_id, info.starts)
+            return Outcome("parked", info.starts)
+        if refusals and refusals.stands(info):
+            until = time.time() + refusals.pause(run_id)
+            await in_thread(journal.postpone, run_id, until, seen=info)
+            return Outcome("postponed", until, info.problem)
         is_alone = not (info.session or info.parent)
         relay = Relay(
             journal, [] if is_alone else await in_thread(_prepared, journal, workflow, info)
@@ -161,7 +246,11 @@ async def drive(
         trouble = run.error
     except Exception as error:  # noqa: BLE001 - one run's trouble is stored, and stops no other
         trouble = error
-    postponed: Outcome = await in_thread(_postpone, journal, run_id, trouble)
+    pause = JOURNAL_RETRY if isinstance(trouble, JournalError) else CODE_RETRY
+    if refusals and info and not isinstance(trouble, JournalError):
+        refusals.note(info)
+        pause = refusals.pause(run_id)
+    postponed: Outcome = await in_thread(_postpone, journal, run_id, trouble, pause)
     return postponed
 
 
@@ -241,9 +330,9 @@ def _park(root: Run) -> Outcome | None:
     return Outcome("parked", first)
 
 
-def _postpone(journal: Journal, run_id: str, error: BaseException) -> Outcome:
+def _postpone(journal: Journal, run_id: str, error: BaseException, pause: float) -> Outcome:
     problem = str(error) if isinstance(error, TreadleError) else repr(error)
-    until = time.time() + (JOURNAL_RETRY if isinstance(error, JournalError) else CODE_RETRY)
+    until = time.time() + pause
     _log.warning("Run %r can't go on here for now. %s", run_id, problem)
     try:
         if not journal.info(run_id).owner:
