@@ -162,11 +162,22 @@ class RecordedCall:
         if replay and order and not replay.has_equal_call(kind, target, digest):
             await order.until(lambda: not replay.owed_call(), replay)
         pending = cls.now(frame, kind, target, digest)
+        if replay and not (pending.is_new or pending.is_reused or frame.attempt.job.concurrent):
+            pending._refuse_a_skip(replay)
         if pending.is_held:
             await asyncio.Future()
         if pending.entry.outcome == OPEN and pending.entry.abandoned is not None:
             await asyncio.sleep(pending.patience())
         return pending
+
+    def _refuse_a_skip(self, replay: Replay) -> None:
+        """The step has come to where it was cut off. If it has left something out on the way, it
+        would otherwise be stopped only as it returns, which for a wait may be days from now."""
+        entry = self.entry
+        if entry.outcome == OPEN and entry.abandoned is None:
+            is_last = entry.kind in ("wait", "sleep")
+            if skipped := replay.binding() if is_last else replay.binding_call(self.number):
+                raise self.attempt.diverge(skipped, "went on without it")
 
     def patience(self) -> float:
         """How long to hold back a call that the step gave up on before, for it to do so again."""

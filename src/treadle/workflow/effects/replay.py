@@ -9,6 +9,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import chain
+from math import inf
 from typing import Any
 
 from treadle.support.concurrency import wake
@@ -165,10 +166,10 @@ class Replay:
     def owed(self) -> str | None:
         return self.owed_call() or self._owed_mark()
 
-    def binding_call(self) -> str | None:
+    def binding_call(self, before: float = inf) -> str | None:
         """A call that is owed and can't be left out. A model's can, unless writes went with it."""
         for number, call in self._owed.items():
-            if call.kind != "model" or number <= self.edited:
+            if number < before and (call.kind != "model" or number <= self.edited):
                 return call.name
         return None
 
