@@ -137,6 +137,7 @@ class Service(ABC):
         while True:
             started = False
             await throttle.wait()
+            sent = time.monotonic()
             try:
                 async with aclosing(attempt()) as items:
                     async for item in items:
@@ -156,7 +157,7 @@ class Service(ABC):
                     counts["model_rate_limited", self.model] += 1
                     if has_fallback.get():
                         raise failure.error from None
-                    if throttle.waits_out(failure.wait):
+                    if throttle.waits_out(sent, failure.wait):
                         continue
                 if retries >= self.max_retries or (failure.wait or 0) > MAX_WAIT_SECONDS:
                     raise failure.error from None

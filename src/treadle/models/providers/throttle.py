@@ -17,7 +17,7 @@ from treadle.workflow.effects.frame import current
 DURABLE_PATIENCE, PATIENCE = 3600.0, 60.0
 """For how many seconds a service may refuse all requests, before a run gives up."""
 
-_GAP, _WARY = 0.008, 10.0  # seconds between requests, and for how long after a refusal
+_GAP, _WARY = 0.003, 10.0  # seconds between requests, and for how long after a refusal
 _SHORTEST, _LONGEST = 0.05, 20.0  # pauses, where the service names none
 
 
@@ -38,8 +38,11 @@ class Throttle:
     def note_served(self) -> None:
         self._served, self._refusing_since = time.monotonic(), None
 
-    def waits_out(self, asked: float | None) -> bool:
-        """Note a refusal that `asked` for a pause. False if the request is not to wait for it."""
+    def waits_out(self, sent: float, asked: float | None) -> bool:
+        """Note the refusal of a request, which `asked` for a pause. False if it is not to wait.
+
+        The pause counts from when it was `sent`, since the next will take as long to arrive.
+        """
         now, frame = time.monotonic(), current.get()
         if frame is None:
             return False
@@ -51,8 +54,8 @@ class Throttle:
             goes_on = refused + pause <= DURABLE_PATIENCE
         else:  # only while there is some sign that waiting helps
             goes_on = now + pause - self._served <= PATIENCE
-        if goes_on:
-            self._until = max(self._until, now + pause)
+        if goes_on and (sent >= self._until or sent + pause > self._until + pause / 2):
+            self._until = max(sent + pause, now)  # else it was on its way as this pause began
         return goes_on
 
 
