@@ -113,7 +113,10 @@ async def limit(new_journal):
                 "a", FunctionAgent(llm=llm.with_rate_limit(5) if is_declared else llm)
             )
             async with serving(server) as url:
-                client, began = WorkflowClient(url), time.perf_counter()
+                client = WorkflowClient(url)
+                await client.run("a", user_msg="Hi")  # the first call imports the provider's SDK
+                await asyncio.sleep(1.1)
+                began = time.perf_counter()
                 await asyncio.gather(*(client.run("a", user_msg="Hi") for _ in range(200)))
                 took = time.perf_counter() - began
         how = "with_rate_limit(5)" if is_declared else "no declared limit"

@@ -1,20 +1,15 @@
 """The inspector, as a person uses it in Chromium."""
 
 import asyncio
-import os
 import re
 import runpy
-import shutil
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from enum import Enum
 from pathlib import Path
 
 import pytest
-import uvicorn
 from fastapi import FastAPI
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from pydantic import BaseModel, Field
 
 from treadle import (
@@ -37,11 +32,11 @@ from treadle.journal import open_journal
 from treadle.runs.serving import hosting
 from treadle.testing import ScriptedLLM, call
 
-from ..services import free_port, until
+from ..services import free_port
+from .browsing import box, expect_status, gate, listening, press, start
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MARKUP = '<img src=x onerror="alert(1)"><b>bold</b>'
-gate = threading.Event()
 
 
 class Size(Enum):
@@ -145,64 +140,11 @@ def make_server(journal):
     return server
 
 
-@contextmanager
-def listening(app, port):
-    config = uvicorn.Config(app, "127.0.0.1", port, log_config=None, timeout_graceful_shutdown=1)
-    server = uvicorn.Server(config)
-    thread = threading.Thread(target=server.run)
-    thread.start()
-    try:
-        until(lambda: server.started)
-        yield f"http://127.0.0.1:{port}/"
-    finally:
-        server.should_exit = True
-        thread.join()
-
-
 @pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
-        missing = pytest.fail if os.environ.get("TREADLE_REQUIRE_SERVICES") else pytest.skip
-        missing("chromium is not on PATH: install it with your system's package manager")
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
-
-
-@pytest.fixture(scope="module")
-def url(browser, tmp_path_factory):
+def url(tmp_path_factory):
     server = make_server(tmp_path_factory.mktemp("inspector") / "runs.db")
     with listening(server.app, free_port()) as address:
         yield address
-
-
-@pytest.fixture
-def page(browser):
-    gate.clear()
-    errors = []
-    with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
-        page = context.new_page()
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
-    gate.set()
-    assert errors == []
-
-
-def start(page, url, workflow, run_id, **fields):
-    body = {"input": fields, "run_id": run_id}
-    assert page.request.post(f"{url}workflows/{workflow}/runs", data=body).status == 202
-
-
-def press(scope, name):
-    scope.get_by_role("button", name=name, exact=True).click()
-
-
-def box(scope, label):
-    return scope.get_by_label(label, exact=True)
-
-
-def expect_status(page, status):
-    expect(page.locator("main .head").get_by_role("status")).to_have_text(status)
 
 
 def test_a_team_is_started_watched_and_approved(page, url):
@@ -218,7 +160,7 @@ def test_a_team_is_started_watched_and_approved(page, url):
     search = page.locator("[data-kind=tool]").first
     expect(search).to_contain_text(re.compile(r'search\(word="pull"\).*\d m?s.*two bulges'))
     reply = page.locator("[data-kind=model]").first
-    expect(reply).to_contain_text("ResearchAgent calls search2 → 1 tokens")
+    expect(reply).to_contain_text("ResearchAgent calls searchrequest2 → 1 tokens")
     expect(page.locator("[data-kind=tool][data-error]")).to_contain_text("at least one note")
     expect(page.locator(".facts abbr")).to_have_attribute(
         "title", re.compile("WriteAgent: 2 calls")
@@ -251,6 +193,7 @@ def test_a_double_click_approves_one_call_and_its_card_stays(page):
         page.goto(f"{url}#run=r")
         cards = page.locator(".question")
         expect(cards).to_have_count(3)
+        expect(cards.first.get_by_role("button", name="Approve")).to_be_enabled()
         places = [card.bounding_box()["y"] for card in cards.all()]
         cards.first.get_by_role("button", name="Approve").dblclick(delay=150)
         expect(cards.first).to_contain_text("answered with 'yes'")
@@ -309,10 +252,10 @@ def test_the_state_at_a_step_is_linked_to_and_forked_from(page, url):
     box(page, "run_id").fill("five & more?")
     press(page, "Start")
     expect_status(page, "completed")
-    page.get_by_role("link", name="Steps").click()
+    page.get_by_role("link", name="Steps", exact=True).click()
     page.get_by_role("link", name="tick").nth(1).click()
     page.reload()
-    expect(page.locator(".store .written")).to_have_text("total: 2")
+    expect(page.locator(".store")).to_have_text("total: 2")
     box(page, "Step").press("ArrowLeft")
     expect(page.locator(".store")).to_have_text("total: 1")
 
@@ -343,7 +286,7 @@ def test_a_childs_question_is_answered_from_its_parent_and_markup_stays_text(pag
     page.locator(".facts").get_by_role("link", name="family").click()
     expect(page.locator(".children")).to_contain_text("completed")
     page.goto(f"{url}#parent=family")
-    expect(page.locator("#runs a")).to_have_text([re.compile("^Ask-")])
+    expect(page.locator("#runs li a")).to_have_text([re.compile("^Ask-")])
 
 
 def test_runs_are_filtered_paged_and_cancelled(page, url):
@@ -368,7 +311,9 @@ def test_runs_are_filtered_paged_and_cancelled(page, url):
 def test_a_failed_run_says_why_and_is_resumed(page, url):
     start(page, url, "flaky", "shut")
     page.goto(f"{url}#run=shut")
-    expect(page.get_by_role("region", name="Error")).to_have_text("ValueError: The gate is shut.")
+    expect(page.get_by_role("region", name="Error")).to_contain_text(
+        "ValueError: The gate is shut."
+    )
     expect(page.locator(".node[data-look=failed]")).to_have_attribute("data-name", "work")
     gate.set()
     press(page, "Resume")
@@ -388,11 +333,11 @@ def test_a_run_that_cannot_go_on_says_why(page, tmp_path):
 def test_odd_values_are_shown_truly_and_large_ones_in_part(page, url):
     start(page, url, "odd", "a/b")
     page.goto(f"{url}#run=a/b&tab=state")
-    for text in ("(1, 2): nan", f"big: {10**20 + 1}", r"a\u{202e}b", "5 more char", "800 more"):
+    for text in ("(1, 2): nan", f"'big': {10**20 + 1}", r"a\u{202e}b", "5 more char", "800 more"):
         expect(page.locator(".store")).to_contain_text(text)
     page.get_by_role("link", name="Timeline").click()
     page.get_by_text("wrote odd").click()
-    expect(page.locator("[data-kind=wrote]").first).to_contain_text(f"big: {10**20 + 1}")
+    expect(page.locator("[data-kind=wrote]").first).to_contain_text(f"'big': {10**20 + 1}")
 
 
 def test_a_long_run_is_shown_a_page_at_a_time_in_a_narrow_window(page, url):

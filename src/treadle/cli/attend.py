@@ -14,7 +14,6 @@ from treadle.cli.foreground import ask, run_in_foreground
 from treadle.cli.options import command, parsed_object
 from treadle.cli.report import call_text, how_to_answer, needed_fields, result_text
 from treadle.cli.terminal import leave, show, show_json, tell
-from treadle.cli.tracebacks import users_traceback
 from treadle.journal.protocol import Journal
 from treadle.runs import answers
 from treadle.runs.api import Runs
@@ -25,6 +24,7 @@ from treadle.support.errors import (
     WorkflowCancelledByUser,
     WorkflowTimeoutError,
 )
+from treadle.support.tracebacks import users_traceback
 from treadle.workflow.definition.events import (
     Event,
     InputRequiredEvent,

@@ -19,7 +19,7 @@ from treadle.runs import history
 from treadle.runs.api import Runs
 from treadle.runs.checking import CheckReport
 from treadle.runs.questions import Form, Question, open_questions
-from treadle.runs.story import Row, Story
+from treadle.runs.story import Row, Story, failure_text
 from treadle.runs.timeline import Visit, and_more
 from treadle.workflow.core import plain
 from treadle.workflow.definition.events import StopEvent
@@ -136,7 +136,7 @@ def run_report(journal: Journal, run_id: str, last: int) -> str:
         "State": table([[key, _value(value)] for key, value in summary["state"].items()]),
         "Children": _some([[c.run_id, c.workflow, _status(c)] for c in children], last),
         "Result": _value(result) if run.status == "completed" else "",
-        "Error": summary["error"],
+        "Error": failure_text(timeline) or summary["error"],
         "Problem": run.problem,
         "Waits for": "\n".join(line for q in questions for line in _waiting(journal, run_id, q)),
     }

@@ -2,17 +2,19 @@
 
 import inspect
 import sys
+import threading
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 
-from treadle.cli.tracebacks import users_code
+from treadle.cli.terminal import tell
 from treadle.journal.protocol import Journal
 from treadle.packs.base import BaseLlamaPack
 from treadle.support.concurrency import asyncio_run
-from treadle.support.errors import InputError, did_you_mean
+from treadle.support.errors import InputError, TreadleError, did_you_mean
+from treadle.support.tracebacks import users_code
 from treadle.workflow.definition.base import graph_of, prepare
 from treadle.workflow.definition.graph import Graph
 from treadle.workflow.workflow import Workflow
@@ -60,17 +62,31 @@ def load_served(targets: list[str]) -> tuple[dict[str, Workflow], Journal | None
 
 
 def _over_folder(path: str, model: str | None) -> dict[str, Workflow]:
-    from treadle.cli.commands.documents import synced_index
+    """The first sync runs beside the server, whose page shows its progress."""
     from treadle.models.registry import resolve_llm
     from treadle.packs.builtin.research import ResearchPack
-    from treadle.packs.builtin.research.served import workflows_of
+    from treadle.packs.builtin.research.served import Library, workflows_of
+    from treadle.retrieval.indexes.vector import VectorStoreIndex
 
     if not Path(path).expanduser().exists():
         raise InputError(
             f"{path!r} is neither a folder nor FILE_OR_MODULE:NAME, such as orders.py:Orders."
         )
-    llm = resolve_llm(model)
-    return workflows_of(ResearchPack(synced_index(path)[0], llm))
+    llm, library = resolve_llm(model), Library(VectorStoreIndex.for_folder(path))
+
+    def sync() -> None:
+        try:
+            library.sync()
+        except TreadleError as error:
+            return tell(f"{path} could not be indexed. {error}")
+        status = library.status()
+        skipped = " `treadle index` and the page name those that were skipped." * bool(
+            status["skipped"]
+        )
+        tell(f"Indexed {path}: {status['files']:,} files.{skipped}")
+
+    threading.Thread(target=sync, daemon=True).start()
+    return workflows_of(ResearchPack(library.index, llm), library)
 
 
 def load_graph(target: str) -> tuple[Graph, Workflow | None]:

@@ -117,13 +117,15 @@ class SQLListing(SealedTables, RunIndex):
         tests += ["parent || '' IS NULL"] * filters.get("top", False)
         tests += ["problem IS NOT NULL"] * filters.get("stuck", False)
         tests += [f"{number} < %(before)s"] * ("before" in values)
-        order = ", ".join(f"{column} DESC" for column in [*leading, number])
+        is_falling = not filters.get("oldest_first")
+        order = ", ".join(column + " DESC" * is_falling for column in [*leading, number])
         query = f"{self._select(' AND '.join(tests) or 'true', source)} ORDER BY {order}"
         query += " LIMIT %(limit)s" * ("limit" in values)
         # A page for each name, merged here: given all names, a database would sort all their runs.
         names = set(values.get("served", [None]))
         rows = (row for name in names for row in self._rows(query, values | {"served": name}))
-        return sorted(map(self._info, rows), key=lambda run: -run.number)[: filters.get("limit")]
+        runs = sorted(map(self._info, rows), key=lambda run: run.number, reverse=is_falling)
+        return runs[: filters.get("limit")]
 
 
 def lowered(text: str) -> str:

@@ -209,6 +209,7 @@ class Filters(TypedDict, total=False):
     before: int | None
     """For the next page: the `number` of the last run of this one."""
     limit: int | None
+    oldest_first: bool
 
 
 class RunIndex(Protocol):

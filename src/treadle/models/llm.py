@@ -8,10 +8,12 @@ from contextlib import aclosing
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self, TypedDict, Unpack, cast
 
 from pydantic import BaseModel
 
+from treadle.models import requests
 from treadle.models.messages import (
     ChatMessage,
     ChatRequest,
@@ -148,6 +150,7 @@ class LLM(ABC):
             request if key is None else key,
             stream,
             lambda last: last.model_copy(update={"delta": last.message.content}),
+            partial(requests.difference, request, self),
         )
 
     async def _reply(self, request: ChatRequest, check: ReplyCheck | None = None) -> ChatResponse:
@@ -526,8 +529,8 @@ async def attempts(
             reader = PartialReader(form.output_cls)
             async with aclosing(llm._respond(request, check=check)) as stream:
                 async for response in stream:
-                    if (partial := reader.read(response.message.content)) is not None:
-                        yield Structured(partial, response, usage, is_valid=False)
+                    if (so_far := reader.read(response.message.content)) is not None:
+                        yield Structured(so_far, response, usage, is_valid=False)
         else:
             response = await llm._reply(request, check)
         usage += response.usage

@@ -50,6 +50,8 @@ class Runs:
         workflow: str | Collection[str] | None = None,
         tags: str | Collection[str] = (),
         caller: str | None = None,
+        session_id: str | None = None,
+        origin: str | None = None,
         id: str = "",
         input: str | Mapping[str, Any] | None = None,
         since: Moment | None = None,
@@ -63,10 +65,10 @@ class Runs:
         """The runs that pass all the filters, newest first. For the next page, give the last as
         `after`.
 
-        `workflow` is a served name, and `id` any part of a run's id. `input` is words that its
-        input has, or a dict of its fields' values. `since` and `until` bound when it was started,
-        and a `timedelta` means that long ago. `stuck` keeps those with a problem; `children` adds
-        child runs.
+        `workflow` is a served name, `origin` the run whose forks are wanted, and `id` any part of a
+        run's id. `input` is words that its input has, or a dict of its fields' values. `since` and
+        `until` bound when it was started, and a `timedelta` means that long ago. `stuck` keeps
+        those with a problem; `children` adds child runs.
         """
         if status not in (None, *get_args(Status)):
             raise InputError(f"status is one of {', '.join(get_args(Status))}, not {status!r}.")
@@ -80,6 +82,8 @@ class Runs:
                 status=status,
                 served=[workflow] if isinstance(workflow, str) else workflow,
                 caller=caller,
+                session=session_id,
+                origin=origin,
                 id_part=id,
                 since=_time("since", since, -1),
                 until=_time("until", until, -1),

@@ -1,7 +1,7 @@
 """Acting on a stored run from any process: cancel it, fork it or erase it."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Unpack
@@ -20,12 +20,16 @@ from treadle.journal.protocol import (
     RunInfo,
     owned,
 )
+from treadle.runs import history
 from treadle.runs.timeline import Timeline
-from treadle.support.errors import InputError, RunOwnedError
+from treadle.support.errors import InputError, RunOwnedError, did_you_mean
 from treadle.workflow.core import snapshot
 from treadle.workflow.core.commits import commit_of, read_commits
 from treadle.workflow.core.ledger import Ledger, Unpacker
 from treadle.workflow.core.records import Plan, RunForked, RunLoaded
+from treadle.workflow.core.state import State
+from treadle.workflow.core.store_values import OWN
+from treadle.workflow.core.values import MISSING, part
 from treadle.workflow.core.work import text_of
 from treadle.workflow.definition.base import WorkflowBase, config_of, graph_of
 from treadle.workflow.definition.graph import Graph
@@ -105,6 +109,7 @@ def fork(
     elapsed = time.time() - next(read_commits(commits[-1:])).time / 1000
     for wait in state.asks.values():
         wait.deadline = None if wait.deadline is None else wait.deadline + elapsed
+    _read_afresh(state, {path.partition(".")[0] for path in values or ()})
     changes = []
     for path, value in (values or {}).items():
         try:
@@ -123,6 +128,50 @@ def fork(
         raise InputError(f"There is already a run {new_id!r}. Choose another id for the fork.")
     journal.sync().result()
     return new_id
+
+
+def _read_afresh(state: State, keys: set[str]) -> None:
+    """A step that is under way would be given the values that it read before. So one that has read
+    a changed key begins again, as after a retry, unless it would then write or send twice."""
+    for job in state.jobs.values():
+        logs = [job.log] if job.log else []
+        for log in logs:
+            logs += (call.log for call in log.calls if call.log)
+        if not (read := keys & {key for log in logs for key in log.reads}):
+            continue
+        if any(log.marks for log in logs):
+            raise InputError(
+                f"At that point, the step '{job.step}' has read \"{min(read)}\" and acted on it, "
+                "so the change would not reach it. Fork before that step."
+            )
+        state.restart(job)
+
+
+def doubt_about(timeline: Timeline, number: int, before: bool, paths: Iterable[str]) -> str | None:
+    """Why values at these paths, in a fork from this step, may not do what a person means."""
+    kept = cut(timeline, timeline.run_id, number, before)
+    state = history.state_of(timeline.journal, timeline.run_id, timeline.commits[:kept])
+    for path in paths:
+        holder, names = state.store.values, path.split(".")
+        for depth, name in enumerate(names):
+            key = int(name) if isinstance(holder, list) and name.isdecimal() else name
+            if part(holder, key) is MISSING:
+                known = [str(each) for each in holder] if isinstance(holder, dict) else []
+                hint = did_you_mean(name, (each for each in known if not each.startswith(OWN)))
+                return f"At that point, the state has no {'.'.join(names[: depth + 1])!r}.{hint}"
+            holder = part(holder, key)
+    visit = timeline.visits[number - 1]
+    while paths and visit.cause and (len(state.jobs) > 1 or state.fans or state.held):
+        others = (v for v in timeline.visits if v.cause == visit.cause and v is not visit)
+        source = timeline.visits[visit.cause - 1]
+        if done := sum(other.after is not None and other.after <= kept for other in others):
+            return (
+                f"This step is inside the fan-out of step {source.number}, '{source.step}'. "
+                f"{done:,} of its other branches had already run, with the old values. For the "
+                f"change to reach them all, fork after step {source.number}."
+            )
+        visit = source
+    return None
 
 
 def cut(timeline: Timeline, run_id: str, number: int, before: bool) -> int:

@@ -100,6 +100,11 @@ class _Reader:
         self.checksum = crc32(text.encode(errors="surrogatepass"), self.checksum)
         return Streamed(self.after, "AgentStream", data, False, self.child)
 
+    def ask_for_the_rest(self) -> None:
+        if self.asked_from != self.length:
+            self.asked_from = self.length
+            self._journal.publish(asking(self.run_id), b"%d" % self.length)
+
     def new_reply(self, id_: str = "") -> None:
         self.reply, self.length, self.checksum, self.asked_from = id_, 0, 0, -1
 
@@ -186,9 +191,8 @@ class _Follower:
                 return
             if data["reply"] != reader.reply:
                 reader.new_reply(data["reply"])
-            if data["offset"] > reader.length and reader.asked_from != reader.length:
-                reader.asked_from = reader.length
-                self._journal.publish(asking(run_id), b"%d" % reader.length)
+            if data["offset"] > reader.length:
+                reader.ask_for_the_rest()
             while data["offset"] <= reader.length < data["offset"] + len(data["delta"]):
                 text = data["delta"][reader.length - data["offset"] :][:_PIECE]
                 yield reader.piece(data["current_agent_name"], text)
@@ -203,6 +207,12 @@ class _Follower:
                 if reader := await self._reader_of(child.run_id):
                     async for event in self.stored(reader):
                         yield event
+
+    def ask_for_replies(self) -> None:
+        """A model that pauses sends no next piece, which would show that some were missed."""
+        for reader in (self.top, *self._open.values()):
+            if not reader.reply:
+                reader.ask_for_the_rest()
 
     def asked_below(self) -> list[Streamed]:
         """The open questions of the run's descendants, which its own records don't hold."""
@@ -288,5 +298,6 @@ async def follow(
                         yield event
             if is_over:
                 return
-            message = await inbox.take(pause)
+            if not (message := await inbox.take(pause)):
+                follower.ask_for_replies()
             pause = pause if message else min(2 * pause, _POLL_SECONDS)

@@ -1,6 +1,7 @@
 """Where a stored run stands, read without its code: its facts, state and ending."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import takewhile
 from typing import Any
@@ -8,11 +9,12 @@ from typing import Any
 from treadle.agents.events import AgentOutput
 from treadle.journal.family import ancestors
 from treadle.journal.protocol import FINAL, History, Journal, RunInfo, UnknownRunError
-from treadle.workflow.core import plain
+from treadle.models import requests
+from treadle.workflow.core import plain, snapshot
 from treadle.workflow.core.commits import records_in
 from treadle.workflow.core.diff import Change
-from treadle.workflow.core.ledger import Ledger
-from treadle.workflow.core.records import EventSent
+from treadle.workflow.core.ledger import Ledger, new_state
+from treadle.workflow.core.records import EventSent, ModelAsked
 from treadle.workflow.core.state import State
 from treadle.workflow.core.store_values import OWN, StoreValues, Writer
 from treadle.workflow.core.work import text_of
@@ -112,3 +114,21 @@ def failure_text(ending: plain.Fields) -> str:
         return plain.error_text(ending["exception"])
     steps = ", ".join(ending["active_steps"]) or "no step"
     return f"Timed out after {ending['timeout']:g} s, in {steps}."
+
+
+def request_of(journal: Journal, run_id: str, place: Sequence[int]) -> dict[str, Any] | None:
+    """What the model call at this place was last sent. None if an older treadle made it."""
+    all_records = [*records_in(journal.read(run_id, whole=True).commits)]
+    asked = (
+        position
+        for position, each in enumerate(all_records)
+        if type(each) is ModelAsked and [each.job, *each.scope, each.number] == [*place]
+    )
+    if (last := max(asked, default=None)) is None:
+        return None
+    state, parts = new_state(plain.PlainUnpacker(), journal), list[Any]()
+    for record in all_records[: last + 1]:
+        snapshot.apply_stored(state, record)
+        if type(record) is ModelAsked:
+            parts = requests.parts_of(record.request, parts)
+    return requests.whole(parts, state.store.values)

@@ -12,6 +12,9 @@ from treadle.workflow.core.work import Ask
 from treadle.workflow.effects import mail
 from treadle.workflow.effects.questions import unanswered
 
+UNASKED = "input"
+"""The id of what a run waits for that has asked nothing, where a step takes an event."""
+
 Form = dict[str, str]
 """The fields that an event must be given, each with the name of its type."""
 
@@ -67,7 +70,7 @@ def _questions(journal: Journal, run_id: str) -> list[Question]:
     answered = state.asks.keys() - unanswered(state) | {each.question_id for each in unread if each}
     asks = [ask for ask in state.asks.values() if not ask.is_sleep]
     if state.status == "running" and state.plan["outside"] and not (asks or state.jobs):
-        asks = [Ask("input", is_for_a_person=True)]  # it asked nothing, but a step takes an answer
+        asks = [Ask(UNASKED, is_for_a_person=True)]  # it asked nothing, but a step takes an answer
     return [
         Question(
             id=ask.id,

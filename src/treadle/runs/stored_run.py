@@ -63,6 +63,12 @@ class StoredRun:
         error: str | None = self._outcome["error"]
         return error
 
+    @property
+    def traceback(self) -> str | None:
+        """That of the step that failed it, with its causes, and with no variable's value."""
+        failure = Timeline(self._journal, self.run_id).failure()
+        return failure["traceback"] if failure else None
+
     @cached_property
     def state(self) -> dict[str, Any]:
         """Its store."""
@@ -81,7 +87,8 @@ class StoredRun:
         if timeline:
             below = descendants(self._journal, self.run_id)
             data["children"] = [history.facts(child) for child in below]
-            data |= Timeline(self._journal, self.run_id).to_json()
+            story = Timeline(self._journal, self.run_id)
+            data |= {"failure": story.failure(), **story.to_json()}
         return data
 
 

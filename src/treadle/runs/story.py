@@ -16,7 +16,6 @@ from treadle.agents.step_events import AgentStart
 from treadle.journal.protocol import ENDED, Journal, UnknownRunError
 from treadle.runs.timeline import Call, Entry, Timeline, Visit, and_more
 from treadle.workflow.core import plain, records
-from treadle.workflow.core.store_values import OWN
 from treadle.workflow.core.work import RAISED, Payload
 
 Spent = list[tuple[str, dict[str, int]]]
@@ -113,11 +112,6 @@ class Story(Timeline):
                 row.payloads = [record.ending]
                 row.is_minor = self.is_agent and row.kind == "finished"
             case records.StoreWritten():
-                made = [
-                    (path, v) for _, path, v in plain.read(record.changes) if path[0][:1] != OWN
-                ]
-                row.facts["keys"] = [path[0] for path, _ in made]
-                row.facts["data"] = {".".join(map(str, path)): value for path, value in made}
                 row.is_minor = self.is_agent
             case records.WaitOpened():
                 row.is_minor = record.id in self._questions
@@ -128,6 +122,9 @@ class Story(Timeline):
             case records.CallBegan() if call:
                 self._begun[call] = row
                 row.kind, row.facts = call.kind, {"name": call.target, "is_open": True}
+                if call.kind == "model" and self.is_agent and row.entry.number:
+                    took = plain.read(self.visits[row.entry.number - 1].events[0])
+                    row.facts["agent"] = took.get("agent") or took.get("progress", {}).get("agent")
                 is_the_tools = not record.scope and record.job in self._tool_of
                 row.is_minor = call.kind == "tool" and is_the_tools
             case records.CallAbandoned() if call in self._begun:
@@ -193,6 +190,13 @@ class Story(Timeline):
             row.facts |= {"is_open": False, "seconds": seconds}
         if output:
             row.facts |= {"content": output["content"], "is_error": output.get("is_error", False)}
+
+
+def failure_text(timeline: Timeline) -> str | None:
+    """Which step failed a run, on what event, and the traceback."""
+    if not ((failure := timeline.failure()) and failure["traceback"]):
+        return None
+    return "In step #{number} '{step}', on {event}:\n{traceback}".format(**failure)
 
 
 def _content(message: Any) -> str:

@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 from treadle.journal.protocol import Journal
 from treadle.runs.history import failure_text
 from treadle.workflow.core import plain, records, snapshot
 from treadle.workflow.core.commits import read_commits
+from treadle.workflow.core.diff import CUT, DROP, GROW, Change
 from treadle.workflow.core.ledger import new_state
 from treadle.workflow.core.records import Record
 from treadle.workflow.core.store_values import OWN
+from treadle.workflow.core.values import MISSING, at
 from treadle.workflow.core.work import RAISED, Payload
 
 
@@ -35,6 +37,23 @@ class Visit:
     """How many commits the run had before this call's first effect."""
     after: int | None = None
     """How many it had once this call had ended."""
+    cause: int | None = None
+    """The number of the call whose event made it due."""
+    traceback: str | None = None
+    """Of its latest failure."""
+    changes: list["Changed"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Changed:
+    """One part of the store before a write, and after it. `MISSING` stands for no such part."""
+
+    verb: Literal["set", "deleted", "added", "removed"]
+    """Items are added to a list or a set, which are `new`, or removed from its end, which are
+    `old`."""
+    path: str
+    old: Any
+    new: Any
 
 
 @dataclass(frozen=True)
@@ -48,6 +67,8 @@ class Entry:
     record: Record
     call: "Call | None" = None
     """The recorded call that it begins or ends."""
+    detail: Any = None
+    """The traceback of a failure, or the `Changed` of a write."""
 
     def to_json(self) -> dict[str, Any]:
         shown = ("time", "kind", "text", "number", "step", "seconds")
@@ -104,21 +125,30 @@ class Timeline:
         if visit and visit.before is None:
             visit.before = self._position
         self._note(record)
+        cause = visit.number if visit else None
         snapshot.apply_stored(state, record)
         for number in range(counted + 1, state.counter + 1):
             if job := state.jobs.get(number):
                 took = [plain.read(event).name for event in job.events]
                 visit = Visit(len(self.visits) + 1, job.step, self._time, job.events, took)
+                visit.cause = cause
                 self._open[number] = visit
                 self.visits.append(visit)
 
     def _add(
-        self, kind: str, text: str, seconds: float | None = None, call: Call | None = None
+        self,
+        kind: str,
+        text: str,
+        seconds: float | None = None,
+        call: Call | None = None,
+        detail: Any = None,
     ) -> None:
         visit = self._open.get(getattr(self._record, "job", 0))
+        if visit and kind in ("retry", "failed"):
+            detail = visit.traceback
         number, step = (visit.number, visit.step) if visit else (None, None)
         self.entries.append(
-            Entry(self._time, kind, text, number, step, seconds, self._record, call)
+            Entry(self._time, kind, text, number, step, seconds, self._record, call, detail)
         )
 
     def _close(self, job: int, status: str, text: str, sent: list[str]) -> None:
@@ -170,10 +200,17 @@ class Timeline:
                 event = plain.read(record.failure)
                 why = plain.error_text(event["exception"])
                 self._close(job, "failed", f"raised {why}; handed to '{handler}'", [event.name])
+            case records.StepRaised():
+                self._open[record.job].traceback = record.traceback
             case records.StoreWritten():
-                paths = (".".join(map(str, path)) for _, path, _ in plain.read(record.changes))
-                if keys := [path for path in dict.fromkeys(paths) if not path.startswith(OWN)]:
-                    self._add("wrote", f"wrote {', '.join(keys[:5])}{and_more(keys, 5)}")
+                users = (each for each in plain.read(record.changes) if each[1][0][:1] != OWN)
+                made = [self._changed(change) for change in users]
+                if keys := [*dict.fromkeys(change.path for change in made)]:
+                    self._add(
+                        "wrote", f"wrote {', '.join(keys[:5])}{and_more(keys, 5)}", detail=made
+                    )
+                if record.job in self._open:
+                    self._open[record.job].changes += made
             case records.EventStreamed(question_id=asked):
                 verb, about = ("asked", f"{asked}: ") if asked else ("streamed", "")
                 self._add(verb, f"{verb} {about}{plain.brief(plain.read(record.event))}")
@@ -186,6 +223,31 @@ class Timeline:
                     self._add("call", f"began {kind} {target}", call=call)
             case records.CallEnded() | records.CallAbandoned():
                 self._note_outcome(record)
+
+    def _changed(self, change: Change) -> Changed:
+        verb, path, value = change
+        old = at(self.state.store.values, path)
+        name = path[0] + "".join(
+            f".{key}" if isinstance(key, str) else f"[{key!r}]" for key in path[1:]
+        )
+        if verb == GROW:
+            return Changed("added", name, MISSING, value)
+        if verb == CUT:
+            return Changed("removed", name, old[value:], MISSING)
+        return (
+            Changed("deleted", name, old, MISSING)
+            if verb == DROP
+            else Changed("set", name, old, value)
+        )
+
+    def failure(self) -> dict[str, Any] | None:
+        """Where a failed run failed: its step's `number` and name, its `event` and the
+        `traceback`."""
+        if self.state.status != "failed" or not (visit := self._open.get(self.state.failed_job)):
+            return None
+        event = plain.brief(plain.read(visit.events[0])) if visit.events else "nothing"
+        about = {"number": visit.number, "step": visit.step, "traceback": visit.traceback}
+        return about | {"event": event + and_more(visit.events, 1)}
 
     def _note_end(self, record: records.RunEnded) -> None:
         event = plain.read(record.ending)

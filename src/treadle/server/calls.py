@@ -176,11 +176,11 @@ class Calling:
 
 
 def _no_run(run_id: str) -> HTTPException:
-    return HTTPException(404, f"There is no run {run_id!r:.220} here. GET /runs lists them.")
+    return HTTPException(404, f"There is no run {run_id!r:.220} here. Check its id.")
 
 
 def _no_session(id_: str) -> HTTPException:
-    return HTTPException(404, f"You have no session {id_!r:.220} here. GET /sessions lists yours.")
+    return HTTPException(404, f"You have no session {id_!r:.220} here. Check its id.")
 
 
 async def _call(

@@ -363,6 +363,7 @@ class RemoteHandler:
                         break
                     if source.response.is_success:
                         retry = _Retry(client)
+                        replies.heard.clear()
                         async for message in source:
                             after, sent = int(message.id or after), json.loads(message.data)
                             if not replies.is_new(sent):
@@ -409,12 +410,17 @@ class _Replies:
     def __init__(self) -> None:
         self._shown: dict[str, str] = {}
         self._seen: dict[str, int] = {}
+        self.heard: dict[str, int] = {}
+        """Like `_seen`, the number of each child's last event, but on this connection."""
 
     def is_new(self, sent: dict[str, Any]) -> bool:
         """Whether to show an event. A piece of a reply is given the `response` so far."""
         data, child = sent["data"], sent.get("child", {})
         run, number = child.get("run_id", ""), child.get("id")
-        if number and number <= self._seen.get(run, 0):
+        is_old = self.heard.get(run, 0) < self._seen.get(run, 0)
+        if number:
+            self.heard[run] = number
+        if is_old:
             return False
         if sent["type"] != "AgentStream":
             self._seen[run] = number or self._seen.get(run, 0)

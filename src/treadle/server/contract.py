@@ -15,6 +15,7 @@ from treadle.agents.step_events import AgentStart
 from treadle.models.messages import ChatMessage, untrusted_messages
 from treadle.runs.questions import Form
 from treadle.server.guard import invalid
+from treadle.server.inspector.sources import Library
 from treadle.server.screening import screen
 from treadle.support.pydantic_internals import private_names_of
 from treadle.workflow.core.work import form_of
@@ -45,6 +46,10 @@ class Contract:
         self.events = {
             kind.__name__: kind for kind in kinds if not issubclass(kind, StartEvent | StopEvent)
         }
+
+        self.library: Library | None = getattr(workflow, "__library__", None)
+        takes_messages = "user_msg" in self.graph.start.model_fields
+        self.chat = "documents" if self.library else "agent" if takes_messages else None
 
         members = getattr(workflow, "agents", {}) if self.is_agent else {}
         self.silent_agents = {name for name, agent in members.items() if not agent.streaming}

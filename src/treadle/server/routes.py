@@ -46,6 +46,7 @@ async def list_workflows(call: Call) -> Json:
             "input": contract.input_schema(schema_of(contract.graph.start)),
             "events": {name: schema_of(kind) for name, kind in contract.events.items()},
             "graph": drawing(contract.graph),
+            "chat": contract.chat,
         }
         for contract in call.service.contracts.values()
     ]
@@ -91,6 +92,10 @@ async def list_runs(
     since: AwareDatetime | None = None,
     until: AwareDatetime | None = None,
     stuck: bool = False,
+    session_id: Text = "",
+    origin: Text = "",
+    q: Annotated[str, Query(max_length=1000, include_in_schema=False)] = "",
+    glance: Annotated[bool, Query(include_in_schema=False)] = False,
     cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,15}$")] = None,
     limit: Limit = 50,
 ) -> Json:
@@ -112,12 +117,20 @@ async def list_runs(
     if caller and not who.sees(caller):
         return Json({"runs": [], "next": None})
     among |= {"id": id, "input": parsed_query(input), "tags": tag, "since": since, "until": until}
+    among |= {"session_id": session_id or None, "origin": origin or None}
     after = None if cursor is None else int(cursor)
-    stored = await in_thread(
-        service.runs.list, status=status, stuck=stuck, after=after, limit=limit + 1, **among
-    )
-    found = list(map(info_of, stored))
-    runs = [each for each in map(listed, found[:limit]) if parent or await call.may_read(each)]
+    among |= {"status": status, "stuck": stuck, "after": after, "limit": limit + 1}
+    searches: list[dict[str, Any]] = [{"id": q}, {"input": parsed_query(q)}] if q else [{}]
+    stored = [
+        run for each in searches for run in await in_thread(service.runs.list, **among | each)
+    ]
+    by_number = {run.number: run for run in map(info_of, stored)}
+    found = [by_number[number] for number in sorted(by_number, reverse=True)[: limit + 1]]
+    allowed = [run for run in found[:limit] if parent or await call.may_read(listed(run))]
+    runs: list[Any] = list(map(listed, allowed))
+    if glance:  # for the inspector
+        more = await in_thread(service.details.glances, allowed, is_whole=bool(session_id))
+        runs = [vars(run) | each for run, each in zip(runs, more, strict=True)]
     return Json({"runs": runs, "next": str(found[-2].number) if len(found) > limit else None})
 
 

@@ -22,7 +22,7 @@ from treadle.journal.protocol import (
 from treadle.runs import answers, history
 from treadle.runs.api import Runs
 from treadle.runs.follow import Streamed, follow
-from treadle.runs.questions import Question, open_questions
+from treadle.runs.questions import UNASKED, Question, open_questions
 from treadle.runs.serving import hosting
 from treadle.runs.serving.upkeep import Upkeep
 from treadle.server import shapes
@@ -71,7 +71,7 @@ class Service:
 
     def contract(self, name: str) -> Contract:
         if name not in self.contracts:
-            hint = did_you_mean(name[:200], self.contracts) or " GET /workflows lists them."
+            hint = did_you_mean(name[:200], self.contracts) or " Check its name."
             raise HTTPException(404, f"No workflow is served as {name!r:.200}.{hint}")
         return self.contracts[name]
 
@@ -230,6 +230,10 @@ class Service:
         kinds, asked = self._kinds(top, questions), None
         if is_question_id(named := data.get("question_id")):
             asked = answers.named_question(self.journal, run.run_id, questions, str(named))
+        elif sent.question_id in {question.id for question in questions}:
+            del data["question_id"]  # the run has asked nothing, and only takes events
+        elif sent.question_id == UNASKED:
+            raise HTTPException(409, f"Run {run.run_id!r} no longer waits for an answer.")
         elif sent.question_id:
             raise invalid("This is not the id of a question.", "body", "question_id")
         if run.status in ENDED:

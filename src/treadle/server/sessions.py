@@ -23,6 +23,7 @@ async def list_sessions(
     workflow: str | None = None,
     cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,15}$")] = None,
     limit: Limit = 50,
+    glance: Annotated[bool, Query(include_in_schema=False)] = False,
 ) -> Json:
     """The caller's sessions, newest first."""
     who, service, shown = await call.who("list"), call.service, []
@@ -34,6 +35,8 @@ async def list_sessions(
         session, about = await in_thread(service.find_session, each.id)
         if session and workflow in (None, session.served) and await call.may_read(about):
             shown.append(conversations.facts(session))
+            if glance:  # for the inspector
+                shown[-1]["title"] = await in_thread(service.details.title, session.id)
     return Json({"sessions": shown, "next": str(found[-2].number) if len(found) > limit else None})
 
 
@@ -64,7 +67,7 @@ async def erase_memories(call: Call, id: str | None = None, caller: str | None =
     """Erase the fact with this `id`, or all of them."""
     name = await _whose(call, "erase", caller)
     if not await in_thread(facts.forget, call.service.journal, name, id) and id:
-        raise HTTPException(404, f"There is no memory {id!r:.50}. GET /memories lists them.")
+        raise HTTPException(404, f"There is no memory {id!r:.50}. Check its id.")
     return Response(status_code=204)
 
 

@@ -1,6 +1,6 @@
 """The JSON that the routes take and give."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 
@@ -184,6 +184,7 @@ class ServedWorkflow(BaseModel):
     input: dict[str, Any]
     events: dict[str, dict[str, Any]]
     graph: dict[str, Any]
+    chat: Literal["agent", "documents"] | None = Field(description="What a `user_msg` is put to.")
 
 
 class Workflows(BaseModel):

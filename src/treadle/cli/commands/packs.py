@@ -128,8 +128,8 @@ def copy(
     as_json: JsonFlag = False,
 ) -> None:
     """Copy a pack as a package of your own, to edit and run."""
-    from treadle.cli.tracebacks import users_code
     from treadle.packs import download, loader, template
+    from treadle.support.tracebacks import users_code
 
     template.check_empty(folder)
     found = _find(pack, catalogues)
@@ -182,9 +182,9 @@ def run(
 ) -> None:
     """Run a pack that is built in, installed or in a folder."""
     from treadle.cli.report import result_text
-    from treadle.cli.tracebacks import users_code, users_traceback
     from treadle.packs import download, loader
     from treadle.support.concurrency import asyncio_run
+    from treadle.support.tracebacks import users_code, users_traceback
     from treadle.workflow.core import plain
 
     keywords, options = parsed_object(given, "--input"), parsed_settings(settings)

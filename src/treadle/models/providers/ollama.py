@@ -26,6 +26,8 @@ _KEPT_BY_SDK = ("type", "items", "description", "enum")
 
 
 class _OllamaService(Service):
+    _sdk = "ollama"
+
     def __init__(
         self,
         model: str,

@@ -61,7 +61,7 @@ class VendorService(Service):
             headers,
         )
         self.is_official = self.address == vendor.address
-        self._vendor = vendor
+        self._vendor, self._sdk = vendor, vendor.name.lower()
 
     def _connect(self) -> Any:
         name = self._vendor.name

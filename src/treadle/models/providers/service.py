@@ -13,6 +13,7 @@ from base64 import b64encode
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from email.utils import parsedate_to_datetime
+from importlib import import_module
 from json import JSONDecodeError
 from typing import Any, TypeVar
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -22,6 +23,7 @@ from pydantic import ValidationError
 from treadle.models.llm import has_fallback
 from treadle.models.providers.clients import LoopClients
 from treadle.models.providers.throttle import throttle_of
+from treadle.support.concurrency import in_thread
 from treadle.support.errors import (
     ContextOverflowError,
     InputError,
@@ -65,6 +67,10 @@ class Service(ABC):
     Give the SDK `url` and `headers`. HTTP clients log their URLs, so a password in the address
     moves to a header. `address` is for messages. `timeout` is the longest silence from the server.
     """
+
+    _sdk: str
+    """The name of the SDK's module."""
+    _has_sdk = False
 
     def __init__(
         self,
@@ -121,6 +127,9 @@ class Service(ABC):
     @asynccontextmanager
     async def client(self) -> AsyncIterator[Any]:
         """Lend the running loop's client. An SDK error in the block becomes the service's."""
+        if not self._has_sdk:  # it takes seconds to import, for which a server would stand still
+            await in_thread(import_module, self._sdk)
+            self._has_sdk = True
         client = await self._clients.get()
         try:
             yield client

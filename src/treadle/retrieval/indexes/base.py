@@ -1,7 +1,7 @@
 """What every index does: take in documents, keep them current, and answer from them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
@@ -227,15 +227,18 @@ class BaseIndex(Queryable, ABC):
         encoding: str | None = None,
         errors: str = "replace",
         file_extractor: Mapping[str, BaseReader] | None = None,
+        on_progress: Callable[[int, int, str], object] | None = None,
     ) -> SyncReport:
         """Add, replace and remove files so that the index matches a folder, or one file.
 
         The report counts the files `added`, `updated`, `removed` and `unchanged`, and lists those
         `skipped`, each with its `file` and `reason`. The folder is only read. The keywords are
         as for `SimpleDirectoryReader`; a file is read again when its own have changed.
+        `on_progress` is called, from any thread, with how many files are done, how many need
+        reading, and which is being read.
         """
         reading = ReadOptions(encoding, errors, file_extractor)
-        return sync_folder(self._ingester, existing(path), reading, show_progress)
+        return sync_folder(self._ingester, existing(path), reading, show_progress, on_progress)
 
     def delete_nodes(self, node_ids: Sequence[str]) -> None:
         """Remove the chunks with these ids."""

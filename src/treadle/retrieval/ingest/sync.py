@@ -11,12 +11,13 @@ from treadle.retrieval.ingest.fingerprints import Recipe, document_hash, reading
 from treadle.retrieval.ingest.ingester import Change, Ingester
 from treadle.retrieval.nodes import Document
 from treadle.retrieval.readers.files import find_files
-from treadle.retrieval.readers.parts import Skipped, UnreadableFile
+from treadle.retrieval.readers.parts import Skipped, UnreadableFile, on_ocr_page
 from treadle.retrieval.readers.source_file import File, ReadOptions, spelled, unopened
 from treadle.retrieval.stores.base import PARTLY, FileState
 from treadle.support.errors import InputError
 from treadle.support.parallel import in_order
 
+OnProgress = Callable[[int, int, str], object]
 _Read = Skipped | tuple[FileState, list[Document] | None]
 
 
@@ -32,11 +33,22 @@ class SyncReport:
 
 
 def sync_folder(
-    ingester: Ingester, root: Path, reading: ReadOptions, show_progress: bool
+    ingester: Ingester,
+    root: Path,
+    reading: ReadOptions,
+    show_progress: bool,
+    tell: OnProgress | None,
 ) -> SyncReport:
     """Add, replace and remove files in the ingester's store, one transaction a file."""
     with ingester.store.sole_writer():
-        return _Sync(ingester, reading, show_progress).run(root)
+        return _Sync(ingester, reading, show_progress, tell).run(root)
+
+
+def content_hash(path: Path, data: bytes) -> str:
+    """How the hash of a synced file begins. It has the path too, as the chunks' metadata does."""
+    digest = sha256(os.fsencode(path))
+    digest.update(data)
+    return digest.hexdigest()
 
 
 class _Sync:
@@ -45,8 +57,11 @@ class _Sync:
     Those of a skipped file end in a hash of the readers that refused it, so others try again.
     """
 
-    def __init__(self, ingester: Ingester, reading: ReadOptions, show_progress: bool) -> None:
-        self._show_progress = show_progress
+    def __init__(
+        self, ingester: Ingester, reading: ReadOptions, show_progress: bool, tell: OnProgress | None
+    ) -> None:
+        self._show_progress, self._tell = show_progress, tell or (lambda *_: None)
+        self._done = self._total = 0
         self._reading, self._readers = reading, Recipe()
         self._ingester, self._recipe = ingester, ingester.recipe()
         self._known = ingester.store.files()
@@ -61,6 +76,7 @@ class _Sync:
             self._find_loaded(root)
         # New names first and removals last, so that a renamed file's vectors are there to reuse.
         stale = sorted(self._survey(root), key=lambda entry: entry[0].name in self._known)
+        self._total = len(stale)
         bar = Bar(
             total=len(stale),
             desc="Indexing",
@@ -145,13 +161,27 @@ class _Sync:
     def _read(self, entry: tuple[File, str]) -> _Read:
         """The file's new state, and its documents unless its content is as before."""
         file, stamp = entry
+
+        def tell(*page: int) -> None:
+            where = f", page {page[0] + 1} of {page[1]}" if page else ""
+            self._tell(self._done, self._total, file.name + where)
+
+        tell()
+        token = on_ocr_page.set(tell)
+        try:
+            return self._read_file(file, stamp)
+        finally:
+            on_ocr_page.reset(token)
+
+    def _read_file(self, file: File, stamp: str) -> _Read:
         try:
             data = file.read_bytes()
         except UnreadableFile as error:  # not remembered: the cause may pass, and is quickly seen
             return Skipped(file.name, str(error))
-        digest = sha256(os.fsencode(file.path))  # the path too, since the chunks' metadata holds it
-        digest.update(data)
-        content, before = digest.hexdigest() + self._how(file), self._known.get(file.name)
+        content, before = (
+            content_hash(file.path, data) + self._how(file),
+            self._known.get(file.name),
+        )
         if before and self._stands(before, before.hash, content):
             return replace(before, stamp=f"{stamp} {before.hash.split()[-1]}"), None
         try:
@@ -176,6 +206,7 @@ class _Sync:
                     change = self._ingester.cut(documents, self._recipe, state)
                     self._count(state, list(change.documents.values()))
                     yield change
+            self._done += 1
             advance()
 
     def _keeps_chunks(self, state: FileState, documents: list[Document]) -> bool:

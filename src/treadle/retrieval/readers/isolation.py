@@ -15,10 +15,10 @@ import threading
 import time
 import warnings
 from contextlib import suppress
+from pkgutil import resolve_name
 from queue import SimpleQueue
 from typing import Any
 
-from treadle.retrieval.readers.content import parse
 from treadle.retrieval.readers.parts import Part, UnreadableFile, on_ocr_page
 from treadle.support.parallel import stop_if_abandoned
 from treadle.support.paths import home
@@ -32,13 +32,18 @@ _idle: "list[subprocess.Popen[bytes]]" = []
 
 def parse_apart(file: str, show_progress: bool, reader: str, data: bytes, *how: Any) -> list[Part]:
     """`parse`, in a helper process with limits on its time and memory."""
+    return call_apart(file, show_progress, "content:parse", len(data), reader, data, *how)
+
+
+def call_apart(file: str, show_progress: bool, name: str, size: int, *arguments: Any) -> list[Part]:
+    """Call `MODULE:FUNCTION` of this package in a helper, on a file of `size` bytes."""
     from treadle.support.progress import Bar
 
-    helper, seconds = _helper(), SECONDS + SECONDS_PER_MB * len(data) / 10**6
+    helper, seconds = _helper(), SECONDS + SECONDS_PER_MB * size / 10**6
     assert helper.stdin and helper.stdout
     started, bar = time.monotonic(), None
     try:
-        pickle.dump((seconds, str(home().absolute()), (reader, data, *how)), helper.stdin)
+        pickle.dump((seconds, str(home().absolute()), (name, *arguments)), helper.stdin)
         helper.stdin.flush()
         while isinstance(outcome := pickle.load(helper.stdout), tuple):
             stop_if_abandoned()
@@ -46,6 +51,7 @@ def parse_apart(file: str, show_progress: bool, reader: str, data: bytes, *how: 
                 hidden = False if show_progress else None
                 bar = Bar(desc=f"OCR of {file!r}", unit="page", leave=False, disable=hidden)
             started, (done, bar.total) = time.monotonic(), outcome
+            on_ocr_page.get()(*outcome)
             bar.n = done
             bar.refresh()
     except (EOFError, OSError, pickle.UnpicklingError) as error:
@@ -117,10 +123,10 @@ def _serve(memory: int) -> None:
     on_ocr_page.set(report)
     try:
         while True:
-            seconds, os.environ["TREADLE_HOME"], arguments = requests.get()
+            seconds, os.environ["TREADLE_HOME"], (name, *arguments) = requests.get()
             start_timer()
             try:
-                pickle.dump(parse(*arguments), replies)
+                pickle.dump(resolve_name(f"{__package__}.{name}")(*arguments), replies)
             except (UnreadableFile, ImportError) as error:
                 pickle.dump(error, replies)
             faulthandler.cancel_dump_traceback_later()

@@ -35,6 +35,8 @@ from treadle.support.errors import (
     RunOwnedError,
     TreadleError,
 )
+from treadle.support.inert import inert
+from treadle.support.tracebacks import stored_traceback
 from treadle.workflow.core.ledger import Unpacker
 from treadle.workflow.core.records import SessionJoined
 from treadle.workflow.definition.base import WorkflowBase, graph_of, prepare
@@ -241,6 +243,8 @@ async def drive(
         finally:  # even if this is cancelled, the claim is given up before it returns
             run.suspend()
             await asyncio.shield(relaying)
+        if run.error and run.ledger.stored_status == "failed":
+            _log_failure(run)
         if outcome or run.ending is not None:
             return outcome or Outcome("ended")
         trouble = run.error
@@ -252,6 +256,16 @@ async def drive(
         pause = refusals.pause(run_id)
     postponed: Outcome = await in_thread(_postpone, journal, run_id, trouble, pause)
     return postponed
+
+
+def _log_failure(run: Run) -> None:
+    """Its event is named, and not shown: a log is not encrypted, and nothing is erased from it."""
+    assert run.error
+    state, where = run.ledger.state, ""
+    if job := state.jobs.get(state.failed_job):
+        kinds = dict.fromkeys(type(run.ledger.unpack(event)).__name__ for event in job.events)
+        where = f" in step '{job.step}', on {', '.join(kinds)}"
+    _log.error("Run %r failed%s.\n%s", run.run_id, where, inert(stored_traceback(run.error)))
 
 
 def _prepared(journal: Journal, workflow: WorkflowBase, run: RunInfo) -> list[str]:

@@ -4,30 +4,36 @@ Each is a page of bounded size. The runs looked at last stay folded in memory, s
 run replays only the commits that are new.
 """
 
+import json
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any, TypeVar
 
 from treadle.drawing.diagram import Diagram, Edge, Node, diagram_of, mark_path
 from treadle.drawing.svg import place
-from treadle.journal.protocol import Journal
-from treadle.runs import history
+from treadle.journal.family import ancestors
+from treadle.journal.protocol import Journal, RunInfo, UnknownRunError
+from treadle.runs import control, history
 from treadle.runs.story import Row, Story
-from treadle.runs.timeline import Visit
+from treadle.runs.timeline import Changed, Visit
+from treadle.server.inspector.values import clipped, shown
 from treadle.support.errors import InputError
 from treadle.workflow.core import plain
+from treadle.workflow.core.records import RunForked
 from treadle.workflow.core.store_values import OWN
+from treadle.workflow.core.values import MISSING
 from treadle.workflow.definition.graph import Graph
 
 T = TypeVar("T")
 
 KEPT_RUNS = 8
-MAX_TEXT, MAX_ITEMS, MAX_DEPTH = 20_000, 200, 40
-"""How much of a value is shown: the characters of a text, and the items and depth of a nest."""
+_MOST_EVENTS = 200  # of one step or row, and as many of its changes
+_IN_A_ROW = 2000  # parts of each of those that are shown
+_GLANCE = 200  # characters
 
 
 @dataclass
@@ -62,6 +68,9 @@ class Details:
                 "rows": [_row(story, number, row) for number, row in page],
                 "steps": len(story.visits),
                 "tokens": story.tokens(),
+                "failure": story.failure(),
+                "origin": _origin(story),
+                "is_suspended": self._is_suspended(story.run),
             }
 
     def steps(self, run_id: str, start: int | None, limit: int, only: str | None) -> dict[str, Any]:
@@ -73,6 +82,7 @@ class Details:
                 "start": start,
                 "total": len(visits),
                 "rows": [_step(visit) | {"took": story.took(visit)} for visit in page],
+                "now": time.time(),
                 "statuses": Counter(visit.status for visit in story.visits),
             }
 
@@ -93,8 +103,9 @@ class Details:
             return {
                 "total": total,
                 "step": _step(visit),
-                "state": _shown(store),
-                "wrote": list({key: None for row in rows for key in row.facts.get("keys", ())}),
+                "state": [[key, shown(value)] for key, value in store.items()],
+                "changes": _changes(visit.changes),
+                "traceback": visit.traceback,
                 "took": _values(visit.events),
                 "sent": _values(sent),
             }
@@ -107,6 +118,40 @@ class Details:
             for step in {visit.step for visit in story.visits if visit.status == "running"}:
                 diagram.nodes["step", step].look = "running"
         return _laid_out(diagram)
+
+    def request(self, run_id: str, place: Sequence[int]) -> dict[str, Any] | None:
+        """What a model call was sent, whole."""
+        return history.request_of(self._journal, run_id, place)
+
+    def doubt(self, run_id: str, step: int, before: bool, paths: Sequence[str]) -> str | None:
+        """Why a fork with values at these paths may not do what is meant."""
+        with self._story(run_id) as story:
+            return control.doubt_about(story, step, before, paths)
+
+    def glances(self, runs: Sequence[RunInfo], *, is_whole: bool = False) -> list[dict[str, Any]]:
+        """For each listed run: the start of its `input`, or all that was said; and whether it is
+        suspended."""
+        found = []
+        for run in runs:
+            given, is_suspended = {}, False
+            with suppress(UnknownRunError):
+                given = history.input_of(self._journal, run, with_defaults=False)
+                is_suspended = self._is_suspended(run)
+            text = _said(given) or ", ".join(f"{k}={_json(v):.{_GLANCE}}" for k, v in given.items())
+            found.append(
+                {"input": text if is_whole else text[:_GLANCE], "is_suspended": is_suspended}
+            )
+        return found
+
+    def title(self, session: str) -> str:
+        """How a conversation began."""
+        first = self._journal.list(session=session, oldest_first=True, limit=1)
+        return "".join(each["input"] for each in self.glances(first))
+
+    def _is_suspended(self, run: RunInfo) -> bool:
+        """An unfinished child goes on only once the failed run above it is resumed."""
+        is_open = run.status in ("running", "waiting")
+        return is_open and any(up.status == "failed" for up in ancestors(self._journal, run))
 
     @contextmanager
     def _story(self, run_id: str) -> Iterator[Story]:
@@ -163,30 +208,59 @@ def _step(visit: Visit) -> dict[str, Any]:
 
 
 def _row(story: Story, number: int, row: Row) -> dict[str, Any]:
-    shown = {"id": number, **row.entry.to_json(), "kind": row.kind, "values": _values(row.payloads)}
-    shown |= _shown(row.facts)
-    if shown.get("is_open") and row.entry.number:
-        status = story.visits[row.entry.number - 1].status
-        shown["status"] = status if status in ("running", "waiting") else "stopped"
-    return shown
+    entry, facts = row.entry, dict(row.facts)
+    data = [shown(facts["arguments"])] if facts.get("arguments") else []
+    found = {"id": number, **entry.to_json(), "kind": row.kind}
+    found |= {"values": data + _values(row.payloads)}
+    if (arguments := facts.pop("arguments", None)) is not None:
+        found["call"] = clipped(", ".join(f"{k}={_json(v)}" for k, v in arguments.items()))
+    found |= {
+        name: clipped(fact) if isinstance(fact, str) else fact for name, fact in facts.items()
+    }
+    if row.kind == "wrote":
+        found["changes"] = _changes(entry.detail)
+    elif entry.detail:
+        found["traceback"] = entry.detail
+    if row.kind == "model" and entry.call:
+        found["place"] = "-".join(map(str, entry.call.place))
+    if found.get("is_open") and entry.number:
+        status = story.visits[entry.number - 1].status
+        found["status"] = status if status in ("running", "waiting") else "stopped"
+    return found
+
+
+def _json(value: Any) -> str:
+    return json.dumps(plain.jsonable(value), ensure_ascii=False)
 
 
 def _values(payloads: Sequence[Any]) -> list[Any]:
-    return [_shown(plain.read(payload)) for payload in payloads[:MAX_ITEMS]]
+    return [shown(plain.read(payload), _IN_A_ROW) for payload in payloads[:_MOST_EVENTS]]
 
 
-def _shown(value: Any, depth: int = 0) -> Any:
-    """A value cut to what a page can show. An object's class is under the key `$type`."""
-    if isinstance(value, str) and len(value) > MAX_TEXT:
-        return f"{value[:MAX_TEXT]}… and {len(value) - MAX_TEXT:,} more characters"
-    if not isinstance(value, dict | list | tuple):
-        return value
-    if depth == MAX_DEPTH:
-        return "… nested deeper"
-    more = [f"… and {len(value) - MAX_ITEMS:,} more"] if len(value) > MAX_ITEMS else []
-    if not isinstance(value, dict):
-        return [*(_shown(item, depth + 1) for item in value[:MAX_ITEMS]), *more]
-    fields = {"$type": value.name} if isinstance(value, plain.Fields) else {}
-    for key, item in islice(value.items(), MAX_ITEMS):
-        fields[key if isinstance(key, str) else repr(key)] = _shown(item, depth + 1)
-    return fields | {"…": more[0]} if more else fields
+def _changes(made: Sequence[Changed]) -> dict[str, Any]:
+    def side(value: Any) -> list[Any]:
+        return [] if value is MISSING else [shown(value, _IN_A_ROW)]
+
+    rows = [
+        {"verb": each.verb, "path": each.path, "old": side(each.old), "new": side(each.new)}
+        for each in made[:_MOST_EVENTS]
+    ]
+    return {"rows": rows, "total": len(made)}
+
+
+def _origin(story: Story) -> dict[str, Any] | None:
+    """The run and the step that a fork began from, and the values that were set in it."""
+    for entry in story.entries[:2]:
+        if type(record := entry.record) is RunForked:
+            made = [Changed("set", *change) for change in plain.read(record.changes)]
+            is_there = history.original_of(story.journal, story.run) is not None
+            where = {"run_id": record.origin, "step": record.step, "before": record.before}
+            return where | {"is_there": is_there, "changes": _changes(made)}
+    return None
+
+
+def _said(given: dict[str, Any]) -> str | None:
+    said = given.get("user_msg") or given.get("question")
+    if isinstance(said, dict) and "blocks" in said:
+        return "\n".join(block.get("text", "[image]") for block in said["blocks"])
+    return said if isinstance(said, str) else None

@@ -7,7 +7,7 @@ import json
 import threading
 import time
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from math import inf
@@ -70,7 +70,7 @@ class Ledger:
     __slots__ = (
         *("run_id", "state", "lock", "unpack", "is_open", "advance", "journal", "claim", "buffer"),
         *("stored_status", "read_mail", "is_held_up", "_tail", "_tail_bytes", "_snapshot_bytes"),
-        "__weakref__",
+        *("last_request", "__weakref__"),
     )
 
     def __init__(
@@ -94,6 +94,8 @@ class Ledger:
         """The last inbox message that was taken, which the next commit removes."""
         self.is_held_up = False
         """The journal holds commits back. No step or call begins until they are stored."""
+        self.last_request: Sequence[str] = ()
+        """The parts of the last request to a model that was recorded here."""
         self._tail = self._tail_bytes = self._snapshot_bytes = 0
 
     def open(self, advance: Callable[[], None]) -> None:

@@ -87,11 +87,15 @@ def of(value: Any) -> Any:
 def jsonable(value: Any) -> Any:
     """What `read` gave, with only text for keys, so that `json.dumps` takes it."""
     if isinstance(value, dict):
-        return {
-            key if isinstance(key, str) else json.dumps(jsonable(key)): jsonable(item)
-            for key, item in value.items()
-        }
+        return {_key(key, value): jsonable(item) for key, item in value.items()}
     return [jsonable(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _key(key: object, among: dict[Any, Any]) -> str:
+    if isinstance(key, str):
+        return key
+    text = json.dumps(jsonable(key))
+    return f"{text} ({type(key).__name__})" if text in among else text
 
 
 def brief(value: Any) -> str:

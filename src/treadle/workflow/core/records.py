@@ -105,6 +105,13 @@ class StepFinished(NamedTuple):
     fans_out: bool
 
 
+class StepRaised(NamedTuple):
+    """Comes before the record of what followed: a retry, a handler, or the run's end."""
+
+    job: int
+    traceback: str
+
+
 class StepRetried(NamedTuple):
     job: int
     error: Payload
@@ -214,6 +221,15 @@ class CallBegan(NamedTuple):
     target: str
     digest: str | None
     seconds: float
+
+
+class ModelAsked(NamedTuple):
+    """What a model call sent, in the form that `models.requests` writes and reads."""
+
+    job: int
+    scope: Scope
+    number: int
+    request: list[Any]
 
 
 class CallEnded(NamedTuple):
@@ -336,6 +352,7 @@ KINDS: dict[str, type[Record]] = {
     "join": SessionJoined,
     "send": EventSent,
     "done": StepFinished,
+    "raised": StepRaised,
     "retry": StepRetried,
     "caught": StepCaught,
     "failed": StepFailed,
@@ -349,6 +366,7 @@ KINDS: dict[str, type[Record]] = {
     "lock": EditOpened,
     "unlock": EditClosed,
     "call": CallBegan,
+    "request": ModelAsked,
     "result": CallEnded,
     "abandon": CallAbandoned,
     "reuse": CallReused,

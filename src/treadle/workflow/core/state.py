@@ -169,7 +169,7 @@ class State:
     def _note(self, record: Record) -> None:
         """Some records are only for those who read the journal."""
 
-    _park = _fork = _caller = _answer = _note
+    _park = _fork = _raised = _request = _caller = _answer = _note
 
     # Events and jobs
 
@@ -279,6 +279,10 @@ class State:
             self.editor = 0
         self.release(job)
         return job
+
+    def restart(self, job: Job) -> None:
+        """Have a job of a fork read the store afresh. Its calls stand, if it makes them again."""
+        self._forget(job, keep_model_calls=True)
 
     def _forget(self, job: Job, *, keep_model_calls: bool) -> None:
         """Prepare a job for a new attempt: its results and keys stay, its other effects go."""

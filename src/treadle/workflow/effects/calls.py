@@ -26,6 +26,7 @@ from treadle.workflow.core.records import (
     CallReused,
     CallStreamEnded,
     CallVaried,
+    ModelAsked,
 )
 from treadle.workflow.core.state import UID_LENGTH
 from treadle.workflow.core.values import copy
@@ -337,9 +338,16 @@ async def recorded(
 
 
 async def recorded_stream(
-    target: str, request: object, stream: Callable[[], AsyncIterator[T]], whole: Callable[[T], T]
+    target: str,
+    request: object,
+    stream: Callable[[], AsyncIterator[T]],
+    whole: Callable[[T], T],
+    describe: Callable[[Ledger], list[Any]],
 ) -> AsyncGenerator[T, None]:
-    """Yield a model's stream and record its last item. A replay yields `whole(last)` alone."""
+    """Yield a model's stream and record its last item. A replay yields `whole(last)` alone.
+
+    `describe` gives the request as a journal is to keep it.
+    """
     frame = recording_frame(current.get())
     if frame is None:
         async with _closing(stream()) as items:
@@ -363,6 +371,9 @@ async def recorded_stream(
                 yield whole(last)
         return
     with frame.ledger.lock:
+        if frame.ledger.buffer is not None:
+            sent = describe(frame.ledger)
+            frame.ledger.record(ModelAsked(frame.job_id, frame.scope, pending.number, sent))
         frame.ledger.advance()
     if pending.ledger.is_held_up:
         await pending.run.synced()

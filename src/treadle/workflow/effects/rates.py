@@ -17,8 +17,9 @@ from treadle.workflow.effects.frame import current
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_MARGIN = 1.02
-"""A service times calls as they arrive, and some take longer to arrive than others."""
+_MARGIN = 0.06
+"""The share of `per`, up to a second, that is added to it. A service times calls as they arrive,
+and some take longer to arrive than others."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class Rate:
 
     def _book(self, journal: Journal) -> float:
         """Take a place, and give the seconds until it comes."""
-        return journal.reserve(self.name or "", self.calls, self.per * _MARGIN) - time.time()
+        per = self.per + min(self.per * _MARGIN, 1.0)
+        return journal.reserve(self.name or "", self.calls, per) - time.time()
 
     async def wait(self) -> None:
         """Only the first in line has a place booked, so a crash wastes one, and no more."""

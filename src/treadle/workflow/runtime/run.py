@@ -22,8 +22,16 @@ from treadle.journal.protocol import Journal, JournalAwayError, Status, in_a_hur
 from treadle.support import tracing
 from treadle.support.concurrency import in_thread, on_loop, running_loop, wake, when_done
 from treadle.support.errors import JournalError, ReplayError, WorkflowRuntimeError
+from treadle.support.tracebacks import stored_traceback
 from treadle.workflow.context import context_of
-from treadle.workflow.core.records import Output, RunEnded, RunParked, StepFailed, StepFinished
+from treadle.workflow.core.records import (
+    Output,
+    RunEnded,
+    RunParked,
+    StepFailed,
+    StepFinished,
+    StepRaised,
+)
 from treadle.workflow.core.work import Job, LiveValue
 from treadle.workflow.definition.base import WorkflowBase
 from treadle.workflow.definition.events import (
@@ -435,6 +443,8 @@ class Run(RunHandle):
                 return
             if isinstance(error, ReplayError | JournalError):
                 return self.suspend(error)
+            if ledger.journal:
+                ledger.record(StepRaised(attempt.job.id, stored_traceback(error)))
             following = failures.what_follows(attempt, error)
             if not (isinstance(following, LiveValue) and ledger.journal):
                 attempt.abandon()  # else a resumed step makes those changes

@@ -30,6 +30,8 @@ _GOOGLE = "https://generativelanguage.googleapis.com"
 class Gemini(Service):
     """One model at the Gemini API."""
 
+    _sdk = "google.genai"
+
     def __init__(
         self,
         model: str,

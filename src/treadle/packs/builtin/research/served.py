@@ -14,6 +14,7 @@ from treadle import (
     Context,
     StartEvent,
     StopEvent,
+    TreadleError,
     VectorStoreIndex,
     Workflow,
     step,
@@ -23,6 +24,7 @@ from .pack import ResearchPack
 from .report import ResearchReport
 
 _REMEMBERED, _ANSWER_LENGTH = 6, 600  # messages; characters of each
+_MOST_NAMED = 1000  # skipped files
 
 
 class Library:
@@ -30,6 +32,12 @@ class Library:
 
     def __init__(self, index: VectorStoreIndex) -> None:
         self.index, self._lock, self._began = index, threading.Lock(), 0.0
+        self._status: dict[str, Any] = {"files": None, "skipped": [], "progress": None}
+
+    def status(self) -> dict[str, Any]:
+        """The folder's `name`, how many `files` were read and which were `skipped`; and the
+        `progress` of a sync that is under way, or the `problem` that stopped the last."""
+        return {"name": self.index.folder and self.index.folder.name, **self._status}
 
     async def refresh(self) -> None:
         """`sync`, off the event loop."""
@@ -41,8 +49,21 @@ class Library:
         with self._lock:
             if self.index.folder and self._began < asked:
                 began = time.monotonic()
-                self.index.sync(self.index.folder)
-                self._began = began
+                try:
+                    report = self.index.sync(self.index.folder, on_progress=self._note)
+                except TreadleError as error:
+                    self._status = self._status | {"progress": None, "problem": str(error)}
+                    raise
+                files = report.added + report.updated + report.unchanged
+                skipped = [vars(each) for each in report.skipped[:_MOST_NAMED]]
+                self._status = {"files": files, "skipped": skipped, "progress": None}
+                self._status["more_skipped"], self._began = (
+                    len(report.skipped) - len(skipped),
+                    began,
+                )
+
+    def _note(self, done: int, total: int, file: str) -> None:
+        self._status = self._status | {"progress": {"done": done, "total": total, "file": file}}
 
 
 class Question(StartEvent):
@@ -68,6 +89,7 @@ class Research(Workflow):
     def __init__(self, pack: ResearchPack, library: Library) -> None:
         super().__init__(timeout=None, workflow_name="Research")
         self._pack, self._library = pack, library
+        self.__library__ = library  # by which a server's page shows its progress and its sources
 
     @step
     async def research(self, ctx: Context[Any], ev: Question) -> StopEvent:
@@ -113,8 +135,7 @@ class Search(Workflow):
         return StopEvent({"text": text or "Nothing was found.", "passages": found})
 
 
-def workflows_of(pack: ResearchPack) -> dict[str, Workflow]:
+def workflows_of(pack: ResearchPack, library: Library) -> dict[str, Workflow]:
     """The workflows `research` and `search`, by those names, which share the pack's model and
     index."""
-    library = Library(pack.index)
     return {"research": Research(pack, library), "search": Search(library)}

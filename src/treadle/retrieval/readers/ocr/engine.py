@@ -20,6 +20,8 @@ class Reading(NamedTuple):
 
     lines: list[tuple[Box, str]]
     illegible: int = 0
+    angle: float = 0.0
+    """The direction in which the text runs, in radians."""
 
 
 def read_lines(picture: Image.Image, fewest: int) -> Reading:
@@ -43,7 +45,7 @@ def read_lines(picture: Image.Image, fewest: int) -> Reading:
     lost = [box for box, _, score in found if score < _SURE and box.width > 4 * box.height]
     if sum(box.width for box in lost) > sum(box.width for box, _ in lines):
         return Reading([], len(found))  # in a script that it lacks, the rest only looks like text
-    return Reading(lines, len(lost))
+    return Reading(lines, len(lost), angle)
 
 
 @cache

@@ -23,7 +23,7 @@ _HEADING, _PROSE = 1.5, 10  # a line's height over the usual one; its width over
 
 def read_page(picture: Image.Image, fewest: int = 1) -> Part:
     """The text in an RGB picture, or none if it seems to have under `fewest` lines."""
-    lines, illegible = _remembered(picture, fewest)
+    lines, illegible, _ = _remembered(picture, fewest)
     unread = ""
     if illegible > len(lines) / 10 and illegible >= min(fewest, 3):
         unread = (
@@ -31,6 +31,23 @@ def read_page(picture: Image.Image, fewest: int = 1) -> Part:
         )
     if not lines:
         return Part("", unread=unread)
+    words = _words(lines)
+    usual = median(box.height for box, _ in lines)
+
+    def type_of(word: Word) -> Type:
+        return Type(2 if word.box.height > _HEADING * usual else 1, False)
+
+    (part,) = parts_of([lines_and_tables(words, [], None, type_of)[0]])
+    return Part(part.text, title=part.title, is_ocr=True, unread=unread)
+
+
+def placed_words(picture: Image.Image, fewest: int) -> tuple[list[Word], float]:
+    """The words that `read_page` finds, and the angle by which their places are turned."""
+    lines, _, angle = _remembered(picture, fewest)
+    return _words(lines), angle
+
+
+def _words(lines: list[tuple[Box, str]]) -> list[Word]:
     words: list[Word] = []
     for box, text in in_reading_order([(line[0], line) for line in lines], _are_columns):
         step = box.width / len(text)
@@ -40,13 +57,7 @@ def read_page(picture: Image.Image, fewest: int = 1) -> Part:
             spelled = f"{word[0][:-1]}\x02" if is_broken else word[0]
             before = " " if word.start() else "\n"
             words.append(Word(spelled, len(words), box._replace(left=left, right=right), before))
-    usual = median(box.height for box, _ in lines)
-
-    def type_of(word: Word) -> Type:
-        return Type(2 if word.box.height > _HEADING * usual else 1, False)
-
-    (part,) = parts_of([lines_and_tables(words, [], None, type_of)[0]])
-    return Part(part.text, title=part.title, is_ocr=True, unread=unread)
+    return words
 
 
 def _are_columns(left: list[Box], right: list[Box]) -> bool:
@@ -65,8 +76,8 @@ def _remembered(picture: Image.Image, fewest: int) -> Reading:
     digest.update(picture.tobytes())
     file = home() / "ocr" / f"{digest.hexdigest()}.json"
     with suppress(OSError, ValueError):
-        lines, illegible = json.loads(file.read_bytes())
-        return Reading([(Box(*box), text) for box, text in lines], illegible)
+        lines, *rest = json.loads(file.read_bytes())
+        return Reading([(Box(*box), text) for box, text in lines], *rest)
     reading = read_lines(picture, fewest)
     with suppress(OSError):  # with a read-only home, it is only read again
         file.parent.mkdir(0o700, parents=True, exist_ok=True)

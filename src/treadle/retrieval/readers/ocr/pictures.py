@@ -60,6 +60,12 @@ def read_illustrations(hosts: Sequence[tuple[Part, Sequence[bytes]]]) -> Iterato
             yield replace(part, page=host.page, title=host.title)
 
 
+def page_of(data: bytes, number: int) -> Image.Image:
+    """A picture, or a page of a TIFF, as OCR is given it."""
+    (picture := _opened(data)).seek(number - 1)
+    return _as_shown(picture)
+
+
 def _opened(data: bytes) -> Image.Image:
     Image.MAX_IMAGE_PIXELS = None  # this is a helper process, and `_as_shown` has the limit
     return Image.open(BytesIO(data), formats=_FORMATS)

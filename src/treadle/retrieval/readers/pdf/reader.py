@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import pypdfium2 as pdfium  # type: ignore[import-untyped]
 from pypdfium2 import raw
@@ -22,6 +23,9 @@ from treadle.retrieval.readers.pdf.layout import Table, Word
 from treadle.retrieval.readers.pdf.lines import lines_and_tables
 from treadle.retrieval.readers.pdf.typeset import TextLine, parts_of
 from treadle.retrieval.readers.pdf.words import TextLayer
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _SCANNED = 0.25  # the share of a typed page that pictures with no text on them must cover
 _STAMP, _OUTLINED = 15, 40  # words; shapes on a page with so few words, whose letters are shapes
@@ -130,21 +134,33 @@ def _is_scanned(pictures: list[Box], words: list[Word], paper: Box) -> bool:
     return covered < 2 * _STAMP
 
 
-def _with_scan(part: Part, page: pdfium.PdfPage, typed: list[Box]) -> Part:
+def scan_of(page: pdfium.PdfPage) -> "tuple[Image, int] | None":
+    """What OCR is given of a page, if it needs OCR."""
+    read = _page(page, None)
+    return None if read.typed is None else _untyped(page, read.typed, bool(read.lines))
+
+
+def _untyped(page: pdfium.PdfPage, typed: list[Box], has_text: bool) -> "tuple[Image, int]":
+    """The page's picture with its typed words erased, and the fewest lines that count as a scan."""
     from PIL import ImageDraw
 
-    from treadle.retrieval.readers.ocr.pages import read_page
     from treadle.retrieval.readers.ocr.pictures import FEWEST_LINES
 
     paper = TextLayer(page).paper
     scale = min(_DPI / 72, math.sqrt(_MOST_PIXELS / (paper.width * paper.height)))
     picture = (
-        page.render(scale, may_draw_forms=False, draw_annots=not part.text).to_pil().convert("RGB")
+        page.render(scale, may_draw_forms=False, draw_annots=not has_text).to_pil().convert("RGB")
     )
     eraser, corner = ImageDraw.Draw(picture), paper[:2] * 2
     for box in typed:
         eraser.rectangle([(a - b) * scale for a, b in zip(box, corner, strict=True)], "white")
-    scan = read_page(picture, FEWEST_LINES if len(typed) >= _STAMP else 1)
+    return picture, FEWEST_LINES if len(typed) >= _STAMP else 1
+
+
+def _with_scan(part: Part, page: pdfium.PdfPage, typed: list[Box]) -> Part:
+    from treadle.retrieval.readers.ocr.pages import read_page
+
+    scan = read_page(*_untyped(page, typed, bool(part.text)))
     text = "\n\n".join(filter(None, [part.text, scan.text]))
     return replace(
         part, text=text, title=part.title or scan.title, is_ocr=scan.is_ocr, unread=scan.unread

@@ -1,6 +1,6 @@
 // The dialogs that cancel and fork a run.
 
-import { post, runPath } from "./api.js";
+import { post, runPath, viewPath } from "./api.js";
 import { button, dialog, h } from "./dom.js";
 import { fields } from "./fields.js";
 import { form } from "./form.js";
@@ -31,8 +31,17 @@ export function fork(id, step, isBefore) {
     },
   });
   const note = "A new run goes on from that step. This one stays as it is.";
-  confirm(`Fork ${id}`, note, { "": body }, h("button.primary", null, "Fork"), async () => {
+  const submit = h("button.primary", null, "Fork");
+  let doubted; // the fork about which the reader has been warned
+  body.node.addEventListener("input", () => ([doubted, submit.textContent] = [null, "Fork"]));
+  confirm(`Fork ${id}`, note, { "": body }, submit, async () => {
     const given = body.read();
-    go(runLink((await post(runPath(id, "/fork"), { ...given, step: given.step ?? step })).run_id));
+    given.step ??= step;
+    const { text } = doubted ? {} : await post(viewPath(id, "doubt"), given);
+    if (text) {
+      [doubted, submit.textContent] = [given, "Fork anyway"];
+      throw new Error(text);
+    }
+    go(runLink((await post(runPath(id, "/fork"), given)).run_id));
   });
 }

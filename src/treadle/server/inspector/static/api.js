@@ -70,7 +70,9 @@ export const runPath = (id, tail = "") => `runs/${encodeURIComponent(id)}${tail}
 export const viewPath = (id, view) => `inspector/${runPath(id)}/${view}`;
 
 export async function get(path, query = {}, signal = null) {
-  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null));
+  const given = new URLSearchParams(
+    Object.entries(query).filter(([, value]) => value != null && value !== ""),
+  );
   return parse(await (await request(`${path}?${given}`, { signal })).text());
 }
 
@@ -79,10 +81,18 @@ export async function post(path, body = {}) {
   return (await request(path, { method: "POST", headers, body: JSON.stringify(body) })).json();
 }
 
-/** Yield a run's events as {id, type, data}. EventSource could not send the token. */
-export async function* events(id, after, signal) {
-  const headers = after ? { "Last-Event-ID": after } : {};
-  const response = await request(runPath(id, "/events?children=false"), { headers, signal });
+export const remove = (path) => request(path, { method: "DELETE" });
+
+/** An id for a run or a session. Sent again with the same one, a request starts no second run. */
+export const newId = () =>
+  [...crypto.getRandomValues(new Uint8Array(6))]
+    .map((n) => n.toString(16).padStart(2, "0"))
+    .join("");
+
+/** Yield the events of a run and its children, as {id, type, data, child}. EventSource could not send the token. */
+export async function* events(id, signal) {
+  const response = await request(runPath(id, "/events"), { signal });
+  if (response.status === 204) return;
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   for (let read = await reader.read(); !read.done; read = await reader.read()) {
@@ -94,7 +104,7 @@ export async function* events(id, after, signal) {
           .split("\n")
           .find((line) => line.startsWith(name))
           ?.slice(name.length);
-      if (field("data:")) yield { id: field("id:")?.trim(), ...JSON.parse(field("data:")) };
+      if (field("data:")) yield { id: field("id:")?.trim(), ...parse(field("data:")) };
     }
   }
 }

@@ -27,7 +27,7 @@ function resolve(schema, root) {
   return { ...choice, ...own, nullable: choices.length < anyOf.length };
 }
 
-function labelled(name, hint, description, input, read) {
+function labelled(name, hint, description, input, read, extra) {
   const id = `field-${++made}`;
   const error = h("p.error", { id: `${id}-error`, hidden: true });
   input.id = id;
@@ -43,6 +43,7 @@ function labelled(name, hint, description, input, read) {
     null,
     h("div", null, h("label", { for: id }, name), h("span.note", null, ` ${hint}`)),
     input,
+    extra,
     description && h("p.note", { id: `${id}-about` }, description),
     error,
   );
@@ -53,7 +54,8 @@ function labelled(name, hint, description, input, read) {
       try {
         return read();
       } catch (problem) {
-        blame([], `This is not JSON: ${problem.message}`);
+        const isOurs = problem instanceof Unreadable;
+        blame([], isOurs ? problem.message : `This is not JSON: ${problem.message}`);
         throw new Unreadable();
       }
     },
@@ -80,7 +82,11 @@ function control(schema, isRequired) {
     return [type, box, () => box.checked];
   }
   const example = preset == null ? { array: "[]", object: "{}" }[type] : JSON.stringify(preset);
-  const given = (input, convert) => () => (input.value === "" ? undefined : convert(input.value));
+  const given = (input, convert) => () => {
+    if (input.validity.badInput) throw new Unreadable("There is no such date.");
+    if (input.value === "" && schema.isNeverEmpty) throw new Unreadable("Type an answer first.");
+    return input.value === "" ? undefined : convert(input.value);
+  };
   if (type === "integer" || type === "number") {
     const input = h("input", { inputmode: "decimal", placeholder: example });
     const isNumber = (text) => /^-?(0|[1-9]\d*)(\.\d+)?$/.test(text);
@@ -94,30 +100,53 @@ function control(schema, isRequired) {
     const input = schema.format
       ? h("input", attributes)
       : h("textarea", { rows: 1, placeholder: preset });
+    if (schema.format === "date") input.value = preset ?? ""; // it shows no placeholder
     return [schema.format ?? "text", input, given(input, String)];
   }
   const input = h("textarea.code", { rows: 2, spellcheck: "false", placeholder: example });
   return ["JSON", input, given(input, parse)];
 }
 
+/** A box to tick for None, where leaving the field empty gives some other default. */
+function noneBox(schema, isRequired, onchange) {
+  if (isRequired || !schema.nullable || schema.default === null) return [];
+  const box = h("input", { type: "checkbox", onchange: () => onchange(box.checked) });
+  return [h("label.note.none", null, box, "None"), box];
+}
+
+function group(name, schema, root, isRequired, depth) {
+  // The defaults of the whole come before those of its parts, and are sent for a part left empty.
+  const preset = schema.default ?? {};
+  const parts = Object.entries(schema.properties).map(([key, part]) => [
+    key,
+    key in preset ? { ...part, default: preset[key] } : part,
+  ]);
+  const inner = fields({ ...schema, properties: Object.fromEntries(parts) }, root, depth + 1);
+  const include = !isRequired && h("input", { type: "checkbox", onchange: () => toggle() });
+  const [none, box] = noneBox(schema, isRequired, () => toggle());
+  const toggle = () => (inner.node.hidden = box?.checked || (include && !include.checked));
+  toggle();
+  const usual = schema.default && h("span.note", null, ` default ${JSON.stringify(preset)}`);
+  const legend = h("legend", null, h("label", null, include, name), usual, none);
+  function read() {
+    if (inner.node.hidden) return box?.checked ? null : undefined;
+    const typed = Object.entries(inner.read()).filter(([, value]) => value !== undefined);
+    return { ...preset, ...Object.fromEntries(typed) };
+  }
+  return { node: h("fieldset", null, legend, inner.node), blame: inner.blame, read };
+}
+
 function field(name, given, root, isRequired, depth) {
   const schema = resolve(given, root);
-  let inner;
-  if (schema.properties && depth < MAX_DEPTH) {
-    inner = fields(schema, root, depth + 1);
-    const include = !isRequired && h("input", { type: "checkbox", onchange: () => toggle() });
-    const toggle = () => (inner.node.hidden = include && !include.checked);
-    toggle();
-    const legend = h("legend", null, h("label", null, include, name));
-    const node = h("fieldset", null, legend, inner.node);
-    return { node, blame: inner.blame, read: () => (inner.node.hidden ? undefined : inner.read()) };
-  }
+  if (schema.properties && depth < MAX_DEPTH) return group(name, schema, root, isRequired, depth);
   const [kind, input, read] = control(schema, isRequired);
   const isNeeded = isRequired && !schema.nullable;
   input.ariaRequired = String(isNeeded);
   const hint = [kind, !isNeeded && "optional"].filter(Boolean).join(", ");
-  const orNull = () => read() ?? (isRequired && schema.nullable ? null : undefined);
-  return labelled(name, hint, schema.description, input, orNull);
+  const [none, box] = noneBox(schema, isRequired, (isNone) => (input.disabled = isNone));
+  const orNull = () =>
+    box?.checked ? null : (read() ?? (isRequired && schema.nullable ? null : undefined));
+  return labelled(name, hint, schema.description, input, orNull, none);
 }
 
 /** The inputs for an object. One that declares no fields is written as JSON. */

@@ -17,5 +17,16 @@ export function duration(seconds) {
 export function moment(seconds) {
   const date = new Date(seconds * 1000);
   if (date.toDateString() === new Date().toDateString()) return date.toLocaleTimeString();
-  return date.toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+  const year = date.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
+  return date.toLocaleString([], {
+    year,
+    month: "short",
+    day: "numeric",
+    hour: "numeric",
+    minute: "2-digit",
+  });
 }
+
+/** A run's status, unless it can't go on as that suggests. */
+export const statusOf = ({ status, problem, is_suspended }) =>
+  is_suspended ? "suspended" : problem ? "stuck" : status;

@@ -5,14 +5,17 @@ export const route = () => Object.fromEntries(new URLSearchParams(location.hash.
 /** A link to this view with some changes. Null removes a part. */
 export function link(changes, base = route()) {
   const parts = Object.entries({ ...base, ...changes }).filter(([, value]) => value != null);
-  return `#${new URLSearchParams(parts)}`;
+  return `#${new URLSearchParams(parts)}`.replace(/=$/, "").replace(/^#$/, "#runs");
 }
 
-/** A link to a run, which keeps the list as it is filtered and paged. */
-export function runLink(run, more) {
-  const { status, workflow, parent, cursor } = route();
-  return link({ run, ...more }, { status, workflow, parent, cursor });
-}
+const FILTERS = ["status", "workflow", "parent", "q", "tag", "caller", "from", "to", "cursor"];
+
+/** The parts of the address that filter and page the list of runs. */
+export const filters = () =>
+  Object.fromEntries(Object.entries(route()).filter(([name]) => FILTERS.includes(name)));
+
+/** A link to a run, which keeps the list as it is. */
+export const runLink = (run, more) => link({ run, ...more }, filters());
 
 export const go = (href) => location.assign(href);
 

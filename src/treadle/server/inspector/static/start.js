@@ -1,6 +1,6 @@
 // The page that starts a run.
 
-import { get, post } from "./api.js";
+import { get, newId, post } from "./api.js";
 import { fill, h } from "./dom.js";
 import { fields } from "./fields.js";
 import { form } from "./form.js";
@@ -9,11 +9,6 @@ import { poll, reportIn } from "./poll.js";
 import { adjust, go, route, runLink } from "./route.js";
 
 const drafts = new Map(); // by workflow and schema, so that a look at a run loses nothing typed
-
-const newId = () =>
-  [...crypto.getRandomValues(new Uint8Array(6))]
-    .map((n) => n.toString(16).padStart(2, "0"))
-    .join("");
 
 function startForm({ name, input: schema }) {
   const input = fields(schema);
@@ -26,6 +21,7 @@ function startForm({ name, input: schema }) {
     const body = { input: given, run_id: naming.read().run_id ?? unanswered.id };
     const run = await post(`workflows/${encodeURIComponent(name)}/runs`, body);
     unanswered = null;
+    naming.node.querySelector("input").value = "";
     go(runLink(run.run_id));
   });
 }

@@ -5,16 +5,14 @@ import { get, viewPath } from "./api.js";
 import { badge, button, h, redraw } from "./dom.js";
 import { count, duration } from "./format.js";
 import { adjust, route } from "./route.js";
-import { tree } from "./value.js";
+import { changes, traceback, tree } from "./value.js";
 
-function sections({ step, state, wrote, took, sent }) {
-  const keys = Object.entries(state).map(([name, value]) =>
-    h("div", { class: wrote.includes(name) && "written" }, tree(value, { name, open: 2 })),
-  );
+function sections({ step, state, changes: made, traceback: failure, took, sent }, memory) {
+  const keys = state.map(([name, value]) => tree(value, { name, open: 2, memory }));
   const events = (title, list) =>
     list.length > 0 && [
       h("h3", null, title),
-      list.map((event) => tree(event, { open: +(list.length < 4) })),
+      list.map((event, at) => tree(event, { open: +(list.length < 4), memory, path: title + at })),
     ];
   return [
     h(
@@ -24,12 +22,10 @@ function sections({ step, state, wrote, took, sent }) {
       badge(step.status),
       step.seconds !== null && h("span.note", null, duration(step.seconds)),
     ),
-    h(
-      "h3",
-      null,
-      step.seconds === null ? "State now" : "State after it",
-      wrote.length > 0 && h("span.note", null, ` it wrote ${wrote.join(", ")}`),
-    ),
+    traceback(failure),
+    h("h3", null, "What it changed"),
+    made.total ? changes(made, memory) : h("p.note", null, "Nothing."),
+    h("h3", null, step.seconds === null ? "State now" : "State after it"),
     keys.length ? h("div.store", null, keys) : h("p.note", null, "The store is empty."),
     events("Took", took),
     events("Sent", sent),
@@ -38,6 +34,7 @@ function sections({ step, state, wrote, took, sent }) {
 
 export function stateTab(id, signal) {
   let shown;
+  const memory = new Map();
   const onchange = (event) => event.target.reportValidity() && adjust({ step: event.target.value });
   const number = h("input", {
     type: "number",
@@ -62,7 +59,7 @@ export function stateTab(id, signal) {
         input.max = shown.total;
         if (input !== document.activeElement) input.value = shown.step.number;
       }
-      redraw(body, { ...shown, total: null }, sections);
+      redraw(body, { ...shown, total: null }, (data) => sections(data, memory));
     },
   };
 }

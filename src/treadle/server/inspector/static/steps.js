@@ -31,7 +31,7 @@ export function stepsTab(id, signal) {
   const options = h("div.options", null, filter, paging.node);
   return {
     node: h("div.tab", null, options, h("div.scroller", null, table)),
-    async look() {
+    async look(run) {
       const { start, only } = route();
       const page = await get(viewPath(id, "steps"), { start, only, limit: PAGE }, signal);
       const counts = { ...(only && { [only]: 0 }), ...page.statuses };
@@ -45,7 +45,9 @@ export function stepsTab(id, signal) {
       reconcile(body, page.rows, (step) => row(step, id));
       paging.show(page);
       const first = page.rows[0]?.due;
-      const last = Math.max(...page.rows.map(({ due, seconds }) => due + (seconds ?? 0)));
+      const now = ["running", "waiting"].includes(run.status) ? page.now : run.updated;
+      const ends = page.rows.map(({ due, seconds }) => (seconds === null ? now : due + seconds));
+      const last = Math.max(...ends);
       const share = (seconds) => `${(97 * seconds) / (last - first || 1)}%`;
       body.querySelectorAll(".bar").forEach((bar, index) => {
         const { due, seconds } = page.rows[index];

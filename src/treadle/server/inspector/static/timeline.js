@@ -4,15 +4,11 @@ import { events, get, viewPath } from "./api.js";
 import { badge, fill, h, reconcile } from "./dom.js";
 import { count, duration } from "./format.js";
 import { PAGE, pager } from "./pager.js";
+import { request } from "./request.js";
 import { adjust, route, runLink } from "./route.js";
-import { tree } from "./value.js";
+import { changes, traceback, tree } from "./value.js";
 
-const argumentsText = (given) =>
-  Object.entries(given)
-    .map(([name, value]) => `${name}=${JSON.stringify(value)}`)
-    .join(", ");
-
-function title({ kind, name, agent, text, step, content, calls, child, arguments: given }) {
+function title({ kind, name, agent, text, step, content, calls, child, call }) {
   const aside = (words) => h("span.note", null, ` ${words}`);
   if (kind === "user") return h("b", null, "User");
   if (kind === "asked" && content) return h("b", null, "Question");
@@ -23,16 +19,17 @@ function title({ kind, name, agent, text, step, content, calls, child, arguments
   if (kind === "child") {
     return ["child run ", child ? h("a", { href: runLink(child) }, name) : h("b", null, name)];
   }
-  if (name) return h("code", null, h("b", null, name), given && `(${argumentsText(given)})`);
+  if (name) return h("code", null, h("b", null, name), call !== undefined && `(${call})`);
   return [step && h("b", null, `${step} `), text];
 }
 
 function entry(row, runId, began) {
   const { usage, seconds, number, content, status } = row;
-  const data = [row.arguments, row.data, ...row.values].filter((value) => value !== undefined);
+  const hasMore = row.values.length > 0 || row.changes || row.traceback || row.place;
   const line = [
     h("span.what", null, title(row)),
     status && badge(status),
+    row.place && h("span.note.hint", null, "request"),
     usage &&
       h(
         "span.note",
@@ -55,7 +52,10 @@ function entry(row, runId, began) {
     more.firstChild ??
     fill(
       more,
-      data.map((value) => tree(value, { open: 2 })),
+      row.place && request(runId, row.place),
+      row.changes && changes(row.changes),
+      traceback(row.traceback),
+      row.values.map((value) => tree(value, { open: row.place || row.traceback ? 0 : 2 })),
     );
   const isError = row.is_error || row.kind === "failed" || row.kind === "retry";
   return h(
@@ -69,7 +69,7 @@ function entry(row, runId, began) {
     h(
       "div.body",
       null,
-      data.length
+      hasMore
         ? h("details", { ontoggle }, h("summary.line", null, line), more)
         : h("div.line", null, line),
       content && h("p.content", null, content),
@@ -77,18 +77,13 @@ function entry(row, runId, began) {
   );
 }
 
-/** Show the tokens that a run's agents stream, while it runs. The journal has only whole replies. */
+/** Show the tokens that the agents of a run and its children stream, while it runs. The journal has only whole replies. */
 function liveReply(id, signal) {
   const [who, text] = [h("b"), h("p.content")];
   const node = h("div.live", { hidden: true }, who, text);
-  let after, listening;
+  let listening;
   async function listen(stop) {
-    for await (const { id: number, type, data } of events(
-      id,
-      after,
-      AbortSignal.any([signal, stop]),
-    )) {
-      after = number ?? after;
+    for await (const { type, data } of events(id, AbortSignal.any([signal, stop]))) {
       if (type === "AgentOutput") node.hidden = true;
       if (type !== "AgentStream") continue;
       [who.textContent, text.textContent, node.hidden] = [
@@ -139,7 +134,7 @@ export function timelineTab(id, signal) {
       shownStart = start;
       live.follow(
         run.status === "running" &&
-          page.rows.some(({ kind }) => kind === "model" || kind === "user"),
+          page.rows.some(({ kind }) => ["model", "user", "child"].includes(kind)),
       );
       return page;
     },

@@ -1,0 +1,152 @@
+"""A request to a model as a journal keeps it: as its difference from what the journal already has.
+
+A request is a list of *parts*, each a JSON text: its settings, each tool, and each message. A
+stored request is a list of these:
+
+    "text"                        a part, in full
+    ["same", start, count]        parts of the request before it in this run
+    ["edit", at, head, tail, new] that request's part, of which only the middle has changed
+    ["held", key, start, count]   messages of a list in the run's store, as it is at that record
+
+So a conversation's messages are stored once, however many requests and runs of a session send them.
+"""
+
+import json
+from bisect import bisect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from treadle.models.messages import ChatMessage, ChatRequest
+from treadle.workflow.core import plain
+from treadle.workflow.core.ledger import Ledger
+from treadle.workflow.core.store_values import OWN
+
+_HISTORY, _RECALLED = f"{OWN}history", f"{OWN}recalled"
+_HELD = ""
+"""Stands in the list of a request's parts for one that the store holds."""
+_WORTH_AN_EDIT = 100  # characters that it must save
+
+
+def _text(part: object) -> str:
+    return json.dumps(part, ensure_ascii=False, separators=(",", ":"), skipkeys=True, default=repr)
+
+
+def _escaped(text: object) -> str:
+    """As it stands inside a part, where a raw NUL stands for it. No JSON text has one."""
+    return _text(text)[1:-1] if len(str(text)) > _WORTH_AN_EDIT else "\0"
+
+
+def _messages_in(key: str, value: Any, *, is_plain: bool) -> Sequence[Any]:
+    if key == _HISTORY:
+        return [m for each in value for m in (each["messages"] if is_plain else each.messages)]
+    return (
+        value if is_plain or (type(value) is list and ChatMessage in map(type, value[-1:])) else ()
+    )
+
+
+def _message(role: str, blocks: Sequence[Mapping[str, Any]], calls: Any, tool_id: Any) -> Any:
+    content = "\n".join(block.get("text", "[image]") for block in blocks)
+    made = [
+        {name: call[name] for name in ("tool_name", "tool_kwargs", "tool_id")} for call in calls
+    ]
+    more = {"tool_calls": made, "tool_id": tool_id}
+    return {"role": role, "content": content, **{k: v for k, v in more.items() if v}}
+
+
+def difference(request: ChatRequest, llm: Any, ledger: Ledger) -> list[Any]:
+    """The request as it is to be stored. The run's lock must be held."""
+    store, before = ledger.state.store.values, ledger.last_request
+    held: dict[tuple[str, str], list[tuple[str, int, ChatMessage]]] = {}
+    for key, value in store.items():
+        messages = _messages_in(key, value, is_plain=False)
+        for at in range(max(len(messages) - len(request.messages) - 10, 0), len(messages)):
+            if type(each := messages[at]) is ChatMessage:
+                held.setdefault((each.role, each.content), []).append((key, at, each))
+    places, recalled = {part: at for at, part in enumerate(before)}, _escaped(store.get(_RECALLED))
+    stored: list[Any] = []
+    parts: list[str] = []
+
+    def add_range(*start: Any) -> None:
+        match stored[-1:]:
+            case [[*where, first, count]] if where == [*start[:-1]] and first + count == start[-1]:
+                stored[-1][-1] += 1
+            case _:
+                stored.append([*start, 1])
+
+    def add(part: object) -> None:
+        text = _text(part).replace(recalled, "\0")
+        if text in places:
+            add_range("same", places[text])
+        else:
+            stored.append(_edit(before, min(len(parts), len(before) - 1), text))
+        parts.append(text)
+
+    settings = {name: getattr(request, name) for name in ("schema", "max_tokens", "temperature")}
+    settings |= {"tool_choice": request.tools and request.tool_choice}
+    settings = {name: value for name, value in settings.items() if value not in (None, (), [])}
+    add({"model": llm.metadata.model_name, **settings})
+    for tool in request.tools:
+        add({"tool": tool.name, "description": tool.description, "parameters": tool.parameters})
+    if isinstance(own := getattr(llm, "system_prompt", None), str) and own:
+        add({"role": "system", "content": own})
+    for message in request.messages:
+        alike = held.get((message.role, message.content), [])
+        if found := next((e for e in alike if e[2] is message or e[2] == message), None):
+            alike.remove(found)
+            add_range("held", *found[:2])
+            parts.append(_HELD)
+        else:
+            blocks, calls = [*map(vars, message.blocks)], map(vars, message.tool_calls)
+            add(_message(message.role, blocks, calls, message.tool_id))
+    ledger.last_request = parts
+    return stored
+
+
+def _shared(one: str, other: str) -> int:
+    """How many characters both begin with."""
+    sizes = range(1, min(len(one), len(other)) + 1)
+    return bisect(sizes, False, key=lambda size: not other.startswith(one[:size]))
+
+
+def _edit(before: Sequence[str], at: int, text: str) -> str | list[Any]:
+    old = before[at] if before else ""
+    head = _shared(old, text)
+    tail = _shared(old[head:][::-1], text[head:][::-1])
+    return (
+        text
+        if head + tail < _WORTH_AN_EDIT
+        else ["edit", at, head, tail, text[head : -tail or None]]
+    )
+
+
+def parts_of(stored: Sequence[Any], before: Sequence[Any]) -> list[Any]:
+    """A stored request's parts, given those of the one before. A held message is its key and
+    place."""
+    parts: list[Any] = []
+    for piece in stored:
+        match piece:
+            case ["same", start, count]:
+                parts += before[start : start + count]
+            case ["edit", at, head, tail, new]:
+                parts.append(before[at][:head] + new + before[at][len(before[at]) - tail :])
+            case ["held", key, start, count]:
+                parts += ((key, at) for at in range(start, start + count))
+            case _:
+                parts.append(piece)
+    return parts
+
+
+def whole(parts: Sequence[Any], store: Mapping[str, Any]) -> dict[str, Any]:
+    """A request's `settings`, `tools` and `messages`, given the store in plain data."""
+    keys = {part[0] for part in parts if isinstance(part, tuple)}
+    lists = {key: _messages_in(key, store[key], is_plain=True) for key in keys}
+
+    def read(part: Any) -> Any:
+        if isinstance(part, str):
+            return json.loads(part.replace("\0", _escaped(store.get(_RECALLED))))
+        held = lists[part[0]][part[1]]
+        return plain.jsonable(_message(*map(held.get, ("role", "blocks", "tool_calls", "tool_id"))))
+
+    settings, *rest = map(read, parts)
+    tools, messages = ([part for part in rest if name in part] for name in ("tool", "role"))
+    return {"settings": settings, "tools": tools, "messages": messages}
