@@ -33,7 +33,7 @@ def browser():
     if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
         missing = pytest.fail if os.environ.get("TREADLE_REQUIRE_SERVICES") else pytest.skip
         missing("chromium is not on PATH: install it with your system's package manager")
-    expect.set_options(timeout=int(os.environ.get("XT", 30_000)))
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
 

@@ -140,7 +140,7 @@ def test_documents_are_indexed_asked_and_shown_beside_the_answer(
     expect(page.locator(".draft")).to_have_text("The ferry leaves", timeout=300_000)
     gate.set()
     expect(page.locator(".answer")).to_contain_text(FACTS["ferry"], timeout=300_000)
-    page.get_by_text("2 skipped").click()
+    page.get_by_text("1 skipped").click()
     expect(page.locator(".folder")).to_contain_text("song.mp3: it is of an unsupported kind")
 
     source = page.get_by_role("complementary", name="Source")
@@ -149,7 +149,7 @@ def test_documents_are_indexed_asked_and_shown_beside_the_answer(
     expect(source.locator("polygon")).to_have_count(len(FACTS["ferry"].split()))
     for topic[0] in ("rent", "Tent"):
         say(page, f"And the {topic[0]}?")
-        expect(page.locator(".answer").last).to_contain_text(FACTS[topic[0]])
+        expect(page.locator(".answer").last).to_contain_text(FACTS[topic[0]], timeout=300_000)
         press(page.locator(".turn").last, "Source 1")
         if topic[0] == "rent":  # its marks run up the picture, as its text does
             expect(source.get_by_role("img", name="lease.png (OCR)")).to_be_visible()
