@@ -348,3 +348,10 @@ def test_metadata_opens_no_file_that_was_not_synced(tmp_path):
     index.insert_nodes([node])
     with pytest.raises(InputError, match="changed since"):
         Tables(index).query("SELECT n FROM t")
+
+
+def test_a_limit_that_cuts_through_a_tie_says_so(sales):
+    ranked = "SELECT {0}, COUNT(*) AS n FROM sales GROUP BY {0} ORDER BY n DESC LIMIT {1}"
+    assert "There is a tie" in sales.query(ranked.format("region", 1)).text
+    assert not sales.query(ranked.format("region", 2)).notes
+    assert not sales.query(ranked.format("order_", 1)).notes

@@ -53,30 +53,46 @@ def _message(role: str, blocks: Sequence[Mapping[str, Any]], calls: Any, tool_id
     return {"role": role, "content": content, **{k: v for k, v in more.items() if v}}
 
 
+def _held(sent: Sequence[ChatMessage], store: Mapping[str, Any]) -> list[tuple[str, int] | None]:
+    """The key and place at which the store holds each message, or a copy of it."""
+    recent: list[tuple[Any, tuple[str, int]]] = []
+    for key, value in store.items():
+        messages = _messages_in(key, value, is_plain=False)
+        start = max(len(messages) - len(sent) - 10, 0)
+        recent += [(each, (key, at)) for at, each in enumerate(messages[start:], start)]
+    by_identity = {id(each): place for each, place in recent}
+    found = [by_identity.pop(id(message), None) for message in sent]
+    alike: dict[str, list[tuple[ChatMessage, tuple[str, int]]]] = {}
+    for each, place in recent:
+        if id(each) in by_identity and type(each) is ChatMessage:
+            alike.setdefault(each.content, []).append((each, place))
+    for number, message in enumerate(sent):
+        copies = [] if found[number] else alike.get(message.content, [])
+        if copy := next((each for each in copies if each[0] == message), None):
+            copies.remove(copy)
+            found[number] = copy[1]
+    return found
+
+
 def difference(request: ChatRequest, llm: Any, ledger: Ledger) -> list[Any]:
     """The request as it is to be stored. The run's lock must be held."""
     store, before = ledger.state.store.values, ledger.last_request
-    held: dict[tuple[str, str], list[tuple[str, int, ChatMessage]]] = {}
-    for key, value in store.items():
-        messages = _messages_in(key, value, is_plain=False)
-        for at in range(max(len(messages) - len(request.messages) - 10, 0), len(messages)):
-            if type(each := messages[at]) is ChatMessage:
-                held.setdefault((each.role, each.content), []).append((key, at, each))
+    held = _held(request.messages, store)
     places, recalled = {part: at for at, part in enumerate(before)}, _escaped(store.get(_RECALLED))
     stored: list[Any] = []
     parts: list[str] = []
 
-    def add_range(*start: Any) -> None:
-        match stored[-1:]:
-            case [[*where, first, count]] if where == [*start[:-1]] and first + count == start[-1]:
-                stored[-1][-1] += 1
-            case _:
-                stored.append([*start, 1])
+    def add_range(*where: str, at: int) -> None:
+        last = stored[-1] if stored else ""
+        if type(last) is list and last[:-2] == [*where] and last[-2] + last[-1] == at:
+            last[-1] += 1
+        else:
+            stored.append([*where, at, 1])
 
     def add(part: object) -> None:
         text = _text(part).replace(recalled, "\0")
         if text in places:
-            add_range("same", places[text])
+            add_range("same", at=places[text])
         else:
             stored.append(_edit(before, min(len(parts), len(before) - 1), text))
         parts.append(text)
@@ -89,11 +105,9 @@ def difference(request: ChatRequest, llm: Any, ledger: Ledger) -> list[Any]:
         add({"tool": tool.name, "description": tool.description, "parameters": tool.parameters})
     if isinstance(own := getattr(llm, "system_prompt", None), str) and own:
         add({"role": "system", "content": own})
-    for message in request.messages:
-        alike = held.get((message.role, message.content), [])
-        if found := next((e for e in alike if e[2] is message or e[2] == message), None):
-            alike.remove(found)
-            add_range("held", *found[:2])
+    for message, found in zip(request.messages, held, strict=True):
+        if found:
+            add_range("held", found[0], at=found[1])
             parts.append(_HELD)
         else:
             blocks, calls = [*map(vars, message.blocks)], map(vars, message.tool_calls)

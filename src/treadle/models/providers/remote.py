@@ -72,7 +72,8 @@ class RemoteLLM(LLM):
         request = self._with_defaults(request)
         while True:
             try:
-                async with aclosing(self._service.stream(partial(self._attempt, request))) as reply:
+                attempts = self._service.stream(partial(self._attempt, request), self._rates)
+                async with aclosing(attempts) as reply:
                     async for chunk in reply:
                         if not isinstance(chunk.text, str):
                             raise self._service.garbled()

@@ -10,10 +10,19 @@ import re
 import time
 from abc import ABC, abstractmethod
 from base64 import b64encode
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from importlib import import_module
+from itertools import count
 from json import JSONDecodeError
 from typing import Any, TypeVar
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -35,6 +44,7 @@ from treadle.support.errors import (
     ReplyCutOffError,
 )
 from treadle.support.tracing import counts
+from treadle.workflow.effects.rates import Rate
 
 T = TypeVar("T")
 
@@ -139,13 +149,20 @@ class Service(ABC):
             raise explained from None
 
     async def stream(
-        self, attempt: Callable[[], AsyncGenerator[T, None]]
+        self, attempt: Callable[[], AsyncGenerator[T, None]], rates: Sequence[Rate] = ()
     ) -> AsyncGenerator[T, None]:
-        """Yield what `attempt` yields. It is retried only until it has yielded something."""
+        """Yield what `attempt` yields. It is retried only until it has yielded something.
+
+        The first attempt has its place under `rates`, and each other waits for one. Nothing holds
+        back a request that has its place, or it would be sent together with the next ones.
+        """
         retries, throttle = 0, throttle_of(self.address, self.model, hash(self.key))
-        while True:
+        for number in count():
             started = False
-            await throttle.wait()
+            if number or not rates:
+                await throttle.wait()
+                for rate in rates:
+                    await rate.wait()
             sent = time.monotonic()
             try:
                 async with aclosing(attempt()) as items:

@@ -208,7 +208,7 @@ class SQLiteStore:
             if search.vector is not None and self._fits(db, search.vector):
                 cosine = mirror.cosines(db, search.vector)
             bm25, exact = (
-                _bm25(db, mirror, match, kept, depth(search)) for match in _matches(search)
+                _bm25(db, mirror, match, kept, depth(search)) for match in _matches(db, search)
             )
             places, scores = ranked(search, kept, cosine, bm25, exact, mirror.feedback)
             sql = f"{NODES} WHERE id = ?"
@@ -290,12 +290,18 @@ class SQLiteStore:
             ) from error
 
 
-def _matches(search: SearchRequest) -> tuple[str, str]:
+def _matches(db: sqlite3.Connection, search: SearchRequest) -> tuple[str, str]:
     """FTS5's queries for any of the search's terms, and for all of its phrases."""
     if search.mode == "vector":
         return "", ""
     terms = " OR ".join(f'"{term}"' for term in query_terms(search.text))
-    return terms, " AND ".join(f'body: "{phrase}"' for phrase in query_phrases(search.text))
+    phrases = query_phrases(search.text)
+    for words in map(str.split, phrases):
+        # A long phrase costs as much to look for as all its terms, and is seldom there.
+        sql, start = "SELECT 1 FROM keywords WHERE keywords MATCH ? LIMIT 1", " ".join(words[:6])
+        if len(words) > 12 and not db.execute(sql, [f'"{start}"']).fetchone():
+            return terms, ""
+    return terms, " AND ".join(f'body: "{phrase}"' for phrase in phrases)
 
 
 def _bm25(db: sqlite3.Connection, mirror: Mirror, match: str, kept: Mask, count: int) -> Floats:

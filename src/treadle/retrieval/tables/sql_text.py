@@ -115,6 +115,14 @@ class Query:
         """
         return self._plain, _joined(_terms(iter(self._tokens), "", 0, kinds))
 
+    def with_ties_broken(self) -> "list[Query]":
+        """If it keeps the first rows of a ranking, the query with ties settled each way."""
+        words = [term.word for term in _terms(iter(self._tokens), "", 0, {})]
+        if "order" not in words or words[-2:-1] != ["limit"]:
+            return []
+        ranking, _, limit = self._plain.rpartition(self._tokens[-2])
+        return [Query(f"{ranking}, 1 {way} LIMIT {limit}") for way in ("ASC", "DESC")]
+
 
 def _joined(terms: list[_Term]) -> str:
     return " ".join(term.text for term in terms)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -169,6 +170,10 @@ class Tables:
         names, rows, read = outcome
         tables = [table for table in named if any(name == table.name for name, _ in read)]
         notes = [data[table].note for table in tables]
+        if both := query.with_ties_broken():
+            first, last = (self._run(*each.rewritten(held), images, doubts) for each in both)
+            if Counter(first[1]) != Counter(last[1]):
+                notes.append("There is a tie: the limit leaves out rows that rank as high.")
         notes += [column.note for table, column in columns if (table.name, column.name) in read]
         return QueryResult(query.sql, names, rows, tables, list(filter(None, notes)))
 

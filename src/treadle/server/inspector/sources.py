@@ -98,7 +98,9 @@ def _cells(line: str) -> dict[str, str]:
 
 def _blocks(text: str, quoted: range) -> Iterator[dict[str, Any]]:
     """A table is `columns` and `rows`. Text is `parts`: before the quote, in it, and after it."""
-    for is_table, group in groupby(re.finditer(".+", text), lambda line: bool(_cells(line[0]))):
+    headers = {" | ".join(_cells(line)) for line in text.split("\n")}  # a table shows its own
+    shown = (line for line in re.finditer(".+", text) if line[0] not in headers)
+    for is_table, group in groupby(shown, lambda line: bool(_cells(line[0]))):
         lines = list(group)
         if is_table:
             rows = [_cells(line[0]) for line in lines]

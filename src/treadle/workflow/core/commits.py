@@ -9,6 +9,7 @@ import json
 import time
 import zlib
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from treadle.journal import codec
@@ -28,6 +29,9 @@ from treadle.workflow.core.work import Payload, text_of
 _NAMES = {kind: name for name, kind in KINDS.items()}
 _to_json = codec.json_writer(default=text_of)
 
+_COMMON = Path(__file__).with_name("commits.dict").read_bytes()
+"""zlib's preset dictionary: what most turns repeat. Stored data needs it, so it never changes."""
+
 
 class Commit(NamedTuple):
     time: int
@@ -45,13 +49,20 @@ def commit_of(records: Iterable[Record], spent: float = 0.0) -> bytes:
     return to_bytes([int(time.time() * 1000), int(spent * 1000), rows])
 
 
-def compressed(commit: bytes) -> bytes:
-    return zlib.compress(commit, 3) if len(commit) > 300 else commit
+def compressed(data: bytes) -> bytes:
+    if len(data) < 100:
+        return data
+    packer = zlib.compressobj(3, zdict=_COMMON)
+    return packer.compress(data) + packer.flush()
+
+
+def expanded(data: bytes) -> bytes:
+    return data if data[:1] == b"[" else zlib.decompressobj(zdict=_COMMON).decompress(data)
 
 
 def read_commits(commits: Iterable[bytes]) -> Iterator[Commit]:
     for commit in commits:
-        moment, spent, rows = json.loads(commit if commit[:1] == b"[" else zlib.decompress(commit))
+        moment, spent, rows = json.loads(expanded(commit))
         yield Commit(moment, spent, [_record(*row) for row in rows])
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from treadle.journal.protocol import Journal, RunInfo, SessionInfo, UnknownRunError
-from treadle.workflow.core.commits import records_in, to_bytes
+from treadle.workflow.core.commits import compressed, expanded, records_in, to_bytes
 from treadle.workflow.core.diff import DROP, PUT
 from treadle.workflow.core.records import SessionJoined, StoreWritten
 from treadle.workflow.core.store_values import OWN, StoreValues, Writer
@@ -36,7 +36,7 @@ def take_turn(journal: Journal, session: SessionInfo, run_id: str) -> SessionJoi
             return SessionJoined(session.key, position)
         if earlier and earlier.status in ("running", "waiting"):
             return None
-        journal.add_turn(session.key, position + 1, run_id, writes_of(journal, earlier))
+        journal.add_turn(session.key, position + 1, run_id, compressed(writes_of(journal, earlier)))
 
 
 def latest(journal: Journal, session: SessionInfo) -> tuple[int, RunInfo | None]:
@@ -96,5 +96,5 @@ def after(
     store = StoreValues()
     store.values = dict(values)
     for changes in writes:
-        store.write(unpack(changes.decode(errors="surrogatepass")), _NOBODY)
+        store.write(unpack(expanded(changes).decode(errors="surrogatepass")), _NOBODY)
     return store.values
