@@ -5,6 +5,7 @@ instead, name its models: TREADLE_LIVE_MODELS="openai:gpt-5.5 anthropic:claude-h
 """
 
 import asyncio
+import gc
 import json
 import logging
 import os
@@ -292,6 +293,15 @@ def test_one_model_serves_sync_calls_threads_and_several_loops(wire, server, llm
         assert {reply.text for reply in pool.map(llm.complete, "abcdefgh")} == {"ok"}
     assert asyncio.run(llm.acomplete("x")).text == "ok"
     assert list(llm.stream_complete("x"))[-1].text == "ok"
+
+
+async def test_a_dropped_model_has_its_connections_closed_by_their_loop(wire, server, recwarn):
+    server.replies = [wire.says("ok")] * 5
+    for _ in range(5):
+        await wire.llm(server.url).acomplete("x")
+    gc.collect()
+    await asyncio.sleep(0.05)
+    assert [each.message for each in recwarn if each.category is ResourceWarning] == []
 
 
 async def test_a_failed_run_resumes_without_repeating_a_finished_call(wire, server, llm, tmp_path):

@@ -2,8 +2,10 @@
 
 import json
 import os
+import weakref
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
+from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -59,7 +61,7 @@ class _OllamaService(Service):
             self.url if self._has_scheme else self.url.removeprefix("http://"),
             timeout=httpx.Timeout(self.timeout, connect=self.connect_timeout),
             headers=self.headers,
-            event_hooks={"response": [self._check]},
+            event_hooks={"response": [partial(_OllamaService._check, weakref.proxy(self))]},
         )
 
     async def _check(self, response: "Response") -> None:
