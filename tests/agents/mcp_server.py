@@ -1,9 +1,11 @@
 """A real MCP server: over stdio, or with a transport and a port, on loopback."""
 
 import asyncio
+import io
 import os
 import sys
 
+import PIL.Image
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import BaseModel
@@ -41,6 +43,23 @@ def refuse() -> str:
 @server.tool()
 def picture():
     return ["A chart", Image(data=b"\x89PNG", format="png")]
+
+
+@server.tool()
+def photo():
+    file = io.BytesIO()
+    PIL.Image.new("RGB", (8, 8)).save(file, "PNG")
+    return Image(data=file.getvalue(), format="png")
+
+
+@server.resource("notes://hours", description="When the shop is open")
+def hours() -> str:
+    return "Nine to five."
+
+
+@server.resource("stock://{sku}")
+def stock(sku: str) -> str:
+    return f"3 of {sku}"
 
 
 @server.tool()

@@ -53,11 +53,11 @@ async def test_the_stream_tells_each_turn_and_call(streaming):
     handler = FunctionAgent("Sum", llm=llm, tools=[add], streaming=streaming).run("2+3?")
     *events, _stop = [ev async for ev in handler.stream_events()]
     deltas = [AgentStream] * 2 if streaming else []
-    first_turn = [AgentInput, AgentOutput, ToolCall, ToolCallResult]
+    first_turn = [AgentInput, *deltas[:1], AgentOutput, ToolCall, ToolCallResult]
     assert list(map(type, events)) == [*first_turn, AgentInput, *deltas, AgentOutput]
     assert {ev.current_agent_name for ev in events} == {"Sum"}
-    assert events[3].tool_output.raw_output == 5
-    written = [(ev.delta, ev.response) for ev in events if isinstance(ev, AgentStream)]
+    assert events[3 + streaming].tool_output.raw_output == 5
+    written = [(ev.delta, ev.response) for ev in events if isinstance(ev, AgentStream) and ev.delta]
     assert written == [("It's ", "It's "), ("5", "It's 5")][: len(deltas)]
 
 

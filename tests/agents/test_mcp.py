@@ -12,9 +12,12 @@ from pathlib import Path
 
 import psutil
 import pytest
+from mcp.client.oauth import ClientCredentialsAuth
 
 from treadle import BasicMCPClient, FunctionAgent, InputError, McpToolSpec
 from treadle.testing import ScriptedLLM, call
+
+from ..models.providers.wires import Server, json_reply
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
 
@@ -137,3 +140,25 @@ def test_a_server_that_is_not_there_is_named_without_its_keys():
             with pytest.raises(ConnectionError, match="can't be reached") as caught:
                 McpToolSpec(client).to_tool_list()
             assert "hush" not in f"{caught.value}{client!r}"
+
+
+async def test_an_agent_reads_resources_and_is_shown_images(client):
+    tools = await McpToolSpec(client, ["photo"], include_resources=True).to_tool_list_async()
+    calls = [call("list_resources"), call("read_resource", uri="stock://rope"), call("photo")]
+    llm = ScriptedLLM([calls, "Done."])
+    await FunctionAgent(llm=llm, tools=tools).run("Look around.")
+    listed, read, photo = llm.requests[1].messages[-3:]
+    assert listed.content == "notes://hours - When the shop is open\nstock://{sku} - stock"
+    assert (read.content, photo.images[0].image_mimetype) == ("3 of rope", "image/png")
+
+
+async def test_an_oauth_token_is_fetched_and_sent():
+    with Server() as issuer, serving("streamable-http", free_port()) as url:
+        metadata = {"issuer": issuer.url, "token_endpoint": f"{issuer.url}/token"}
+        token = {"access_token": "granted", "token_type": "Bearer"}
+        issuer.replies = [json_reply(metadata), json_reply(token)]
+        auth = ClientCredentialsAuth(
+            url, issuer=issuer.url, client_id="app", client_secret="s", scopes=[]
+        )
+        async with BasicMCPClient(url, auth=auth) as client:
+            assert (await client.call_tool("secret")).content[0].text == "Bearer granted"

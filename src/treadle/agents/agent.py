@@ -30,7 +30,7 @@ from treadle.agents.tools.function import FunctionTool
 from treadle.journal.classes import Was, names_in
 from treadle.models.budget import Budget
 from treadle.models.llm import LLM, stream_reply, structured
-from treadle.models.messages import ChatMessage, ChatRequest, ChatResponse, ToolSpec
+from treadle.models.messages import ChatMessage, ChatRequest, ChatResponse, ToolSelection, ToolSpec
 from treadle.models.registry import llm_or_default, llm_or_none
 from treadle.models.tool_use import first_call_only
 from treadle.models.window import Window
@@ -222,15 +222,28 @@ class Agent(AgentLoop["Agent", AgentOutput]):
         newest = [""]
         # A turn makes one model call, so the newest message is enough to know it by.
         async for response in stream_reply(self.llm, request, key=messages[-1:]):
+            if len(response.message.content) != len(newest[0]) + len(response.delta):
+                newest = [""]  # what it had written was withdrawn
             newest[0] = response.message.content
             if not self.after_turn:  # which may yet withhold it
-                self._stream(ctx, response.delta, newest)
+                calls = response.message.tool_calls
+                self._stream(ctx, response.delta, newest, response.thinking_delta, calls)
         return response
 
-    def _stream(self, ctx: Context[Any], delta: str, newest: list[str]) -> None:
+    def _stream(
+        self,
+        ctx: Context[Any],
+        delta: str,
+        newest: list[str],
+        thinking: str = "",
+        calls: Sequence[ToolSelection] = (),
+    ) -> None:
         """Stream a piece of a reply. Its events share `newest`, as copies would be quadratic."""
-        if delta and self.streaming:
-            stream_when_read(ctx, partial(_stream_event, self.name, delta, newest, len(newest[0])))
+        if (delta or thinking or calls) and self.streaming:
+            event = partial(
+                _stream_event, self.name, delta, newest, len(newest[0]), thinking, calls
+            )
+            stream_when_read(ctx, event)
 
 
 class FunctionAgent(Agent):
@@ -267,8 +280,21 @@ class FunctionAgent(Agent):
         return await super()._ask(ctx, request)
 
 
-def _stream_event(agent: str, delta: str, newest: list[str], length: int) -> AgentStream:
-    return AgentStream(delta=delta, response=newest[0][:length], current_agent_name=agent)
+def _stream_event(
+    agent: str,
+    delta: str,
+    newest: list[str],
+    length: int,
+    thinking: str,
+    calls: Sequence[ToolSelection],
+) -> AgentStream:
+    return AgentStream(
+        delta=delta,
+        response=newest[0][:length],
+        current_agent_name=agent,
+        thinking_delta=thinking or None,
+        tool_calls=[call.model_copy(deep=True) for call in calls],
+    )
 
 
 def _as_tools(agent: str, given: Iterable[BaseTool | Callable[..., Any]]) -> list[BaseTool]:

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from treadle.models.messages import ChatMessage, ToolSelection, Usage
+from treadle.models.messages import ChatMessage, ImageBlock, ToolSelection, Usage
 from treadle.workflow.definition.events import Event
 
 M = TypeVar("M", bound=BaseModel)
@@ -20,17 +20,26 @@ class AgentInput(Event):
 
 
 class AgentStream(Event):
-    """The model's newest text, and its `response` so far. Streamed live, and never journalled."""
+    """The model's newest text, and its `response` so far. Streamed live, and never journalled.
+
+    `thinking_delta` is its newest reasoning, and `tool_calls` are its calls as far as they are
+    written. An event that brings only those has an empty `delta`.
+    """
 
     __live_only__ = True
 
     delta: str
     response: str
     current_agent_name: str
+    thinking_delta: str | None = None
+    tool_calls: list[ToolSelection] = Field(default_factory=list)
 
 
 class ToolOutput(BaseModel):
-    """A tool's result: `content` is what the model reads, `raw_output` what the tool returned."""
+    """A tool's result: `content` is what the model reads, `raw_output` what the tool returned.
+
+    A model that sees is also shown the `images`.
+    """
 
     model_config = ConfigDict(extra="forbid")
 
@@ -39,6 +48,7 @@ class ToolOutput(BaseModel):
     raw_input: dict[str, Any] = Field(default_factory=dict)
     raw_output: Any = None
     is_error: bool = False
+    images: list[ImageBlock] = Field(default_factory=list)
 
     def __str__(self) -> str:
         return self.content

@@ -7,13 +7,13 @@ from treadle.agents import react_text
 from treadle.agents.agent import Agent
 from treadle.agents.step_events import UnreadableReply
 from treadle.models.messages import ChatRequest, ChatResponse
-from treadle.models.prompts.parsers import after_thinking
 from treadle.models.prompts.templates import (
     BasePromptTemplate,
     PromptTemplate,
     as_template,
     check_format,
 )
+from treadle.models.tool_use import decoded
 from treadle.support.errors import InputError
 from treadle.workflow.context import Context
 
@@ -50,8 +50,9 @@ class ReActAgent(Agent):
         assert isinstance(response, ChatResponse)
         if request.schema is not None or response.message.tool_calls:
             return response
-        message = react_text.read(after_thinking(response.message.content))
+        message = react_text.read(response.message.content)
         if isinstance(message, str):
             return UnreadableReply(response.message, message)
+        message.tool_calls = [decoded(call, request.tools) for call in message.tool_calls]
         message.additional_kwargs = response.message.additional_kwargs
         return response.model_copy(update={"message": message})

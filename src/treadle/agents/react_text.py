@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from treadle.models.messages import ChatMessage, ChatRequest, MessageRole, ToolSelection
+from treadle.models.tool_use import AS_RESULT
 from treadle.support.json_values import as_json_text
 
 HEADER = """\
@@ -67,7 +68,8 @@ def _transcript(messages: Sequence[ChatMessage], *, label_answers: bool) -> Iter
         elif message.role == MessageRole.TOOL:
             if message.tool_id in actions:
                 yield ChatMessage(actions[message.tool_id], "assistant")
-            yield ChatMessage(f"Observation: {text}", blocks=message.images)
+            seen = {"additional_kwargs": dict(AS_RESULT)} if message.images else {}
+            yield ChatMessage(f"Observation: {text}", "user", blocks=message.images, **seen)
         elif message.role == MessageRole.USER:
             yield message
         elif message.role == MessageRole.ASSISTANT:

@@ -38,6 +38,7 @@ async def make_call(
     direct = bool(tool and not output.is_error and tool.metadata.return_direct)
     ctx.write_event_to_stream(ToolCallResult(**about, tool_output=output, return_direct=direct))
     result = ChatMessage(output.content, "tool", tool_id=call.tool_id, is_error=output.is_error)
+    result.blocks += output.images
     raw = output.raw_output
     if not (output.is_error or (isinstance(raw, str) and raw == output.content)):
         own_store(ctx).push("returned", Returned(len(history_of(ctx)), call.tool_id, raw))
@@ -82,6 +83,7 @@ def calls_since(ctx: Context[Any], first: int) -> Iterator[ToolCallResult]:
                 raw_input=call.tool_kwargs,
                 raw_output=raw.get((at, call.tool_id), result.content),
                 is_error=result.is_error,
+                images=result.images,
             )
             about = call.model_dump(include={"tool_name", "tool_kwargs", "tool_id"})
             yield ToolCallResult(**about, tool_output=output)

@@ -81,8 +81,9 @@ class WrappedLLM(Wrapper, LLM):
             if (delta := response.delta) is None:
                 delta = text_of(response).removeprefix(written)
             written += delta
-            if delta:
-                yield ReplyChunk(delta)
+            thinking = response.additional_kwargs.get("thinking_delta") or ""
+            if delta or thinking:
+                yield ReplyChunk(delta, thinking=thinking)
         if last:
             end, text = ending(self.wrapped, list(last), request), text_of(last[-1])
             yield replace(end, text=text[len(written) :] if text.startswith(written) else "")

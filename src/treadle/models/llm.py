@@ -13,7 +13,7 @@ from typing import Any, Self, TypedDict, Unpack, cast
 
 from pydantic import BaseModel
 
-from treadle.models import requests
+from treadle.models import reasoning, requests
 from treadle.models.messages import (
     ChatMessage,
     ChatRequest,
@@ -41,9 +41,12 @@ from treadle.models.tool_use import (
     Tool,
     ToolsResponse,
     conversation,
+    decoded,
     first_call_only,
+    is_about_images,
     make_calls,
     specs,
+    without_result_images,
 )
 from treadle.support import tracing
 from treadle.support.concurrency import asyncio_run, iterate
@@ -94,6 +97,7 @@ class LLM(ABC):
     callback_manager: CallbackManager | None = None
     _rates: tuple[Rate, ...] = ()
     _fallbacks: tuple["LLM", ...] = ()
+    _sees_results = True
 
     @property
     @abstractmethod
@@ -160,45 +164,72 @@ class LLM(ABC):
         return last
 
     async def _accumulate(self, request: ChatRequest) -> AsyncGenerator[ChatResponse, None]:
-        text, usage, truncated, raw = "", _NO_USAGE, False, None
+        text, thinking, usage, truncated, raw = "", "", _NO_USAGE, False, None
         calls: list[ToolSelection] = []
         extras: dict[str, Any] = {}
         generate = self._generate_or_fall_back if self._fallbacks else self._generate_nonempty
         async with aclosing(generate(request)) as chunks:
             async for chunk in chunks:
-                text += chunk.text
+                text = chunk.text if chunk.withdraws else text + chunk.text
+                thinking += chunk.thinking
                 for call in chunk.tool_calls:
-                    calls.append(_identified(call, calls))
+                    calls.append(_identified(decoded(call, request.tools), calls))
                 extras.update(chunk.additional_kwargs)
                 usage = usage + chunk.usage if chunk.usage else usage
                 truncated |= chunk.truncated
                 raw = raw if chunk.raw is None else chunk.raw
-                message = ChatMessage(
-                    text or None, "assistant", tool_calls=calls, additional_kwargs=extras
-                )
+                so_far = calls or chunk.partial_calls
                 yield ChatResponse(
-                    message=message, delta=chunk.text, usage=usage, truncated=truncated, raw=raw
+                    message=ChatMessage(
+                        text or None, "assistant", tool_calls=so_far, additional_kwargs=extras
+                    ),
+                    delta=chunk.text,
+                    thinking=thinking,
+                    thinking_delta=chunk.thinking,
+                    usage=usage,
+                    truncated=truncated,
+                    raw=raw,
                 )
 
     async def _generate_or_fall_back(
         self, request: ChatRequest
     ) -> AsyncGenerator[ReplyChunk, None]:
         for left, model in enumerate((self, *self._fallbacks), -len(self._fallbacks)):
+            has_begun = False
             async with aclosing(model._generate_nonempty(request)) as chunks:
-                token = has_fallback.set(bool(left))
-                try:
-                    first = await anext(chunks)
-                except ModelError as error:
-                    if not left or isinstance(error, RefusalError):
-                        raise
-                    _log.warning("A model failed, and its fallback is asked. %s", error)
-                    continue
-                finally:
-                    has_fallback.reset(token)
-                yield first
-                async for chunk in chunks:
+                while True:
+                    token = has_fallback.set(bool(left))
+                    try:
+                        chunk = await anext(chunks, None)
+                    except ModelError as error:
+                        if has_begun or not left or isinstance(error, RefusalError):
+                            raise
+                        _log.warning("A model failed, and its fallback is asked. %s", error)
+                        break
+                    finally:
+                        has_fallback.reset(token)
+                    if chunk is None:
+                        return
+                    has_begun |= bool(chunk.text or chunk.tool_calls)
                     yield chunk
-                return
+
+    def _generate_as_able(self, request: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:
+        """`generate`, without the images in tools' results if the model proves not to see."""
+
+        async def trying(plainer: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:
+            for sent in (request, plainer) if self._sees_results else (plainer,):
+                try:
+                    async with aclosing(self.generate(sent)) as chunks:
+                        async for chunk in chunks:
+                            yield chunk
+                    return
+                except (InputError, ModelError) as error:
+                    if sent is plainer or not is_about_images(error):
+                        raise
+                    self._sees_results = False
+
+        plainer = without_result_images(request)
+        return self.generate(request) if plainer is None else trying(plainer)
 
     async def _generate_nonempty(self, request: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:
         """Refuse an empty reply before it is recorded, so that a resumed run asks again."""
@@ -206,9 +237,12 @@ class LLM(ABC):
             for rate in self._rates:
                 await rate.wait()
             empty, truncated = True, False
-            async with aclosing(self.generate(request)) as chunks:
+            given = self._generate_as_able(request)
+            async with aclosing(
+                reasoning.split(given, self.metadata.model_name, request)
+            ) as chunks:
                 async for chunk in chunks:
-                    empty = empty and not chunk.text and not chunk.tool_calls
+                    empty = (empty or chunk.withdraws) and not chunk.text and not chunk.tool_calls
                     truncated |= chunk.truncated
                     if chunk.usage:
                         self._count(chunk.usage)
@@ -607,6 +641,8 @@ def as_completion(response: ChatResponse) -> CompletionResponse:
     return CompletionResponse(
         text=response.message.content,
         delta=response.delta,
+        thinking=response.thinking,
+        thinking_delta=response.thinking_delta,
         usage=response.usage,
         truncated=response.truncated,
         raw=response.raw,

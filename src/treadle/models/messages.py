@@ -123,9 +123,9 @@ class ToolSelection(_Strict):
     def from_json(cls, tool_name: str, arguments: str, tool_id: str = "") -> Self:
         """Read a call whose arguments are JSON text, as a model wrote them."""
         try:
-            return cls(
-                tool_id=tool_id, tool_name=tool_name, tool_kwargs=json.loads(arguments or "{}")
-            )
+            given = json.loads(arguments or "{}")
+            given = json.loads(given) if isinstance(given, str) else given  # encoded twice
+            return cls(tool_id=tool_id, tool_name=tool_name, tool_kwargs=given)
         except (ValueError, RecursionError):
             return cls(tool_id=tool_id, tool_name=tool_name, malformed=arguments)
 
@@ -213,11 +213,14 @@ class Usage(_Strict):
 class ChatResponse(_Strict):
     """A model's reply. In a stream, `message` is the reply so far and `delta` its newest text.
 
-    `truncated` says that the reply stopped at the token limit.
+    A model's reasoning is never in `message`: `thinking` has it, and `thinking_delta` its newest
+    text. `truncated` says that the reply stopped at the token limit.
     """
 
     message: ChatMessage
     delta: str = ""
+    thinking: str = ""
+    thinking_delta: str = ""
     usage: Usage = Usage()
     truncated: bool = False
     raw: Any = None
@@ -231,6 +234,8 @@ class CompletionResponse(_Strict):
 
     text: str
     delta: str = ""
+    thinking: str = ""
+    thinking_delta: str = ""
     usage: Usage = Usage()
     truncated: bool = False
     raw: Any = None
@@ -308,7 +313,9 @@ class ReplyChunk:
     """What a provider's `generate` adds to its reply: new text, whole tool calls, tokens spent.
 
     `truncated` says that the reply stopped at the token limit. `additional_kwargs` join the
-    message's, and the last `raw` becomes the response's.
+    message's, and the last `raw` becomes the response's. `thinking` is new reasoning.
+    `partial_calls` are the calls as far as they are written, which a later chunk gives whole.
+    `withdraws` takes back the text of the earlier chunks.
     """
 
     text: str = ""
@@ -317,3 +324,6 @@ class ReplyChunk:
     truncated: bool = False
     additional_kwargs: Mapping[str, Any] = field(default_factory=dict)
     raw: Any = None
+    thinking: str = ""
+    partial_calls: Sequence[ToolSelection] = ()
+    withdraws: bool = False

@@ -1,12 +1,21 @@
-"""These helpers offer tools to a model for one reply, with no agent."""
+"""Offering tools to a model for one reply, and mending the calls and results that pass."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from treadle.models.messages import ChatMessage, ChatResponse, ToolSelection, ToolSpec
+from treadle.models.messages import ChatMessage, ChatRequest, ChatResponse, ToolSelection, ToolSpec
 from treadle.support.errors import InputError, ModelError
 from treadle.support.unwrapped import refuse_unwrapped
+
+AS_RESULT = {"is_tool_result": True}
+"""The `additional_kwargs` of a user's message that holds a tool's images."""
+
+_UNSEEN = "\n[An image, not shown, since this model takes none]"
+_IMAGES = re.compile(r"image|\bvision|multi-?modal", re.IGNORECASE)
 
 
 class Tool(Protocol):
@@ -73,3 +82,66 @@ async def make_calls(
         if verbose:
             print(f"{call.tool_name} {call.tool_kwargs!r:.500} gives {outputs[-1].content!r:.500}")
     return ToolsResponse("\n\n".join(map(str, outputs)), outputs)
+
+
+def decoded(call: ToolSelection, tools: Sequence[ToolSpec]) -> ToolSelection:
+    """The call, with each object or list that the model wrote as JSON text read."""
+    root = next((tool.parameters for tool in tools if tool.name == call.tool_name), {})
+    given = _decoded(call.tool_kwargs, [root], root)
+    return (
+        call if given == call.tool_kwargs else ToolSelection(**vars(call) | {"tool_kwargs": given})
+    )
+
+
+def _decoded(value: Any, schemas: Sequence[Any], root: Mapping[str, Any]) -> Any:
+    if not isinstance(value, dict | list) and not (
+        isinstance(value, str) and value.lstrip()[:1] in ("{", "[")
+    ):
+        return value
+    options = [each for schema in schemas for each in options_of(schema, root)]
+    if isinstance(value, str):
+        kinds = [str(each.get("type", "string")) for each in options]
+        if not re.search("object|array", "".join(kinds)) or any("string" in k for k in kinds):
+            return value
+        with suppress(ValueError, RecursionError):
+            return _decoded(json.loads(value), options, root)
+        return value
+    if isinstance(value, list):
+        return [_decoded(item, [each.get("items") for each in options], root) for item in value]
+    listed = [each.get("properties") or {} for each in options]
+    return {k: _decoded(v, [each.get(k) for each in listed], root) for k, v in value.items()}
+
+
+def options_of(schema: Any, root: Mapping[str, Any], depth: int = 0) -> Iterator[Mapping[str, Any]]:
+    """What a schema allows, with references and unions opened."""
+    if not isinstance(schema, Mapping) or depth > 5:  # a reference may lead to itself
+        return
+    inner = [each for key in ("anyOf", "oneOf", "allOf") for each in schema.get(key, ())]
+    if "$ref" in schema:
+        *_, section, name = f"/{schema['$ref']}".split("/")
+        inner.append(root.get(section, {}).get(name))
+    if not inner or "properties" in schema:
+        yield schema
+    for each in inner:
+        yield from options_of(each, root, depth + 1)
+
+
+def without_result_images(request: ChatRequest) -> ChatRequest | None:
+    """The request with a note for each image that a tool gave. None if it has no such image."""
+
+    def has_one(message: ChatMessage) -> bool:
+        is_result = message.tool_id or message.additional_kwargs == AS_RESULT
+        return bool(is_result and message.images)
+
+    def noted(message: ChatMessage) -> ChatMessage:
+        text = message.content + _UNSEEN * len(message.images)
+        return ChatMessage(text, message.role, tool_id=message.tool_id, is_error=message.is_error)
+
+    if not any(len(each.blocks) > 1 and has_one(each) for each in request.messages):
+        return None
+    return replace(request, messages=[noted(m) if has_one(m) else m for m in request.messages])
+
+
+def is_about_images(error: Exception) -> bool:
+    """Whether a request was refused outright, in words that name images."""
+    return type(error) in (InputError, ModelError) and bool(_IMAGES.search(str(error)))

@@ -186,7 +186,8 @@ class _Follower:
             yield event
         if live and number >= reader.after:
             name, data = live
-            if name != "AgentStream":
+            if name != "AgentStream" or "reply" not in data:
+                data |= {"offset": reader.length} if name == "AgentStream" else {}
                 yield Streamed(number, name, data, False, reader.child)
                 return
             if data["reply"] != reader.reply:

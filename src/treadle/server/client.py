@@ -428,6 +428,9 @@ class _Replies:
                 self._shown.pop(run, None)
             return True
         shown, offset = self._shown.get(run, ""), data.pop("offset")
+        if not data["delta"]:  # reasoning, or a call that is being written
+            data["response"] = shown
+            return True
         had = shown[offset : offset + len(data["delta"])]
         if data["delta"].startswith(had):
             data["delta"] = data["delta"][len(had) :]

@@ -8,6 +8,7 @@ from treadle import (
     ChatMessage,
     InputError,
     ModelAuthError,
+    ModelError,
     ModelUnavailableError,
     RefusalError,
     Settings,
@@ -127,3 +128,47 @@ async def test_an_overload_inside_the_stream_is_retried_and_a_refusal_is_not(ser
     with pytest.raises(RefusalError):
         await wire.llm(server.url).achat(HELLO)
     assert len(server.bodies) == 2
+
+
+def text(said):
+    return block(0, {"type": "text", "text": ""}, {"type": "text_delta", "text": said})
+
+
+async def test_a_paused_turn_goes_on_and_its_server_tools_are_sent_back(server):
+    search = {"type": "server_tool_use", "id": "s1", "name": "web_search", "input": {}}
+    paused = [*text("Looking. "), *block(1, search)]
+    server.replies = [
+        wire.streams(message(paused, "pause_turn")),
+        wire.streams(message(text("Found."), "end_turn")),
+    ]
+    reply = await wire.llm(server.url).achat(HELLO)
+    assert (reply.message.content, reply.usage.prompt_tokens) == ("Looking. Found.", 18)
+    assert server.bodies[1]["messages"][-1]["content"][-1] == search
+
+
+async def test_a_reply_that_failed_its_schema_is_discarded(server):
+    spoiled = wire.streams(message(text("{bad"), "schema_enforcement_failed"))
+    server.replies = [spoiled, wire.says("{}"), spoiled, spoiled]
+    llm = wire.llm(server.url, max_retries=1)
+    assert (await llm.acomplete("x")).text == "{}"
+    with pytest.raises(ModelError, match="could not keep to the schema"):
+        await llm.acomplete("x")
+
+
+@pytest.mark.parametrize(
+    "complaint",
+    ["Schemas contains too many optional parameters", "The compiled grammar is too large"],
+)
+async def test_a_schema_that_is_too_large_goes_in_the_prompt(server, complaint):
+    server.replies = [wire.fails(400, complaint), wire.says("{}")]
+    await wire.llm(server.url).acomplete("x", schema={"type": "object", "properties": {}})
+    assert "output_config" not in server.bodies[1] and "only JSON" in str(server.bodies[1])
+
+
+async def test_a_token_in_the_environment_is_the_key(server, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "t0ken")
+    server.replies = [wire.says("ok")]
+    await Anthropic("m", base_url=server.url).achat(HELLO)
+    sent = server.headers[0]
+    assert (sent["authorization"], sent["x-api-key"]) == ("Bearer t0ken", None)

@@ -20,6 +20,7 @@ from datetime import date
 import pytest
 
 from treadle import (
+    AgentStream,
     ChatMessage,
     ContextOverflowError,
     FunctionAgent,
@@ -72,6 +73,55 @@ async def test_text_streams_in_deltas_with_usage_at_the_end(wire, server, llm):
     assert [response.delta for response in seen if response.delta] == ["Hi ", "yöu"]
     assert (seen[-1].message.content, seen[-1].truncated) == ("Hi yöu", False)
     assert seen[-1].usage == Usage(prompt_tokens=9, completion_tokens=2)
+
+
+async def test_an_agent_streams_reasoning_and_calls_as_they_are_written(wire, server, llm):
+    def weather(city: str) -> str:
+        return "Rain"
+
+    server.replies = [wire.says(calls=[("weather", '{"city": "Oslo"}')]), wire.says("Wet.")]
+    handler = FunctionAgent(llm=llm, tools=[weather]).run("Oslo?")
+    pieces = [ev async for ev in handler.stream_events() if isinstance(ev, AgentStream)]
+    assert "".join(ev.thinking_delta or "" for ev in pieces) == "Hm.Hm."
+    assert "".join(ev.delta for ev in pieces) == str(await handler) == "Wet."
+    written = [ev.tool_calls[0].tool_kwargs for ev in pieces if ev.tool_calls]
+    assert written[-1] == {"city": "Oslo"}
+    assert written[0] == {} or not wire.sends_arguments_as_text
+
+
+async def test_a_reply_that_breaks_off_in_its_reasoning_is_asked_for_again(wire, server, llm):
+    events = wire.events(["no"], (), False)
+    thought = next(at for at, event in enumerate(events) if b"Hm." in event)
+    server.replies = [wire.streams(events[: thought + 1], missing=9), wire.says("ok")]
+    assert (await llm.acomplete("x")).text == "ok"
+
+
+@pytest.mark.parametrize("sees", [True, False])
+async def test_a_tools_image_goes_to_a_model_that_sees(wire, server, llm, sees):
+    def photo() -> list:
+        return ["The roof", ImageBlock(image=red_square())]
+
+    refusal = [] if sees else [wire.fails(400, "This model does not support image input")]
+    server.replies = [wire.says(calls=[("photo", "{}")]), *refusal, wire.says("Red.")]
+    assert str(await FunctionAgent(llm=llm, tools=[photo]).run("Colour?")) == "Red."
+    heard = wire.heard(server.bodies[-1])
+    assert heard.images == [red_square()] * sees
+    assert ("not shown" in heard.results[0][1]) != sees
+
+
+async def test_an_object_written_as_json_text_is_read_and_a_root_union_is_flattened(
+    wire, server, llm
+):
+    either = [
+        {"properties": {"place": {"anyOf": [{"$ref": "#/$defs/City"}, {"type": "null"}]}}},
+        {"properties": {"note": {"type": "string"}}},
+    ]
+    tool = ToolSpec("visit", "Go.", {"oneOf": either, "$defs": {"City": CITY}})
+    written = json.dumps({"place": '{"city": "Oslo"}', "note": "[1]"})
+    server.replies = [wire.says(calls=[("visit", written)])]
+    [call] = (await llm.achat(HELLO, tools=[tool])).message.tool_calls
+    assert call.tool_kwargs == {"place": {"city": "Oslo"}, "note": "[1]"}
+    assert "'oneOf'" not in str(server.bodies[0])
 
 
 async def test_a_calls_options_beat_the_models(wire, server):
@@ -288,7 +338,7 @@ def test_a_wrong_argument_is_refused_at_once(wire, server):
 def test_one_model_serves_sync_calls_threads_and_several_loops(wire, server, llm):
     server.replies = [wire.says("o", "k")] * 12
     assert asyncio.run(llm.acomplete("x")).text == "ok"
-    assert next(llm.stream_complete("x")).text == "o"
+    assert next(part for part in llm.stream_complete("x") if part.text).text == "o"
     with ThreadPoolExecutor(4) as pool:
         assert {reply.text for reply in pool.map(llm.complete, "abcdefgh")} == {"ok"}
     assert asyncio.run(llm.acomplete("x")).text == "ok"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from google.genai import types
+from google.oauth2.credentials import Credentials
 
 from treadle import (
     ChatMessage,
@@ -20,6 +21,8 @@ from treadle import (
     ToolSpec,
     Usage,
 )
+
+from .wires.gemini import Gemini
 
 SEARCH = {"tools": [types.Tool(google_search=types.GoogleSearch())]}
 TIDE = ToolSpec("tide", "The tide.", {"type": "object", "properties": {"port": {"type": "string"}}})
@@ -102,8 +105,8 @@ async def test_a_resumed_run_echoes_every_part_and_signature_from_the_journal(ge
         {"text": "", "thoughtSignature": gemini.signature()},
     ]
     gemini.says(*parts)
-    gemini.fails(429, "Slow down")
-    with pytest.raises(RateLimitError):
+    gemini.fails(503, "Busy")
+    with pytest.raises(ModelUnavailableError):
         await agent().run("Tides?", run_id="r")
     gemini.says("High at both.")
     assert str(await agent().run("Tides?", run_id="r")) == "High at both."
@@ -253,3 +256,12 @@ def test_a_setting_that_only_vertex_takes_is_named(gemini):
         GoogleGenAI(generation_config={"audio_timestamp": True}).complete("Hi")
     with pytest.raises(InputError, match="auto_truncate"):
         GoogleGenAIEmbedding(embedding_config={"auto_truncate": True}).get_text_embedding("Hi")
+
+
+async def test_vertex_is_asked_in_its_project_with_googles_credentials(server):
+    server.replies = [Gemini().says("Hei")]
+    config = {"project": "p", "location": "europe-north1", "credentials": Credentials("t0ken")}
+    llm = GoogleGenAI("m", vertexai_config=config, http_options={"base_url": server.url})
+    assert (await llm.acomplete("x")).text == "Hei"
+    assert "/projects/p/locations/europe-north1/publishers/google/models/m:" in server.paths[0]
+    assert server.headers[0]["authorization"] == "Bearer t0ken"

@@ -21,7 +21,8 @@ from treadle.support.concurrency import in_thread, on_loop
 from treadle.support.errors import InputError, MissingExtraError
 
 if TYPE_CHECKING:
-    from mcp import Client
+    import httpx2
+    from mcp import Client, types
     from mcp.types import CallToolResult, ListToolsResult
 
 T = TypeVar("T")
@@ -37,6 +38,7 @@ class _Server:
     env: dict[str, str]
     headers: dict[str, str]
     timeout: float
+    auth: "httpx2.Auth | None"
 
     @property
     def is_remote(self) -> bool:
@@ -57,10 +59,10 @@ class _Server:
             # A notebook's sys.stderr is no file that a process could write to.
             transport = stdio_client(command, cast(TextIO, sys.__stderr__))
         elif urlsplit(self.address).path.rstrip("/").endswith("/sse"):
-            transport = sse_client(self.address, self.headers, self.timeout)
+            transport = sse_client(self.address, self.headers, self.timeout, auth=self.auth)
         else:
             limits = httpx2.Timeout(self.timeout, read=None)  # the session limits each request
-            http = httpx2.AsyncClient(headers=self.headers, timeout=limits)
+            http = httpx2.AsyncClient(headers=self.headers, timeout=limits, auth=self.auth)
             transport = streamable_http_client(
                 self.address,
                 http_client=await stack.enter_async_context(http),
@@ -105,7 +107,9 @@ class _Session(threading.Thread):
         finally:
             self.stop()
             if not self.client.done():
-                fix = "its URL and headers" if self.server.is_remote else "its command and args"
+                fix = (
+                    "its URL, headers and auth" if self.server.is_remote else "its command and args"
+                )
                 failure = f"{self.server} can't be reached: {problem}. Check {fix}."
                 self.client.set_exception(ConnectionError(failure))
 
@@ -147,6 +151,8 @@ class BasicMCPClient:
     It connects on first use, and again after the connection is lost. A request may take `timeout`
     seconds. A server that it started is stopped by `close`, at the end of a `with` or `async with`
     block, when the client and its tools are no longer referred to, or when Python exits.
+
+    For OAuth, `auth` is one of the SDK's, such as `mcp.client.oauth.BrowserAuth("My app")`.
     """
 
     def __init__(
@@ -157,6 +163,7 @@ class BasicMCPClient:
         timeout: float = 30,
         *,
         headers: Mapping[str, str] | None = None,
+        auth: "httpx2.Auth | None" = None,
     ) -> None:
         if find_spec("mcp") is None:
             raise MissingExtraError("mcp")
@@ -165,23 +172,40 @@ class BasicMCPClient:
         if not (isinstance(timeout, int | float) and timeout > 0):
             raise InputError(f"timeout is a number of seconds above 0, not {timeout!r}.")
         words = [str(word) for word in args or ()]
-        server = _Server(str(command_or_url), words, dict(env or {}), dict(headers or {}), timeout)
-        if (args or env) if server.is_remote else headers:
-            raise InputError("args and env are for a command, and headers for an http(s) URL.")
+        address = str(command_or_url)
+        server = _Server(address, words, dict(env or {}), dict(headers or {}), timeout, auth)
+        if (args or env) if server.is_remote else (headers or auth):
+            raise InputError(
+                "args and env are for a command, and headers and auth for an http(s) URL."
+            )
         self._server, self._lock = server, threading.Lock()
         self._session: _Session | None = None
 
     async def list_tools(self) -> "ListToolsResult":
         """All the server's tools, as the SDK describes them."""
+        return cast("ListToolsResult", await self._listed("tools"))
 
-        async def every_page(client: "Client") -> "ListToolsResult":
-            tools, cursor = [], None
+    async def list_resources(self) -> "types.ListResourcesResult":
+        """All the server's resources."""
+        return cast("types.ListResourcesResult", await self._listed("resources"))
+
+    async def list_resource_templates(self) -> "types.ListResourceTemplatesResult":
+        """All the patterns of the addresses of further resources."""
+        return cast("types.ListResourceTemplatesResult", await self._listed("resource_templates"))
+
+    async def read_resource(self, resource_uri: object) -> "types.ReadResourceResult":
+        """Read a resource by its address, and give the SDK's result."""
+        return await self._request(lambda client: client.read_resource(str(resource_uri)))
+
+    async def _listed(self, kind: str) -> object:
+        async def every_page(client: "Client") -> object:
+            items, cursor = [], None
             for _ in range(MAX_PAGES):
-                page = await client.list_tools(cursor=cursor)
-                tools += page.tools
+                page = await getattr(client, f"list_{kind}")(cursor=cursor)
+                items += getattr(page, kind)
                 if not (cursor := page.next_cursor):
-                    return page.model_copy(update={"tools": tools})
-            raise ConnectionError(f"{self._server} lists over {MAX_PAGES:,} pages of tools.")
+                    return page.model_copy(update={kind: items})
+            raise ConnectionError(f"{self._server} lists over {MAX_PAGES:,} pages of {kind}.")
 
         return await self._request(every_page)
 

@@ -5,6 +5,7 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,8 @@ from pydantic import BaseModel, ConfigDict
 from treadle.agents.events import ToolOutput
 from treadle.agents.mcp.client import BasicMCPClient
 from treadle.agents.tools.base import NAME, BaseTool, ToolMetadata
+from treadle.agents.tools.function import FunctionTool
+from treadle.models.messages import ImageBlock, TextBlock
 from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError, did_you_mean
 from treadle.workflow.context import Context
@@ -25,6 +28,8 @@ class McpToolSpec:
     """The tools of an MCP server: all of them, or those named in `allowed_tools`.
 
     `requires_approval` is True for every tool, or a list of names. Names are the server's own.
+    `approval_timeout` is as for any tool. `include_resources` adds the tools `list_resources` and
+    `read_resource`.
     """
 
     def __init__(
@@ -33,12 +38,15 @@ class McpToolSpec:
         allowed_tools: Iterable[str] | None = None,
         *,
         requires_approval: bool | Iterable[str] = False,
+        approval_timeout: float | None = None,
+        include_resources: bool = False,
     ) -> None:
         if not isinstance(client, BasicMCPClient):
             raise InputError("McpToolSpec takes a BasicMCPClient(command_or_url).")
         if isinstance(allowed_tools, str) or isinstance(requires_approval, str):
             raise InputError("Give the tools' names as a list, even if there is only one.")
         self.client = client
+        self._approval_timeout, self._has_resources = approval_timeout, include_resources
         self._allowed = None if allowed_tools is None else list(allowed_tools)
         self._guards_all = requires_approval is True
         self._guarded = [] if isinstance(requires_approval, bool) else list(requires_approval)
@@ -58,9 +66,32 @@ class McpToolSpec:
                     usable,
                     _arguments(offered[name].input_schema),
                     requires_approval=self._guards_all or name in self._guarded,
+                    approval_timeout=self._approval_timeout,
                 )
                 tools.append(_McpTool(self.client, name, metadata))
+        for function in (self._list_resources, self._read_resource) * self._has_resources:
+            tools.append(
+                FunctionTool.from_defaults(
+                    function,
+                    function.__name__.lstrip("_"),
+                    requires_approval=self._guards_all,
+                    approval_timeout=self._approval_timeout,
+                )
+            )
         return tools
+
+    async def _list_resources(self) -> str:
+        """List the documents and data that can be read, each with its URI or a pattern of URIs."""
+        fixed = (await self.client.list_resources()).resources
+        patterns = (await self.client.list_resource_templates()).resource_templates
+        found = [(each.uri, each.description or each.name) for each in fixed]
+        found += [(each.uri_template, each.description or each.name) for each in patterns]
+        return "\n".join(f"{uri} - {about}" for uri, about in found) or "There are none."
+
+    async def _read_resource(self, uri: str) -> list[TextBlock | ImageBlock]:
+        """Read a document or data by its URI."""
+        contents = (await self.client.read_resource(uri)).contents
+        return [*map(_resource, contents)] or [TextBlock(text="It is empty.")]
 
     def to_tool_list(self) -> list[BaseTool]:
         """`to_tool_list_async`, blocking."""
@@ -75,8 +106,10 @@ class _McpTool(BaseTool):
     async def execute(self, arguments: BaseModel, ctx: Context[Any] | None) -> ToolOutput:
         given = arguments.model_dump(mode="json")
         result = await self._client.call_tool(self._name, given)
+        blocks = [*map(_block, result.content)]
         return ToolOutput(
-            content=_text(result),
+            content=_text(result, blocks),
+            images=[each for each in blocks if isinstance(each, ImageBlock)],
             tool_name=self.metadata.name,
             raw_input=given,
             raw_output=result,
@@ -111,19 +144,31 @@ def _arguments(schema: Mapping[str, Any]) -> type[BaseModel]:
     return Arguments
 
 
-def _text(result: "CallToolResult") -> str:
-    parts = [_block_text(block) for block in result.content]
+def _text(result: "CallToolResult", blocks: list[TextBlock | ImageBlock]) -> str:
+    parts = [block.text if isinstance(block, TextBlock) else "[An image]" for block in blocks]
     has_text = any(block.type == "text" for block in result.content)
     if result.structured_content is not None and not has_text:
         parts.append(json.dumps(result.structured_content, ensure_ascii=False))
     return "\n".join(parts) or ("The call failed." if result.is_error else "Done, with no output.")
 
 
-def _block_text(block: "ContentBlock") -> str:
+def _block(block: "ContentBlock") -> TextBlock | ImageBlock:
     if block.type == "text":
-        return block.text
+        return TextBlock(text=block.text)
     if block.type == "resource_link":
-        return f"[Link to {block.name}: {block.uri}]"
+        return TextBlock(text=f"[Link to {block.name}: {block.uri}]")
     if block.type == "resource":
-        return getattr(block.resource, "text", f"[The file {block.resource.uri}, not shown]")
-    return f"[An {block.type} result of type {block.mime_type}, not shown]"
+        return _resource(block.resource)
+    return _image_or(block.data, f"[An {block.type} result of type {block.mime_type}, not shown]")
+
+
+def _resource(held: Any) -> TextBlock | ImageBlock:
+    if hasattr(held, "text"):
+        return TextBlock(text=held.text)
+    return _image_or(held.blob, f"[The file {held.uri}, not shown]")
+
+
+def _image_or(data: str, note: str) -> TextBlock | ImageBlock:
+    with suppress(InputError):  # it is no image that a model takes
+        return ImageBlock(image=data)
+    return TextBlock(text=note)

@@ -15,7 +15,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from treadle.agents.events import ToolOutput
 from treadle.agents.tools.approval import needs_review, reviewed
 from treadle.journal.classes import Was, names_in
-from treadle.models.messages import ToolSpec
+from treadle.models.messages import ImageBlock, TextBlock, ToolSpec
 from treadle.support import tracing
 from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError, did_you_mean, faults_of
@@ -129,7 +129,8 @@ class BaseTool(ABC):
     async def execute(self, arguments: BaseModel, ctx: Context[Any] | None) -> Any:
         """Do the work, given an instance of `metadata.fn_schema`, and in a run its context.
 
-        The model reads `str()` of the result; return a `ToolOutput` to choose what it reads.
+        The model reads `str()` of the result, and is shown an `ImageBlock`, alone or in a list.
+        Return a `ToolOutput` to choose what it reads.
         """
 
     @property
@@ -179,7 +180,7 @@ async def invoke(
         if isinstance(result, ToolOutput):
             return result
         return ToolOutput(
-            content=str(result), tool_name=name, raw_input=dict(arguments), raw_output=result
+            **_for_the_model(result), tool_name=name, raw_input=dict(arguments), raw_output=result
         )
 
     invoked.set(tool)
@@ -187,6 +188,15 @@ async def invoke(
     traced = partial(tracing.awaiting, "tool", tool, arguments, call)
     output = await recorded("tool", logged.target if logged else name, arguments, traced)
     return output.model_copy(update={"content": note + output.content}) if note else output
+
+
+def _for_the_model(result: object) -> dict[str, Any]:
+    parts = result if isinstance(result, list | tuple) else [result]
+    if not any(isinstance(part, ImageBlock | TextBlock) for part in parts):
+        return {"content": str(result)}
+    images = [part for part in parts if isinstance(part, ImageBlock)]
+    texts = [str(getattr(part, "text", part)) for part in parts if not isinstance(part, ImageBlock)]
+    return {"content": "\n".join(texts) or "The result is an image.", "images": images}
 
 
 def _as_received(schema: type[BaseModel], arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -63,7 +63,9 @@ class PydanticOutputParser(BaseOutputParser, Generic[M]):
 
     def parse(self, output: str) -> M:
         """The first JSON value in `output` that validates; if none does, the longest's error."""
-        answer = after_thinking(output)
+        answer = (
+            output.partition("</think>")[2] if output.lstrip().startswith("<think>") else output
+        )
         worst: tuple[tuple[bool, int], ValidationError] | None = None
         for candidate in _candidates(answer):
             try:
@@ -84,11 +86,6 @@ def model_class(output_cls: type[M]) -> type[M]:
             "Put a list or a plain value in a field of one, or in a RootModel."
         )
     return output_cls
-
-
-def after_thinking(reply: str) -> str:
-    """A reply without the `<think>` block that some models open with, and may draft JSON in."""
-    return reply.partition("</think>")[2] if reply.lstrip().startswith("<think>") else reply
 
 
 def json_values(text: str) -> Iterator[str]:

@@ -17,8 +17,10 @@ from treadle.models.messages import (
 from treadle.models.providers.remote import (
     Json,
     RemoteLLM,
+    WrittenCall,
     is_open,
     is_unedited,
+    partial_calls,
     plain_arguments,
     schema_in_words,
     subschemas,
@@ -26,19 +28,22 @@ from treadle.models.providers.remote import (
 )
 from treadle.models.providers.sdk import ANTHROPIC, VendorService
 from treadle.support import tracing
+from treadle.support.errors import ModelUnavailableError, ReplyCutOffError
 from treadle.support.tracing.callbacks import CallbackManager
 
 _MILLION_TOKENS = re.compile(r"claude-[a-z]+-(4-[6-9]|[5-9])\b")
 _REPLY_TOKENS = 16_384
+_MOST_REQUESTS = 20
+_PLAIN = ("text", "tool_use", "thinking")  # a reply of only these needs no copy of its blocks
 
 
 @tracing.provider("anthropic")
 class Anthropic(RemoteLLM):
     """A model of Anthropic's, or of the compatible server at `base_url` or `ANTHROPIC_BASE_URL`.
 
-    The key is `api_key` or `ANTHROPIC_API_KEY`. `timeout` is the longest silence from the server,
-    in seconds. `thinking_dict` is the API's `thinking`, such as `{"type": "adaptive"}`.
-    `additional_kwargs` go into each request's body.
+    The key is `api_key`, `ANTHROPIC_API_KEY` or `ANTHROPIC_AUTH_TOKEN`. `timeout` is the longest
+    silence from the server, in seconds. `thinking_dict` is the API's `thinking`, such as `{"type":
+    "adaptive"}`. `additional_kwargs` go into each request's body.
     """
 
     _provider = "anthropic"
@@ -77,34 +82,53 @@ class Anthropic(RemoteLLM):
         )
 
     async def _attempt(self, request: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:
-        reply = _Reply()
-        async with self._service.client() as client:
-            stream = await client.messages.create(**self._body(request))
-            async with stream:
-                with self._service.reading():
-                    async for event in stream:
-                        if text := reply.add(event.to_dict(exclude_none=True, warnings=False)):
-                            yield ReplyChunk(text)
-                    yield self._ending(reply)
+        """One turn, which takes several requests if the server pauses it or spoils it."""
+        body, spoiled = self._body(request), 0
+        blocks: list[Json] = []
+        for _ in range(_MOST_REQUESTS):
+            reply, so_far = _Reply(), [{"role": "assistant", "content": blocks}] if blocks else []
+            async with self._service.client() as client:
+                sent = body | {"messages": [*body["messages"], *so_far]}
+                async with await client.messages.create(**sent) as stream:
+                    with self._service.reading():
+                        async for event in stream:
+                            if news := reply.add(event.to_dict(exclude_none=True, warnings=False)):
+                                yield news
+                        stop, calls, usage = self._stop_of(reply), reply.calls(), reply.usage()
+                        blocks += [each for each in reply.blocks.values() if each.get("text") != ""]
+            if stop == "pause_turn":
+                yield ReplyChunk(usage=usage)
+            elif stop == "schema_enforcement_failed":
+                yield ReplyChunk(usage=usage, withdraws=True)
+                blocks, spoiled = [], spoiled + 1
+                if spoiled > self._service.max_retries:
+                    raise ModelUnavailableError(
+                        f"{self.model} could not keep to the schema ({stop}). Simplify the schema."
+                    )
+            else:
+                is_plain = all(
+                    each["type"] in _PLAIN and not each.get("signature") for each in blocks
+                )
+                yield ReplyChunk(
+                    tool_calls=calls,
+                    usage=usage,
+                    truncated=stop in ("max_tokens", "model_context_window_exceeded"),
+                    additional_kwargs=self._keep(blocks=None if is_plain else blocks),
+                    raw=reply.raw,
+                )
+                return
+        raise ReplyCutOffError(
+            f"{self.model} paused its turn {_MOST_REQUESTS} times. Limit its tools' max_uses."
+        )
 
-    def _ending(self, reply: "_Reply") -> ReplyChunk:
+    def _stop_of(self, reply: "_Reply") -> str:
         if not reply.raw:
             raise self._service.garbled()
-        stop = reply.raw.get("stop_reason")
-        if stop is None:
+        if (stop := reply.raw.get("stop_reason")) is None:
             raise self._service.cut_off()
         if stop == "refusal":
             raise self._service.refused(reply.raw.get("stop_details", {}).get("explanation", stop))
-        calls = reply.calls()
-        blocks = [block for block in reply.blocks.values() if block.get("text") != ""]
-        thought = any(block.get("signature") or block.get("data") for block in blocks)
-        return ReplyChunk(
-            tool_calls=calls,
-            usage=reply.usage(),
-            truncated=stop in ("max_tokens", "model_context_window_exceeded"),
-            additional_kwargs=self._keep(blocks=blocks if thought else None),
-            raw=reply.raw,
-        )
+        return str(stop)
 
     def _body(self, request: ChatRequest) -> Json:
         from anthropic import transform_schema
@@ -198,16 +222,21 @@ def _tools(request: ChatRequest, obeys_none: bool) -> Json:
     }
 
 
+def _shown(part: Json) -> ReplyChunk | None:
+    text, thinking = part.get("text", ""), part.get("thinking", "")
+    return ReplyChunk(text, thinking=thinking) if text or thinking else None
+
+
 @dataclass
 class _Reply:
     """A reply, put together from its stream. The SDK's own collector fails on broken arguments."""
 
     raw: Json = field(default_factory=dict)
     blocks: dict[int, Json] = field(default_factory=dict)
-    arguments: dict[int, str] = field(default_factory=dict)
+    written: dict[int, WrittenCall] = field(default_factory=dict)
 
-    def add(self, event: Json) -> str:
-        """Take in an event, and return the text that it adds."""
+    def add(self, event: Json) -> ReplyChunk | None:
+        """Take in an event, and return what it adds to show."""
         index, delta = event.get("index", 0), event.get("delta", {})
         match event.get("type"):
             case "message_start":
@@ -215,26 +244,30 @@ class _Reply:
             case "message_delta":
                 self.raw |= delta | {"usage": self.raw.get("usage", {}) | event.get("usage", {})}
             case "content_block_start":
-                self.blocks[index] = event["content_block"]
-                return str(self.blocks[index].get("text", ""))
+                self.blocks[index] = block = event["content_block"]
+                if block["type"].endswith("tool_use"):
+                    self.written[index] = WrittenCall(block["id"], block["name"])
+                return _shown(block)
             case "content_block_delta" if "partial_json" in delta:
-                self.arguments[index] = self.arguments.get(index, "") + delta["partial_json"]
+                self.written[index].arguments += delta["partial_json"]
+                own = [c for at, c in self.written.items() if self.blocks[at]["type"] == "tool_use"]
+                return ReplyChunk(partial_calls=calls) if (calls := partial_calls(own)) else None
             case "content_block_delta" if block := self.blocks.get(index):
                 for name in delta.keys() & {"text", "thinking", "signature"}:
                     block[name] = block.get(name, "") + delta[name]
-                return str(delta.get("text", ""))
-        return ""
+                if "citation" in delta:
+                    block.setdefault("citations", []).append(delta["citation"])
+                return _shown(delta)
+        return None
 
     def calls(self) -> list[ToolSelection]:
         """The calls of the user's tools. Each block that has arguments gets them as its `input`."""
         calls = []
-        for index, block in self.blocks.items():
-            name, tool_id = block.get("name", ""), block.get("id", "")
-            call = ToolSelection.from_json(name, self.arguments.get(index, ""), tool_id)
-            if self.arguments.get(index):
-                block["input"] = dict(call.tool_kwargs)
+        for index, written in self.written.items():
+            block, call = self.blocks[index], written.whole()
+            call.tool_kwargs = call.tool_kwargs or dict(block.get("input", {}))
+            block["input"] = dict(call.tool_kwargs)
             if block["type"] == "tool_use":
-                call.tool_kwargs = call.tool_kwargs or dict(block.setdefault("input", {}))
                 calls.append(call)
         return calls
 

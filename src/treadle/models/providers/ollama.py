@@ -154,8 +154,9 @@ class Ollama(RemoteLLM):
                             )
                             for c in part.message.tool_calls or ()
                         ]
-                        if part.message.content:
-                            yield ReplyChunk(part.message.content)
+                        if part.message.content or part.message.thinking:
+                            text, thought = part.message.content or "", part.message.thinking or ""
+                            yield ReplyChunk(text, thinking=thought)
         if part is None:
             raise self._service.garbled()
         if not part.done:

@@ -3,25 +3,40 @@
 import json
 import re
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
-from contextlib import aclosing
-from dataclasses import replace
+from collections.abc import AsyncGenerator, Collection, Iterator, Mapping, Sequence
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import from_json, to_jsonable_python
 
 from treadle.models.llm import LLM
-from treadle.models.messages import ChatMessage, ChatRequest, LLMMetadata, ReplyChunk, ToolSelection
+from treadle.models.messages import (
+    ChatMessage,
+    ChatRequest,
+    LLMMetadata,
+    ReplyChunk,
+    ToolSelection,
+    ToolSpec,
+)
 from treadle.models.providers.service import Service
+from treadle.models.tool_use import options_of
 from treadle.support.errors import InputError, ModelError
+from treadle.support.json_values import as_json_text
 from treadle.support.tracing.callbacks import CallbackManager
 
 Json = dict[str, Any]
 
 _NO_TEMPERATURE = re.compile(r"(?=.*temperature).*(support|deprecated|only be set)")
 _STALE_REASONING = re.compile(r"signature|thinking.{0,3}block|encrypted.content|type .reasoning")
-_NO_SCHEMA = re.compile(r"response_format|output_config\.format|output format|text\.format")
+_NO_SCHEMA = re.compile(
+    r"response_format|output_config\.format|output format|text\.format|compiled grammar"
+    r"|too many (optional )?parameters|schema is too complex",
+    re.IGNORECASE,
+)
+_UNIONS = ("oneOf", "anyOf", "allOf")
+_GROWTH = 1.1  # each showing of a call is of arguments this much longer, so the cost is linear
 
 
 class RemoteLLM(LLM):
@@ -69,24 +84,30 @@ class RemoteLLM(LLM):
         """Send the request once. Raise what `self._service` makes of a failure."""
 
     async def generate(self, request: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:
-        request = self._with_defaults(request)
+        request, tried = self._with_defaults(request), set[str | None]([None])
         while True:
             try:
                 attempts = self._service.stream(partial(self._attempt, request), self._rates)
                 async with aclosing(attempts) as reply:
                     async for chunk in reply:
-                        if not isinstance(chunk.text, str):
+                        if not (isinstance(chunk.text, str) and isinstance(chunk.thinking, str)):
                             raise self._service.garbled()
                         yield chunk
                 return
             except ModelError as error:
                 # Only a request rejected outright, before any reply, raises the base class.
-                plainer = type(error) is ModelError and self._without_rejected_part(
-                    request, str(error)
-                )
-                if not plainer:
+                if type(error) is not ModelError:
                     raise
-                request = plainer
+                if (change := self._adapt_to(str(error))) not in tried:
+                    tried.add(change)
+                elif plainer := self._without_rejected_part(request, str(error)):
+                    request = plainer
+                else:
+                    raise
+
+    def _adapt_to(self, complaint: str) -> str | None:
+        """Write requests from now on as the server's complaint asks, and name that change."""
+        return None
 
     def _with_defaults(self, request: ChatRequest) -> ChatRequest:
         temperature = self.temperature if request.temperature is None else request.temperature
@@ -94,6 +115,7 @@ class RemoteLLM(LLM):
         return replace(
             request,
             messages=[*system, *request.messages],
+            tools=[*map(_without_union, request.tools)],
             max_tokens=request.max_tokens or self.max_tokens,
             temperature=temperature if self._takes_temperature else None,
         )
@@ -122,11 +144,61 @@ class RemoteLLM(LLM):
         return kept if isinstance(kept, dict) and kept.get("model") == self.model else {}
 
     def _extra_body(self, body: Json) -> Json:
-        """`additional_kwargs`, merged with the objects of the same names in a request's body."""
-        return {
-            name: body[name] | value if isinstance(body.get(name), dict) else value
-            for name, value in self.additional_kwargs.items()
-        }
+        """`additional_kwargs`, added to the objects and lists of the same names in the body."""
+        extra = dict(self.additional_kwargs)
+        for name, value in extra.items():
+            if isinstance(body.get(name), dict):
+                extra[name] = body[name] | value
+            elif name in ("tools", "include"):
+                extra[name] = [*body.get(name, ()), *value]
+        return extra
+
+
+@dataclass
+class WrittenCall:
+    """A tool call whose arguments, as JSON text, come in pieces."""
+
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+    _shown: tuple[int, ToolSelection | None] = -1, None
+
+    def has_grown(self) -> bool:
+        return bool(self.name) and len(self.arguments) > self._shown[0] * _GROWTH
+
+    def so_far(self) -> ToolSelection:
+        if self.has_grown() or not (call := self._shown[1]):
+            call = ToolSelection(tool_id=self.id, tool_name=self.name)
+            with suppress(ValueError):
+                given = from_json(self.arguments, allow_partial="trailing-strings")
+                call = ToolSelection(tool_id=self.id, tool_name=self.name, tool_kwargs=given)
+            self._shown = len(self.arguments), call
+        return call
+
+    def whole(self) -> ToolSelection:
+        return ToolSelection.from_json(self.name, self.arguments, self.id)
+
+
+def partial_calls(calls: Collection[WrittenCall]) -> list[ToolSelection]:
+    """The calls as far as they are written, or none if there is little new to show."""
+    has_news = any(call.has_grown() for call in calls)
+    return [call.so_far() for call in calls if call.name] if has_news else []
+
+
+def _without_union(tool: ToolSpec) -> ToolSpec:
+    """Services refuse a union at the root of a tool's schema, so its description tells of that."""
+    unions = {name: tool.parameters[name] for name in _UNIONS if name in tool.parameters}
+    if not unions:
+        return tool
+    flat = {name: part for name, part in tool.parameters.items() if name not in unions}
+    found: dict[str, list[Json]] = {}
+    for option in options_of(tool.parameters, tool.parameters):
+        for name, schema in option.get("properties", {}).items():
+            if schema not in found.setdefault(name, []):
+                found[name].append(schema)
+    merged = {name: {"anyOf": each} if each[1:] else each[0] for name, each in found.items()}
+    told = f"{tool.description}\nIts arguments must also match: {as_json_text(unions)}"
+    return ToolSpec(tool.name, told, flat | {"type": "object", "properties": merged})
 
 
 def choice_in_words(request: ChatRequest) -> ChatRequest:
@@ -164,7 +236,7 @@ def with_portable_ids(messages: Sequence[ChatMessage], valid: str) -> Iterator[C
         calls = []
         for call in message.tool_calls:
             is_fit = call.tool_id not in used and re.fullmatch(valid, call.tool_id)
-            new = renamed[call.tool_id] = call.tool_id if is_fit else f"call_renamed_{len(used)}"
+            new = renamed[call.tool_id] = call.tool_id if is_fit else f"call{len(used):05}"
             used.add(new)
             calls.append(call if is_fit else call.model_copy(update={"tool_id": new}))
         tool_id = renamed.get(message.tool_id or "", message.tool_id) if message.tool_id else None

@@ -1,6 +1,7 @@
 """`VendorService` wraps OpenAI's SDK or Anthropic's, which have the same options and errors."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
@@ -9,6 +10,13 @@ from typing import Any
 
 from treadle.models.providers.service import Service
 from treadle.support.errors import MissingExtraError, ModelAuthError
+
+_STATUSES = [
+    ("rate_limit|insufficient_quota", 429),
+    ("authentication|permission|invalid_api_key", 401),
+    ("invalid|image|mismatch|context_length|too_large|billing", 400),
+    ("not_found", 404),
+]
 
 
 @dataclass(frozen=True)
@@ -49,17 +57,19 @@ class VendorService(Service):
         if find_spec(vendor.name.lower()) is None:
             raise MissingExtraError(vendor.name.lower())
         prefix = vendor.name.upper()
+        token = os.environ.get("ANTHROPIC_AUTH_TOKEN") if vendor is ANTHROPIC else None
         ending = ", which usually ends in /v1" if vendor.address.endswith("/v1") else ""
         super().__init__(
             model,
             address or vendor.address_from_environment() or vendor.address,
             f"the address ({prefix}_BASE_URL or {vendor.address_argument}){ending}",
             f"{prefix}_API_KEY",
-            key or os.environ.get(f"{prefix}_API_KEY"),
+            key or os.environ.get(f"{prefix}_API_KEY") or token,
             max_retries,
             timeout,
             headers,
         )
+        self._is_token = not key and not os.environ.get(f"{prefix}_API_KEY") and bool(token)
         self.is_official = self.address == vendor.address
         self._vendor, self._sdk = vendor, vendor.name.lower()
 
@@ -72,7 +82,7 @@ class VendorService(Service):
             )
         sdk = import_module(name.lower())
         return getattr(sdk, f"Async{name}")(
-            api_key=self.key or "none",
+            **{"auth_token" if self._is_token else "api_key": self.key or "none"},
             base_url=self.url,
             max_retries=0,
             timeout=sdk.Timeout(self.timeout, connect=self.connect_timeout),
@@ -103,7 +113,15 @@ class VendorService(Service):
         code, said = str(body.get("code") or ""), body.get("message") or body
         if "policy" in code or code in ("content_filter", "invalid_prompt"):
             return self.refused(said)
-        if status is None and "rate_limit" in f"{code} {body.get('type')}":
-            status = 429
+        status = status or _status_of(code, str(body.get("type") or ""))
         label = " ".join(str(body[name]) for name in ("code", "param") if body.get(name))
+        if isinstance(more := body.get("metadata"), dict) and more.get("raw"):
+            said = f"{said}: {more['raw']}"  # OpenRouter passes on its provider's error there
         return self.rejected(status, f"{label}: {said}" if label else said, headers)
+
+
+def _status_of(code: str, kind: str) -> int | None:
+    """The HTTP status that an error inside a stream stands for. None if another try may succeed."""
+    if re.fullmatch(r"[45]\d\d", code):
+        return int(code)
+    return next((status for name, status in _STATUSES if re.search(name, f"{code} {kind}")), None)

@@ -30,6 +30,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from pydantic import ValidationError
 
 from treadle.models.llm import has_fallback
+from treadle.models.messages import ReplyChunk
 from treadle.models.providers.clients import LoopClients
 from treadle.models.providers.throttle import throttle_of
 from treadle.support.concurrency import in_thread
@@ -59,6 +60,7 @@ _MISREAD = (
     ValidationError,
 )
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.I)
+_NEVER = re.compile("input is not supported|Jinja Exception")  # llama.cpp sends these as a 500
 OVERFLOW = re.compile(
     r"context[ _](length|size|window|limit)|prompt is too long|maximum number of tokens", re.I
 )
@@ -151,7 +153,7 @@ class Service(ABC):
     async def stream(
         self, attempt: Callable[[], AsyncGenerator[T, None]], rates: Sequence[Rate] = ()
     ) -> AsyncGenerator[T, None]:
-        """Yield what `attempt` yields. It is retried only until it has yielded something.
+        """Yield what `attempt` yields. It is retried only until part of the reply has come.
 
         The first attempt has its place under `rates`, and each other waits for one. Nothing holds
         back a request that has its place, or it would be sent together with the next ones.
@@ -167,9 +169,8 @@ class Service(ABC):
             try:
                 async with aclosing(attempt()) as items:
                     async for item in items:
-                        if not started:
-                            throttle.note_served()
-                        started = True
+                        throttle.note_served()
+                        started = started or not _is_provisional(item)
                         yield item
                 return
             except UnicodeEncodeError as error:
@@ -224,7 +225,8 @@ class Service(ABC):
                 f"{server} did not find the model {self.model!r}: {quote}. "
                 f"Check the name, and {self.address_setting}."
             )
-        if status is None or status in (408, 409) or status >= 500:
+        is_failure = status is None or status in (408, 409) or status >= 500
+        if is_failure and not _NEVER.search(quote):
             failed = ModelUnavailableError(f"{server} failed: {quote}. Try again later.")
             return _Transient(failed, wait)
         return ModelError(f"{server} rejected the request for {self.model} ({status}): {quote}.")
@@ -279,6 +281,10 @@ class Service(ABC):
 
     def _broke_off(self) -> ModelError:
         return ReplyCutOffError(f"The reply from {self.address} broke off midway. Try again.")
+
+
+def _is_provisional(item: object) -> bool:
+    return isinstance(item, ReplyChunk) and not (item.text or item.tool_calls or item.raw)
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Generic, Union, get_args, get_origin
 from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter
 from pydantic_core import from_json
 
-from treadle.models.prompts.parsers import M, after_thinking, json_values
+from treadle.models.prompts.parsers import M, json_values
 
 _GROWTH = 1.02  # each reading is of a text this much longer, so they add up to a linear cost
 _cached_adapter = lru_cache(256)(TypeAdapter)
@@ -24,10 +24,10 @@ class PartialReader(Generic[M]):
 
     def read(self, reply: str) -> M | None:
         """The unvalidated object in the reply so far; None if there is nothing new to show."""
-        if len(reply) < self._length * _GROWTH:
+        if self._length <= len(reply) < self._length * _GROWTH:  # a shorter one began again
             return None
         self._length = len(reply)
-        text = max(json_values(after_thinking(reply)), key=len, default="")
+        text = max(json_values(reply), key=len, default="")
         try:
             data = from_json(text, allow_partial="trailing-strings")
         except ValueError:

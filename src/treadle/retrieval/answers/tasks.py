@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import from_json
 
 from treadle.models.llm import LLM, Options
-from treadle.models.messages import ChatMessage
+from treadle.models.messages import ChatMessage, ChatResponse
 from treadle.retrieval.citations.wording import Wording
+from treadle.support.errors import ReplyCutOffError
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,7 @@ class Tasks:
         on_delta: Callable[[str], object] | None = None,
     ) -> str:
         """The reply, less a last sentence that was cut off."""
-        async for reply in await self.llm.astream_chat(messages, **self._limited(tokens)):
-            if on_delta and reply.delta:
-                on_delta(reply.delta)
+        reply = await self._ask(messages, tokens, {}, on_delta)
         text = reply.message.content.strip()
         if reply.truncated:
             return "".join(Wording(text + " …").sentences[:-1]).strip() or text
@@ -49,7 +49,7 @@ class Tasks:
             "required": list(names),
             "additionalProperties": False,
         }
-        reply = await self.llm.achat(messages, **(self._limited(tokens) | {"schema": schema}))
+        reply = await self._ask(messages, tokens, {"schema": schema})
         text = reply.message.content
         try:
             given: Any = from_json(text, allow_partial=False if whole else "trailing-strings")
@@ -58,5 +58,24 @@ class Tasks:
         value = given.get(names[-1]) if isinstance(given, dict) else None
         return text, value if isinstance(value, str) else ""
 
-    def _limited(self, tokens: int) -> Options:
-        return {"max_tokens": tokens, "temperature": 0} if self.is_small else {}
+    async def _ask(
+        self,
+        messages: Sequence[ChatMessage],
+        tokens: int,
+        options: Options,
+        on_delta: Callable[[str], object] | None = None,
+    ) -> ChatResponse:
+        async def within(limits: Options) -> ChatResponse:
+            async for reply in await self.llm.astream_chat(messages, **(limits | options)):
+                if on_delta and reply.delta:
+                    on_delta(reply.delta)
+            return reply
+
+        if not self.is_small:
+            return await within({})
+        with suppress(ReplyCutOffError):
+            reply = await within({"max_tokens": tokens, "temperature": 0})
+            if not (reply.truncated and reply.thinking.strip()):
+                return reply
+        # Its thinking took the tokens, though it was told not to think.
+        return await within({"max_tokens": self.llm.metadata.context_window // 2, "temperature": 0})

@@ -32,6 +32,15 @@ NOTHING_FOUND = "Nothing was found in the documents for this question."
 _cited = lru_cache(64)(cite)
 
 
+class Afresh(str):
+    """A piece of an answer that replaces all before it, which proved to be the model's
+    reasoning."""
+
+
+def extended(so_far: str, delta: str) -> str:
+    return str(delta) if isinstance(delta, Afresh) else so_far + delta
+
+
 def plain(answer: CitedAnswer) -> str:
     """A checked answer as a response gives it: without its marks."""
     return Wording(answer.text).unmarked.strip() or NOTHING_FOUND
@@ -162,7 +171,7 @@ class StreamingResponse(_Readable):
         deltas, self._unread, self._is_cut_short = self._unread, None, True
         async with aclosing(deltas):
             async for delta in deltas:
-                self.response += delta
+                self.response = extended(self.response, delta)
                 yield delta
         self._is_cut_short = False
 

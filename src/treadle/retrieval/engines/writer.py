@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import TypeVar
 
 from pydantic import BaseModel
@@ -18,6 +19,7 @@ from treadle.models.messages import ChatMessage, ChatRequest
 from treadle.models.prompts.parsers import PydanticOutputParser
 from treadle.models.prompts.templates import BasePromptTemplate
 from treadle.models.window import Window
+from treadle.retrieval.engines.responses import Afresh, extended
 from treadle.retrieval.engines.templates import Prompted, filled
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import ContextOverflowError
@@ -78,9 +80,13 @@ class Writer:
         messages = (*self.system, *own[:lead], *self.history, *own[lead:])
         request = ChatRequest(messages, max_tokens=self.window.max_tokens)
         async with aclosing(stream_reply(self.window.llm, request)) as replies:
+            length = 0
             async for reply in replies:
-                if reply.delta:
+                if len(reply.message.content) != length + len(reply.delta):
+                    yield Afresh(reply.delta)
+                elif reply.delta:
                     yield reply.delta
+                length = len(reply.message.content)
 
     async def refine(self, texts: Sequence[str], *, several: bool) -> AsyncGenerator[str, None]:
         """Answer from the first passages, then improve the answer with each next lot."""
@@ -99,7 +105,7 @@ class Writer:
             try:
                 async with aclosing(writer.ask(name, text, existing_answer=earlier)) as deltas:
                     async for delta in deltas:
-                        written += delta
+                        written = extended(written, delta)
                         if not pending:
                             yield delta
             except ContextOverflowError as refusal:
@@ -163,4 +169,4 @@ async def form_about(
 
 async def whole(deltas: AsyncGenerator[str, None]) -> str:
     """All the text of a stream."""
-    return "".join([delta async for delta in deltas])
+    return reduce(extended, [delta async for delta in deltas], "")

@@ -66,6 +66,10 @@ class Relay:
                             run.ledger.try_advance()
                     self._send(audience, run.run_id, number)
                 elif type(event) is AgentStream:
+                    if event.thinking_delta or event.tool_calls:
+                        self._send(audience, run.run_id, number, "AgentStream", _aside(event))
+                    if not event.delta:
+                        continue
                     if not reply.id:
                         hear = partial(reply.hear, asyncio.get_running_loop())
                         listening.enter_context(self._journal.subscribe(asking(run.run_id), hear))
@@ -108,6 +112,13 @@ class _Reply:
         text, agent = self._last.response, self._last.current_agent_name
         data = {"delta": text[offset:], "offset": offset, "current_agent_name": agent}
         self._send(self._number, "AgentStream", data | {"reply": self.id})
+
+
+def _aside(event: AgentStream) -> dict[str, Any]:
+    """What it brings beside the reply's text. A reader that misses this can't ask for it again."""
+    calls = [call.model_dump(mode="json", fallback=str) for call in event.tool_calls]
+    beside = {"thinking_delta": event.thinking_delta, "tool_calls": calls}
+    return {"delta": "", "current_agent_name": event.current_agent_name, **beside}
 
 
 def _briefly(event: Event) -> Event:

@@ -66,7 +66,9 @@ async def unfold(
             after = event.number if event.is_stored and not event.child else after
             if event.type != "AgentStream" or event.child:
                 yield event
-            elif event.data["current_agent_name"] not in contract.thinking_agents:
+            elif event.data["delta"] and (
+                event.data["current_agent_name"] not in contract.thinking_agents
+            ):
                 if not event.data["offset"]:
                     said, message = [], after
                 said.append(event.data["delta"])

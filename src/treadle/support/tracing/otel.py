@@ -91,13 +91,15 @@ def _opening(span: Span, name: str) -> dict[str, Any]:
     match span.kind:
         case "run":
             key = "gen_ai.agent.name" if span.notes["agent"] else "gen_ai.workflow.name"
-            return {key: name, "treadle.run.id": given}
+            return {key: name, "treadle.run.id": given, "gen_ai.conversation.id": _session_of(span)}
         case "step":
             return {"treadle.step.attempt": given}
         case "model":
             return {
                 "gen_ai.provider.name": provider_of(source),
                 "gen_ai.request.model": name,
+                "gen_ai.request.stream": True,
+                "gen_ai.conversation.id": _session_of(span),
                 "gen_ai.request.max_tokens": given.max_tokens,
                 "gen_ai.request.temperature": given.temperature,
                 "gen_ai.output.type": None if given.schema is None else "json",
@@ -113,6 +115,10 @@ def _opening(span: Span, name: str) -> dict[str, Any]:
         case "embedding":
             return {"gen_ai.provider.name": provider_of(source), "gen_ai.request.model": name}
     return {}
+
+
+def _session_of(span: Span | None) -> str | None:
+    return (span.notes.get("session") or _session_of(span.parent)) if span else None
 
 
 def _closing(span: Span) -> dict[str, Any]:

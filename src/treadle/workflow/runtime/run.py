@@ -79,7 +79,7 @@ class Run(RunHandle):
     """It owns the tasks of its steps. Its ledger, its clock and its children own the rest."""
 
     __slots__ = (
-        *("workflow", "host", "clock", "attempts", "sleepers", "expected", "last_step"),
+        *("workflow", "host", "clock", "attempts", "sleepers", "expected", "last_step", "session"),
         *("_variables", "_watch", "_is_traced", "_has_mail", "_deferred"),
     )
 
@@ -100,6 +100,7 @@ class Run(RunHandle):
         self.last_step = ""
         self._watch: ShutdownWatch | None = None
         self._is_traced = False
+        self.session: str | None = None
         self._has_mail = False
         """It was told of mail while the journal might still list what it has already read."""
         self._deferred: list[Callable[[], object]] = []
@@ -158,7 +159,7 @@ class Run(RunHandle):
             ledger.claim.on_mail = self.read_mail
 
     def _begin_span(self) -> None:
-        notes = {"agent": self.config.agent_name, "name": self.config.name}
+        notes = {"agent": self.config.agent_name, "name": self.config.name, "session": self.session}
         if span := tracing.start("run", self.workflow, self.run_id, **notes):
             self._variables.run(span.enter)
             self.on_done.insert(0, lambda: end_span(span, self.ending, self.error))

@@ -252,7 +252,7 @@ def _put(run: Run, key: str, value: Any) -> None:
 
 def _join(run: Run, session: str | None) -> None:
     """Give a turn that has yet to begin its place in its session, and so its store."""
-    ledger = run.ledger
+    ledger, run.session = run.ledger, session
     if ledger.state.store.values.get(TURN) != 0 or not (session and ledger.journal):
         return
     found = ledger.journal.sessions(id=session)

@@ -118,7 +118,10 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        self.server.bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.bodies.append(
+            body if "form" in self.headers["Content-Type"] else json.loads(body)
+        )
         self.do_GET()
 
     def do_GET(self):

@@ -69,6 +69,7 @@ class AnthropicMessages(Wire):
                 heard.calls.append((part["name"], part["input"]))
             elif part["type"] == "tool_result":
                 heard.results.append((names[part["tool_use_id"]], part["content"][0]["text"]))
+                heard.images += [b64decode(each["source"]["data"]) for each in part["content"][1:]]
         heard.tools = [tool["name"] for tool in body.get("tools", ())]
         heard.schema = body.get("output_config", {}).get("format", {}).get("schema")
         heard.max_tokens, heard.temperature = body["max_tokens"], body.get("temperature")

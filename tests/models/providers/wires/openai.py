@@ -30,7 +30,7 @@ class OpenAIChat(Wire):
         return OpenAI(model, api_base=f"{url}/v1", api_key=KEY, **options)
 
     def events(self, texts, calls, truncated):
-        chunks = [delta(content=text) for text in texts]
+        chunks = [delta(reasoning="Hm."), *(delta(content=text) for text in texts)]
         for index, (name, arguments) in enumerate(calls):
             chunks.append(fragment(index, f"call_{index}", name=name, arguments=arguments[:3]))
             chunks.append(fragment(index, arguments=arguments[3:]))
@@ -75,8 +75,22 @@ class OpenAIResponses(Wire):
         status = "incomplete" if truncated else "completed"
         usage = {"input_tokens": 9, "output_tokens": 2}
         response = {"status": status, "output": output, "usage": usage}
+        written = [
+            event
+            for item in output[1 + bool(texts) :]
+            for event in (
+                {"type": "response.output_item.added", "item": item | {"arguments": ""}},
+                {
+                    "type": "response.function_call_arguments.delta",
+                    "item_id": item["id"],
+                    "delta": item["arguments"][:3],
+                },
+            )
+        ]
         events = [
+            {"type": "response.reasoning_summary_text.delta", "delta": "Hm."},
             *({"type": "response.output_text.delta", "delta": text} for text in texts),
+            *written,
             {"type": "response.output_item.done", "item": output[-1]},
             {"type": f"response.{status}", "response": response},
         ]
@@ -91,7 +105,8 @@ class OpenAIResponses(Wire):
                 names[item["call_id"]] = item["name"]
                 heard.calls.append((item["name"], json.loads(item["arguments"])))
             elif item["type"] == "function_call_output":
-                heard.results.append((names[item["call_id"]], item["output"]))
+                hear(result := Heard(images=heard.images), item["output"])
+                heard.results.append((names[item["call_id"]], *result.texts))
         heard.tools = [tool["name"] for tool in body.get("tools", ())]
         heard.schema = body.get("text", {}).get("format", {}).get("schema")
         heard.max_tokens, heard.temperature = body.get("max_output_tokens"), body.get("temperature")

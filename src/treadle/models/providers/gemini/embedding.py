@@ -17,7 +17,7 @@ _TAKES_TASK_TYPE = re.compile(r"embedding-(00\d|exp)")
 
 @tracing.provider("gcp.gemini")
 class GoogleGenAIEmbedding(RemoteEmbedding):
-    """A Gemini embedding model, with `GoogleGenAI`'s key, address, timeout and retries.
+    """A Gemini embedding model, with `GoogleGenAI`'s key, address, timeout and Vertex AI.
 
     `embedding_config` is the SDK's `EmbedContentConfig`, or a dict of its fields, such as
     `output_dimensionality`. Unless it names a `task_type`, texts are embedded for retrieval.
@@ -30,16 +30,22 @@ class GoogleGenAIEmbedding(RemoteEmbedding):
         model_name: str = "gemini-embedding-001",
         *,
         api_key: str | None = None,
-        embed_batch_size: int = 100,
-        max_retries: int = 2,
+        embed_batch_size: int | None = None,
+        max_retries: int = 6,
         timeout: float | None = 60.0,
         embedding_config: "types.EmbedContentConfig | Mapping[str, Any] | None" = None,
         http_options: "types.HttpOptions | Mapping[str, Any] | None" = None,
+        vertexai_config: Mapping[str, Any] | None = None,
         callback_manager: CallbackManager | None = None,
     ) -> None:
         from treadle.models.providers.gemini.service import Gemini, types, validated
 
-        self._service = Gemini(model_name, api_key, http_options, timeout, max_retries)
+        self._service = Gemini(
+            model_name, api_key, http_options, timeout, max_retries, vertexai_config
+        )
+        if embed_batch_size is None:
+            # The free tier counts each text against 100 a minute. Vertex takes one at a time.
+            embed_batch_size = 50 if vertexai_config is None else 1
         self._config = validated(types.EmbedContentConfig, embedding_config, "embedding_config")
         # An index must refuse vectors of another size or task, and it goes by the name.
         parts = [model_name, self._config.output_dimensionality, self._config.task_type]

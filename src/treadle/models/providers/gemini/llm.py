@@ -28,6 +28,9 @@ class GoogleGenAI(RemoteLLM):
     or dicts of their fields. Built-in tools in the first, such as Google Search, are offered beside
     a request's own, and the pages that a search found are the reply's `message.citations`.
 
+    With `vertexai_config`, the model is Vertex AI's. That is a dict of `project`, `location` and
+    `credentials`, each by default as Google's SDK finds it.
+
     `timeout` is in seconds. A request that fails before its reply starts is sent again up to
     `max_retries` times. Agents keep their prompts within `context_window`.
     """
@@ -47,11 +50,13 @@ class GoogleGenAI(RemoteLLM):
         system_prompt: str | None = None,
         generation_config: "types.GenerateContentConfig | Mapping[str, Any] | None" = None,
         http_options: "types.HttpOptions | Mapping[str, Any] | None" = None,
+        vertexai_config: Mapping[str, Any] | None = None,
         callback_manager: CallbackManager | None = None,
     ) -> None:
         from treadle.models.providers.gemini.service import Gemini, types, validated
 
-        service = Gemini(model, api_key, http_options, timeout, max_retries)
+        service = Gemini(model, api_key, http_options, timeout, max_retries, vertexai_config)
+        self._is_vertex = vertexai_config is not None
         config = validated(types.GenerateContentConfig, generation_config, "generation_config")
         self._tools = [tool for tool in config.tools or [] if isinstance(tool, types.Tool)]
         if len(self._tools) < len(config.tools or []):
@@ -102,8 +107,8 @@ class GoogleGenAI(RemoteLLM):
                         for candidate in response.candidates or []:
                             if not candidate.index:
                                 ending = candidate if candidate.finish_reason else ending
-                                if text := reply.add(candidate):
-                                    yield ReplyChunk(text)
+                                if (news := reply.add(candidate)).text or news.thinking:
+                                    yield news
         if response is None:
             raise service.garbled()
         if ending is None or ending.finish_reason is None:
@@ -160,4 +165,10 @@ class GoogleGenAI(RemoteLLM):
                     "function tools. Use Gemini 3 or later, or search in a model of its own that "
                     "a function tool calls."
                 )
-            config.tool_config.include_server_side_tool_invocations = True
+            if not self._is_vertex:  # which has no such field
+                config.tool_config.include_server_side_tool_invocations = True
+
+
+def on_vertex(model: str) -> GoogleGenAI:
+    """What `vertex:MODEL` names."""
+    return GoogleGenAI(model, vertexai_config={})

@@ -10,7 +10,7 @@ from typing import Any
 
 from google.genai import types
 
-from treadle.models.messages import ChatMessage, TextBlock, ToolSelection, Usage
+from treadle.models.messages import ChatMessage, ReplyChunk, TextBlock, ToolSelection, Usage
 from treadle.models.providers.remote import Json, plain_arguments
 
 # Google's stand-in for the signature of a call that Gemini did not make. The SDK reads it as
@@ -97,8 +97,8 @@ class Reply:
         self._sources: list[types.GroundingChunk] = []
         self._supports: list[types.GroundingSupport] = []
 
-    def add(self, candidate: types.Candidate) -> str:
-        """Take in a piece of the stream, and give its text."""
+    def add(self, candidate: types.Candidate) -> ReplyChunk:
+        """Take in a piece of the stream, and give its text and thoughts."""
         parts = (candidate.content and candidate.content.parts) or []
         for part in parts:
             if self._parts and _is_plain(part) and _is_plain(self._parts[-1]):
@@ -108,7 +108,8 @@ class Reply:
         if grounding := candidate.grounding_metadata:  # a stream numbers its sources throughout
             self._sources += grounding.grounding_chunks or []
             self._supports += grounding.grounding_supports or []
-        return _text(parts)
+        thoughts = (part.text or "" for part in parts if part.thought)
+        return ReplyChunk(_text(parts), thinking="".join(thoughts))
 
     def tool_calls(self) -> list[ToolSelection]:
         """The calls of functions; not those of Gemini's own tools."""

@@ -41,13 +41,14 @@ class ChatTemplate:
         if self._override and first["role"] == "system":
             first = {**first, "content": f"{first['content']} {_AS_IT_IS}"}
         try:
-            return self._template.render(
+            prompt = self._template.render(
                 messages=[first, *rest], add_generation_prompt=True, enable_thinking=False
             )
         except TemplateError as error:
             raise InputError(
                 f"The model's chat template refuses these messages: {error}"
             ) from error
+        return prompt + "\n</think>\n\n" if prompt.rstrip().endswith("<think>") else prompt
 
 
 def _text(token: str | dict[str, str] | None) -> str:

@@ -88,4 +88,6 @@ def _read(part: Json) -> ReplyChunk | None:
         return ReplyChunk(usage=usage, raw=part)
     choice = part["choices"][0]
     text, truncated = choice["delta"].get("content"), choice["finish_reason"] == "length"
-    return ReplyChunk(text or "", truncated=truncated) if text or truncated else None
+    thinking = choice["delta"].get("reasoning_content") or ""
+    has_news = text or thinking or truncated
+    return ReplyChunk(text or "", truncated=truncated, thinking=thinking) if has_news else None

@@ -65,7 +65,7 @@ class LocalLLM(LLM):
             async for chunk in chunks:
                 # The grammar lets only a call begin with "<".
                 speaking = speaking or (not calling and chunk.text[:1] not in ("", "<"))
-                if speaking:
+                if speaking or (chunk.thinking and not chunk.text):
                     yield chunk
                 else:
                     calling, usage = calling + chunk.text, chunk.usage or usage

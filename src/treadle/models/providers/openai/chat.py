@@ -1,19 +1,18 @@
-"""OpenAI's Chat Completions protocol: a request's body, and the reading of its stream."""
+"""OpenAI's Chat Completions protocol: a request's body, as its server wants it."""
 
 import json
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from copy import deepcopy
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from enum import Enum
+from typing import Any
 
 from treadle.models.messages import (
     ChatMessage,
     ChatRequest,
     ImageBlock,
-    ReplyChunk,
     TextBlock,
     ToolSelection,
-    Usage,
 )
 from treadle.models.providers.remote import (
     Json,
@@ -22,30 +21,44 @@ from treadle.models.providers.remote import (
     subschemas,
     with_portable_ids,
 )
-from treadle.models.providers.service import Service
-
-if TYPE_CHECKING:
-    from openai.types import CompletionUsage
-    from openai.types.chat import ChatCompletionChunk
-    from openai.types.chat.chat_completion_chunk import ChoiceDeltaToolCall
 
 _NOT_STRICT = {"oneOf", "allOf", "prefixItems", "uniqueItems", "patternProperties", "default"}
 
 
+class Quirk(Enum):
+    """What a compatible server may insist on. Each value matches its words when it refuses."""
+
+    REASONING_ON_EVERY_TURN = r"reasoning_content.*(passed back|missing)|Missing .reasoning_content"
+    SHORT_IDS = r"length of 9|9 alphanumeric|alphanumeric strings with length 9"
+    ALTERNATING_ROLES = r"role .{1,8} after role|roles must alternate"
+    NO_SYSTEM_ROLE = r"System role not supported|Developer instruction is not enabled"
+    NO_STREAM_OPTIONS = r"stream_options"
+    COMPLETION_TOKENS = r"Use .{1,2}max_completion_tokens"
+    NO_ECHO = r"(?=.*(reasoning|thinking|messages))(?=.*(Extra inputs|extra_forbidden|unsupported))"
+
+
 def body(
-    request: ChatRequest, kept: Callable[[ChatMessage], Json], effort: str | None, is_openais: bool
+    request: ChatRequest,
+    kept: Callable[[ChatMessage], Json],
+    effort: str | None,
+    quirks: Set[Quirk],
+    is_official: bool,
 ) -> Json:
     """The request's fields; None stands for one that is left out."""
     tools = request.callable_tools  # no others are sent, since some servers ignore `tool_choice`
+    if not is_official:
+        request = replace(request, messages=_one_system_message(request.messages, quirks))
+    messages = list(_messages(request, kept, quirks))
+    limit = "max_completion_tokens" if Quirk.COMPLETION_TOKENS in quirks else "max_tokens"
     return {
-        "messages": list(_messages(request, kept)),
-        "stream_options": {"include_usage": True},
+        "messages": _alternating(messages) if Quirk.ALTERNATING_ROLES in quirks else messages,
+        "stream_options": None if Quirk.NO_STREAM_OPTIONS in quirks else {"include_usage": True},
         "tools": [{"type": "function", "function": vars(tool)} for tool in tools] or None,
         "tool_choice": tool_choice(request),
         "response_format": None
         if request.schema is None
         else {"type": "json_schema", "json_schema": reply_format(request.schema)},
-        "max_completion_tokens" if is_openais else "max_tokens": request.max_tokens,
+        limit: request.max_tokens,
         "temperature": request.temperature,
         "reasoning_effort": effort,
     }
@@ -76,10 +89,22 @@ def reply_format(schema: Mapping[str, Any]) -> Json:
     return {"name": "reply", "schema": closed, "strict": True}
 
 
-def _messages(request: ChatRequest, kept: Callable[[ChatMessage], Json]) -> Iterator[Json]:
+def _one_system_message(messages: Sequence[ChatMessage], quirks: Set[Quirk]) -> list[ChatMessage]:
+    """Many chat templates take only one, and only at the start."""
+    texts = [each.content for each in messages if each.role == "system"]
+    role = "user" if Quirk.NO_SYSTEM_ROLE in quirks else "system"
+    first = [ChatMessage("\n\n".join(texts), role)] if texts else []
+    return [*first, *(each for each in messages if each.role != "system")]
+
+
+def _messages(
+    request: ChatRequest, kept: Callable[[ChatMessage], Json], quirks: Set[Quirk]
+) -> Iterator[Json]:
     # Only a user's message may hold images, and none may come between the results of one reply.
     waiting: list[Json] = []
-    for message in with_portable_ids(request.messages, r".{1,40}"):
+    valid = r"[A-Za-z0-9]{9}" if Quirk.SHORT_IDS in quirks else r".{1,40}"
+    renamed = with_portable_ids(request.messages, valid)
+    for given, message in zip(request.messages, renamed, strict=True):
         if waiting and not message.tool_id:
             yield {"role": "user", "content": waiting}
             waiting = []
@@ -91,20 +116,46 @@ def _messages(request: ChatRequest, kept: Callable[[ChatMessage], Json]) -> Iter
             wire["content"] = list(map(_part, message.blocks))
         if message.tool_id:
             wire["tool_call_id"] = message.tool_id
+        # With no tools in play, services drop earlier reasoning, or refuse it.
+        is_echoed = role == "assistant" and bool(message.tool_calls or request.tools)
+        echo = dict(kept(message)) if is_echoed and Quirk.NO_ECHO not in quirks else {}
+        of_calls, _ = echo.pop("calls", {}), echo.pop("model", None)
+        if thoughts := echo.pop("thoughts", None):
+            wire["content"] = [*thoughts, *map(_part, message.blocks)]
+        if is_echoed and Quirk.REASONING_ON_EVERY_TURN in quirks:
+            echo.setdefault("reasoning_content", "")
         if message.tool_calls:
             wire["tool_calls"] = [
                 {
+                    **of_calls.get(own.tool_id, {}),
                     "id": call.tool_id,
                     "type": "function",
                     "function": {"name": call.tool_name, "arguments": arguments(call)},
                 }
-                for call in message.tool_calls
+                for own, call in zip(given.tool_calls, message.tool_calls, strict=True)
             ]
-            if reasoning := kept(message).get("reasoning_content"):
-                wire["reasoning_content"] = reasoning
-        yield wire
+        yield echo | wire
     if waiting:
         yield {"role": "user", "content": waiting}
+
+
+def _alternating(messages: list[Json]) -> list[Json]:
+    """With no two user's messages in a row, and none straight after a tool's."""
+    done: list[Json] = []
+    for message in messages:
+        before = done[-1]["role"] if done and message["role"] == "user" else None
+        if before == "tool":
+            done.append({"role": "assistant", "content": "I have the results."})
+        if before != "user":
+            done.append(message)
+            continue
+        both = done[-1]["content"], message["content"]
+        if all(isinstance(each, str) for each in both):
+            done[-1]["content"] = "\n\n".join(both)
+        else:
+            lists = ([{"type": "text", "text": c}] if isinstance(c, str) else c for c in both)
+            done[-1]["content"] = [part for parts in lists for part in parts]
+    return done
 
 
 def _part(block: TextBlock | ImageBlock) -> Json:
@@ -112,62 +163,3 @@ def _part(block: TextBlock | ImageBlock) -> Json:
         return {"type": "text", "text": block.text}
     detail = {"detail": block.detail} if block.detail else {}
     return {"type": "image_url", "image_url": {"url": block.as_url(), **detail}}
-
-
-async def read(
-    stream: "AsyncIterable[ChatCompletionChunk]", service: Service, keep: Callable[..., Json]
-) -> AsyncGenerator[ReplyChunk, None]:
-    """Yield the text as it comes, then the calls and the usage."""
-    calls: list[_PartialCall] = []
-    chunk, finish, usage, refusal, reasoning = None, None, None, "", ""
-    async for chunk in stream:
-        usage = chunk.usage or usage
-        for choice in chunk.choices or ():
-            finish = choice.finish_reason or finish
-            if delta := choice.delta:
-                refusal += delta.refusal or ""
-                reasoning += getattr(delta, "reasoning_content", None) or ""  # compatible servers
-                _join(calls, delta.tool_calls or ())
-                if delta.content:
-                    yield ReplyChunk(delta.content)
-    if chunk is None:
-        raise service.garbled()
-    if refusal or finish == "content_filter":
-        raise service.refused(refusal or "content filter")
-    if finish is None:
-        raise service.cut_off()
-    yield ReplyChunk(
-        tool_calls=[ToolSelection.from_json(c.name, c.arguments, c.id) for c in calls],
-        usage=_usage(usage) if usage else None,
-        truncated=finish == "length",
-        additional_kwargs=keep(reasoning_content=reasoning),
-        raw=chunk.to_dict(warnings=False),
-    )
-
-
-@dataclass
-class _PartialCall:
-    index: int
-    id: str
-    name: str = ""
-    arguments: str = ""
-
-
-def _join(calls: list[_PartialCall], fragments: "Iterable[ChoiceDeltaToolCall]") -> None:
-    """Add fragments to their calls. Some servers give every call index 0, and a new id."""
-    for fragment in fragments:
-        call = next((call for call in reversed(calls) if call.index == fragment.index), None)
-        if call is None or (fragment.id and fragment.id != call.id):
-            calls.append(call := _PartialCall(fragment.index, fragment.id or ""))
-        if fragment.function:
-            call.name = fragment.function.name or call.name
-            call.arguments += fragment.function.arguments or ""
-
-
-def _usage(usage: "CompletionUsage") -> Usage:
-    details = usage.prompt_tokens_details
-    return Usage(
-        prompt_tokens=usage.prompt_tokens or 0,
-        cached_tokens=(details.cached_tokens if details else None) or 0,
-        completion_tokens=usage.completion_tokens or 0,
-    )

@@ -6,7 +6,8 @@ from contextlib import aclosing
 from typing import Any, Literal
 
 from treadle.models.messages import ChatRequest, ReplyChunk
-from treadle.models.providers.openai import chat, responses
+from treadle.models.providers.openai import chat, chat_stream, responses
+from treadle.models.providers.openai.chat import Quirk
 from treadle.models.providers.remote import Json, RemoteLLM
 from treadle.models.providers.remote_embedding import RemoteEmbedding
 from treadle.models.providers.sdk import OPENAI, VendorService
@@ -75,9 +76,11 @@ class OpenAI(RemoteLLM):
         )
         self.api_base = self._service.url
         self.reasoning_effort = reasoning_effort
-        self._reasons = bool(_REASONING.match(family))
+        reasons = bool(_REASONING.match(family))
+        is_openais = reasons or self._service.is_official
+        self._quirks = {Quirk.COMPLETION_TOKENS} if is_openais else set()
         self._seals_reasoning = True
-        self.api = api or ("responses" if self._reasons else "chat")
+        self.api = api or ("responses" if reasons else "chat")
 
     async def _attempt(self, request: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:
         async with self._service.client() as client:
@@ -86,14 +89,23 @@ class OpenAI(RemoteLLM):
                 stream = await self._create_response(client, body)
                 reply = responses.read(stream, self._service, self._keep)
             else:
-                is_openais = self._service.is_official or self._reasons
-                body = chat.body(request, self._kept, self.reasoning_effort, is_openais)
+                how = self.reasoning_effort, self._quirks, self._service.is_official
+                body = chat.body(request, self._kept, *how)
                 stream = await self._create(client.chat.completions, body)
-                reply = chat.read(stream, self._service, self._keep)
+                reply = chat_stream.read(stream, self._service, self._keep)
             async with stream, aclosing(reply):
                 with self._service.reading():
                     async for chunk in reply:
                         yield chunk
+
+    def _adapt_to(self, complaint: str) -> str | None:
+        quirk = next((each for each in Quirk if re.search(each.value, complaint)), None)
+        if quirk is None or self.api != "chat":
+            return None
+        self._quirks |= (
+            {quirk, Quirk.ALTERNATING_ROLES} if quirk is Quirk.NO_SYSTEM_ROLE else {quirk}
+        )
+        return quirk.name
 
     async def _create_response(self, client: Any, body: Json) -> Any:
         """Ask for the reasoning too, until the model refuses that because it has none."""

@@ -16,7 +16,13 @@ from treadle.models.messages import (
     Usage,
 )
 from treadle.models.providers.openai.chat import arguments, reply_format, tool_choice
-from treadle.models.providers.remote import Json, is_unedited, with_portable_ids
+from treadle.models.providers.remote import (
+    Json,
+    WrittenCall,
+    is_unedited,
+    partial_calls,
+    with_portable_ids,
+)
 from treadle.models.providers.sdk import VendorService
 
 if TYPE_CHECKING:
@@ -50,7 +56,7 @@ def _items(message: ChatMessage, kept: Json) -> Iterator[Json]:
         yield from own
         return
     role = "user" if message.role == "tool" else message.role.value
-    has_images = message.images and role == "user"
+    has_images = message.images and role == "user"  # or a tool's
     content = list(map(_part, message.blocks)) if has_images else message.content
     if message.tool_id:
         yield {"type": "function_call_output", "call_id": message.tool_id, "output": content}
@@ -84,11 +90,23 @@ def _said(items: list[Json], kind: str) -> list[str]:
 async def read(
     stream: "AsyncIterable[ResponseStreamEvent]", service: VendorService, keep: Callable[..., Json]
 ) -> AsyncGenerator[ReplyChunk, None]:
-    """Yield the text as it comes, then the calls, the reasoning and the usage."""
+    """Yield the reasoning, text and calls as they come, then the whole calls and the usage."""
     event, response = None, None
+    calls: dict[str | None, WrittenCall] = {}
     async for event in stream:
         if event.type == "response.output_text.delta":
             yield ReplyChunk(event.delta)
+        elif event.type in (
+            "response.reasoning_summary_text.delta",
+            "response.reasoning_text.delta",
+        ):
+            yield ReplyChunk(thinking=event.delta)
+        elif event.type == "response.output_item.added" and event.item.type == "function_call":
+            calls[event.item.id] = WrittenCall(event.item.call_id, event.item.name)
+        elif event.type == "response.function_call_arguments.delta" and event.item_id in calls:
+            calls[event.item_id].arguments += event.delta
+            if so_far := partial_calls(calls.values()):
+                yield ReplyChunk(partial_calls=so_far)
         elif event.type == "error":
             raise service.failure(event.to_dict(warnings=False))
         elif event.type in ("response.completed", "response.incomplete", "response.failed"):

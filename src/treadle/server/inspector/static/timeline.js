@@ -85,7 +85,7 @@ function liveReply(id, signal) {
   async function listen(stop) {
     for await (const { type, data } of events(id, AbortSignal.any([signal, stop]))) {
       if (type === "AgentOutput") node.hidden = true;
-      if (type !== "AgentStream") continue;
+      if (type !== "AgentStream" || !data.delta) continue;
       [who.textContent, text.textContent, node.hidden] = [
         data.current_agent_name,
         (data.offset ? text.textContent : "") + data.delta,

@@ -50,9 +50,19 @@ export function agentReply(list) {
     return writing.get(source);
   }
 
+  const thoughts = new Map();
+  function thought(source) {
+    if (!thoughts.has(source)) {
+      thoughts.set(source, h("p.said.note"));
+      list.append(h("details", null, h("summary.note", null, "Reasoning"), thoughts.get(source)));
+    }
+    return thoughts.get(source);
+  }
+
   function take({ type, data, child }) {
     const [source, agent] = [child?.run_id ?? "", data.current_agent_name];
-    if (type === "AgentStream") {
+    if (type === "AgentStream" && data.thinking_delta) thought(source).append(data.thinking_delta);
+    else if (type === "AgentStream" && data.delta) {
       const said = bubble(source, agent);
       said.set((data.offset ? said.text : "") + data.delta);
     } else if (type === "AgentOutput") {
@@ -60,6 +70,7 @@ export function agentReply(list) {
       if (text) said.set(text);
       else said.holder.remove();
       writing.delete(source);
+      thoughts.delete(source);
       if (!source) [last, speaker] = [text, text ? agent : (speaker ?? agent)];
     } else if (type === "ToolCall") {
       calls.set(source + data.tool_id, toolCall(data, source && agent));
