@@ -9,7 +9,12 @@ from treadle.agents.events import ToolOutput as ToolOutput
 from treadle.agents.limits import Limits as Limits
 from treadle.agents.mcp.client import BasicMCPClient as BasicMCPClient
 from treadle.agents.mcp.tools import McpToolSpec as McpToolSpec
+from treadle.agents.memory.blocks import BaseMemoryBlock as BaseMemoryBlock
+from treadle.agents.memory.blocks import FactExtractionMemoryBlock as FactExtractionMemoryBlock
+from treadle.agents.memory.blocks import StaticMemoryBlock as StaticMemoryBlock
+from treadle.agents.memory.blocks import VectorMemoryBlock as VectorMemoryBlock
 from treadle.agents.memory.memory import ChatMemoryBuffer as ChatMemoryBuffer
+from treadle.agents.memory.memory import InsertMethod as InsertMethod
 from treadle.agents.memory.memory import Memory as Memory
 from treadle.agents.react import ReActAgent as ReActAgent
 from treadle.agents.recalling import Recall as Recall
@@ -91,7 +96,10 @@ from treadle.retrieval.citations.passages import Passage as Passage
 from treadle.retrieval.citations.wording import Wording as Wording
 from treadle.retrieval.engines.chat import BaseChatEngine as BaseChatEngine
 from treadle.retrieval.engines.chat import ChatMode as ChatMode
+from treadle.retrieval.engines.fusion import FUSION_MODES as FUSION_MODES
+from treadle.retrieval.engines.fusion import QueryFusionRetriever as QueryFusionRetriever
 from treadle.retrieval.engines.llm_rerank import LLMRerank as LLMRerank
+from treadle.retrieval.engines.numbered import CitationQueryEngine as CitationQueryEngine
 from treadle.retrieval.engines.query import BaseQueryEngine as BaseQueryEngine
 from treadle.retrieval.engines.query import CustomQueryEngine as CustomQueryEngine
 from treadle.retrieval.engines.query import RetrieverQueryEngine as RetrieverQueryEngine
@@ -100,6 +108,8 @@ from treadle.retrieval.engines.responses import StreamingResponse as StreamingRe
 from treadle.retrieval.engines.router import LLMMultiSelector as LLMMultiSelector
 from treadle.retrieval.engines.router import LLMSingleSelector as LLMSingleSelector
 from treadle.retrieval.engines.router import RouterQueryEngine as RouterQueryEngine
+from treadle.retrieval.engines.sub_questions import SubQuestionQueryEngine as SubQuestionQueryEngine
+from treadle.retrieval.engines.synthesis import Accumulate as Accumulate
 from treadle.retrieval.engines.synthesis import BaseSynthesizer as BaseSynthesizer
 from treadle.retrieval.engines.synthesis import CompactAndRefine as CompactAndRefine
 from treadle.retrieval.engines.synthesis import Refine as Refine
@@ -121,6 +131,14 @@ from treadle.retrieval.indexes.vector import VectorIndexRetriever as VectorIndex
 from treadle.retrieval.indexes.vector import VectorStoreIndex as VectorStoreIndex
 from treadle.retrieval.indexes.vector import VectorStoreQueryMode as VectorStoreQueryMode
 from treadle.retrieval.indexes.vector import load_index_from_storage as load_index_from_storage
+from treadle.retrieval.ingest.extractors import BaseExtractor as BaseExtractor
+from treadle.retrieval.ingest.extractors import KeywordExtractor as KeywordExtractor
+from treadle.retrieval.ingest.extractors import (
+    QuestionsAnsweredExtractor as QuestionsAnsweredExtractor,
+)
+from treadle.retrieval.ingest.extractors import SummaryExtractor as SummaryExtractor
+from treadle.retrieval.ingest.extractors import TitleExtractor as TitleExtractor
+from treadle.retrieval.ingest.markdown import MarkdownNodeParser as MarkdownNodeParser
 from treadle.retrieval.ingest.node_parser import NodeParser as NodeParser
 from treadle.retrieval.ingest.node_parser import TransformComponent as TransformComponent
 from treadle.retrieval.ingest.pipeline import IngestionPipeline as IngestionPipeline

@@ -20,7 +20,7 @@ from treadle.agents.hooks import (
     called,
 )
 from treadle.agents.limits import Limits
-from treadle.agents.loop import COUNTS_TOKENS, AgentLoop, TurnOutcome, WorkflowOptions
+from treadle.agents.loop import COUNTS_TOKENS, NOTES, AgentLoop, TurnOutcome, WorkflowOptions
 from treadle.agents.memory.history import BY_BYTES, Exchange, fit
 from treadle.agents.react_text import as_text
 from treadle.agents.recalling import Recall, recalled
@@ -85,7 +85,7 @@ class Agent(AgentLoop["Agent", AgentOutput]):
         self.was = names_in(was)
         self.description = description
         self.system_prompt = system_prompt
-        self.tools = _as_tools(name, tools or ())
+        self.tools = tools or ()
         self.llm = llm
         self.can_handoff_to = None if can_handoff_to is None else list(can_handoff_to)
         self.requires = _as_conditions(name, requires or {})
@@ -107,6 +107,21 @@ class Agent(AgentLoop["Agent", AgentOutput]):
             recall=recall,
             verbose=verbose,
         )
+
+    def __repr__(self) -> str:
+        tools = [tool.metadata.name for tool in self.tools]
+        return f"{type(self).__name__}({self.name!r}, tools={tools}, llm={self._llm!r})"
+
+    @property
+    def tools(self) -> list[BaseTool]:
+        """Its tools. A function that is put among them becomes one."""
+        if not all(isinstance(tool, BaseTool) for tool in self._given_tools):
+            self._given_tools[:] = _as_tools(self.name, self._given_tools)
+        return self._given_tools
+
+    @tools.setter
+    def tools(self, tools: Iterable[BaseTool | Callable[..., Any]]) -> None:
+        self._given_tools = _as_tools(self.name, tools)
 
     @property
     def llm(self) -> LLM:
@@ -137,10 +152,14 @@ class Agent(AgentLoop["Agent", AgentOutput]):
         async def ask(budget: Budget) -> TurnOutcome:
             if limit := progress.token_limit:  # a long question must leave room for results
                 limit = max(limit, budget.cost([question]) + limit // 2)
-            room = self._room(budget, tools, limit) - budget.cost(correction)
+            notes = own_store(ctx).peek(NOTES, "") if limit else ""
+            room = self._room(budget, tools, None) - (budget.count(notes) if notes else 0)
+            room = min(room, limit or room) - budget.cost(correction)
             fitted = fit(history, progress.question_at, question, room, budget)
             choice = self.initial_tool_choice if progress.turns == 0 else None
-            request = ChatRequest([*self._system(), *fitted, *correction], tools, choice or "auto")
+            request = ChatRequest(
+                [*self._system(notes), *fitted, *correction], tools, choice or "auto"
+            )
             return await self._ask_with_hooks(ctx, request)
 
         given = await self._with_budget(ctx, ask)
@@ -191,8 +210,9 @@ class Agent(AgentLoop["Agent", AgentOutput]):
         room = min(budget.prompt_limit, beside_reply) - tokens
         return min(room, token_limit or room)
 
-    def _system(self) -> list[ChatMessage]:
-        return [ChatMessage(self.system_prompt, "system")] if self.system_prompt else []
+    def _system(self, notes: str = "") -> list[ChatMessage]:
+        text = "\n\n".join(filter(None, [self.system_prompt, notes]))
+        return [ChatMessage(text, "system")] if text else []
 
     async def _ask_with_hooks(self, ctx: Context[Any], request: ChatRequest) -> TurnOutcome:
         turn = self.before_turn and await called(self.before_turn, ctx, request)

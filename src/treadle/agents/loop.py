@@ -22,7 +22,13 @@ from treadle.agents.events import AgentOutput
 from treadle.agents.hooks import StructuredOutputFn, called
 from treadle.agents.limits import Limits, Meter
 from treadle.agents.memory.history import Exchange, exchanges, flatten, latest_question
-from treadle.agents.memory.memory import Memory, checked_messages, share_index
+from treadle.agents.memory.memory import (
+    Memory,
+    checked_messages,
+    notes_from_memory,
+    room_for_messages,
+    share_index,
+)
 from treadle.agents.memory.recall import with_recalled
 from treadle.agents.recalling import Recall, fact_tools, is_in_session
 from treadle.agents.step_events import (
@@ -44,12 +50,14 @@ from treadle.models.prompts.parsers import model_class
 from treadle.models.prompts.templates import check_format
 from treadle.support import tracing
 from treadle.support.errors import InputError, WorkflowRuntimeError, did_you_mean
+from treadle.support.unwrapped import Part, refuse_unwrapped
 from treadle.workflow.context import Context, own_store
 from treadle.workflow.core.values import copy
 from treadle.workflow.core.work import Log
 from treadle.workflow.definition.base import configure
 from treadle.workflow.definition.events import StartEvent, StopEvent
 from treadle.workflow.definition.step import step
+from treadle.workflow.effects.calls import recorded
 from treadle.workflow.handler import WorkflowHandler, run_of
 from treadle.workflow.runtime.start import start
 from treadle.workflow.store.store import peek
@@ -65,6 +73,9 @@ else:
 
 TurnOutcome: TypeAlias = tuple[ChatResponse, Sequence[ToolSpec]] | UnreadableReply
 """A reply and the tools that it may call, or else a reply that could not be read."""
+
+NOTES = "notes"
+"""The key of what a memory's blocks add to the system prompt."""
 
 COUNTS_TOKENS = "counts_tokens"
 """The store key that a run lacks if it was begun by a treadle whose agents counted bytes."""
@@ -122,11 +133,13 @@ class WorkflowOptions(TypedDict, total=False):
 M = TypeVar("M", bound=Member)
 
 
-class AgentLoop(Workflow[R], Generic[M, R]):
+class AgentLoop(Workflow[R], Part, Generic[M, R]):
     """The workflow that a team is, and that a lone agent is too, as its own only member.
 
     `handoffs` holds the tool with which each member may pass the request to another.
     """
+
+    _FIXED = ("name", "state_schema", "agents")
 
     def __init__(
         self,
@@ -195,9 +208,10 @@ class AgentLoop(Workflow[R], Generic[M, R]):
             chat_history = checked_messages(chat_history)
         given: dict[str, Any] = {
             "user_msg": user_msg,
-            "chat_history": memory.messages if memory and chat_history is None else chat_history,
+            "chat_history": memory.get_all() if memory and chat_history is None else chat_history,
             "max_iterations": None if max_iterations == MAX_ITERATIONS else max_iterations,
-            "token_limit": memory and memory.token_limit,
+            "token_limit": memory and room_for_messages(memory),
+            "blocks_go_to": memory.insert_method.value if memory and memory.memory_blocks else None,
             "recall": (memory and memory.recall) or None,
         }
         fields = {name: value for name, value in given.items() if value is not None}
@@ -253,9 +267,16 @@ class AgentLoop(Workflow[R], Generic[M, R]):
         how = replace(how, passages=ev.recall, by_meaning=True) if ev.recall else how
         limit = ev.token_limit or how.token_limit
         progress = AgentProgress(name, first, question_at, ev.max_iterations, limit)
-        recalled = ""
+        recalled = notes = ""
+        if ev.blocks_go_to:
+            read = partial(notes_from_memory, ctx, history_of(ctx))
+            notes = await recorded("tool", "memory", None, read)
         if how.passages or how.summarize or how.facts:
             recalled = await self.agents[name]._recall(ctx, progress, self._specs(name), how)
+        if notes and ev.blocks_go_to == "user":
+            recalled, notes = f"{notes}\n{recalled}", ""
+        if limit and notes != own.peek(NOTES, ""):
+            own.put(NOTES, notes)
         own.put("recalled", recalled)
         own.put("returned", [])
         own.put(COUNTS_TOKENS, True)
@@ -475,6 +496,7 @@ def _name_calls(reply: ChatMessage, place: int) -> None:
 
 def _check_memory(memory: object) -> None:
     if not isinstance(memory, Memory | None):
+        refuse_unwrapped(memory)
         raise InputError(f"memory is a Memory, not a {type(memory).__name__}.")
 
 

@@ -21,6 +21,7 @@ class AgentStart(StartEvent):
     max_iterations: int = Field(default=MAX_ITERATIONS, ge=1)
     token_limit: int | None = None
     recall: int = 0
+    blocks_go_to: str | None = None
 
 
 @dataclass(frozen=True)

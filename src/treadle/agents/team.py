@@ -82,6 +82,9 @@ class AgentWorkflow(AgentLoop[Agent, R]):
             handoffs={a.name: tool for a in members if (tool := _handoff_tool(a, members))},
         )
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({list(self.agents)}, root_agent={self.root_agent!r})"
+
     @classmethod
     def from_tools_or_functions(
         cls,

@@ -68,8 +68,10 @@ class Wrapper:
         is_own = name in vars(self) or hasattr(type(self), name)
         if not is_own and "wrapped" in vars(self) and hasattr(self.wrapped, name):
             setattr(self.wrapped, name, _unwrapped(value))
-        else:
+        elif is_own or "wrapped" not in vars(self):
             super().__setattr__(name, value)
+        else:
+            raise AttributeError(f"Setting {name!r} on {self!r} would have no effect.")
 
     def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         """Call a method of the original with treadle's values, for a result in treadle's."""

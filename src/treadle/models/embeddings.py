@@ -12,13 +12,14 @@ from treadle.support import tracing
 from treadle.support.errors import InputError
 from treadle.support.parallel import in_order
 from treadle.support.tracing.callbacks import CallbackManager
+from treadle.support.unwrapped import ModelPart
 
 Node = TypeVar("Node", bound=Any)
 
 _ROUGH_TOKEN = re.compile(r"[A-Za-z]{1,8}|\d{1,3}|\S")
 
 
-class BaseEmbedding(ABC):
+class BaseEmbedding(ModelPart, ABC):
     """Turns text into vectors.
 
     A subclass writes `_get_text_embedding` and `_get_query_embedding`. An index records
@@ -55,6 +56,9 @@ class BaseEmbedding(ABC):
                 if count < 1:
                     raise InputError(f"{name} must be at least 1, not {count}.")
                 setattr(self, name, count)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.model_name!r})"
 
     def __call__(
         self, nodes: Sequence[Node], *, show_progress: bool = False, num_workers: int | None = None

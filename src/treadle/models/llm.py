@@ -52,7 +52,7 @@ from treadle.support import tracing
 from treadle.support.concurrency import asyncio_run, iterate
 from treadle.support.errors import InputError, ModelError, RefusalError, ReplyCutOffError
 from treadle.support.tracing.callbacks import CallbackManager
-from treadle.support.unwrapped import refuse_unwrapped
+from treadle.support.unwrapped import ModelPart, refuse_unwrapped
 from treadle.workflow.effects.calls import recorded_stream
 from treadle.workflow.effects.rates import Rate
 
@@ -86,7 +86,7 @@ class ToolOptions(_ReplyOptions, total=False):
     allow_parallel_tool_calls: bool
 
 
-class LLM(ABC):
+class LLM(ModelPart, ABC):
     """A language model. A provider writes `metadata` and `generate`.
 
     Every call takes the fields of `ChatRequest` as keywords (`max_tokens`, `temperature`, `schema`,
@@ -110,6 +110,9 @@ class LLM(ABC):
 
         Write it as an async generator. It may be called from any event loop, and closed early.
         """
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.metadata.model_name!r})"
 
     def with_rate_limit(self, calls: int, per: float = 1.0, *, name: str | None = None) -> Self:
         """A copy of this model, of which at most `calls` calls begin in any `per` seconds.

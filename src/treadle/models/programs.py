@@ -13,9 +13,10 @@ from treadle.models.registry import default_llm, llm_or_none
 from treadle.models.structured.forms import Form, TextForm, request_for, text_form, tool_form
 from treadle.support.concurrency import asyncio_run, in_thread, iterate
 from treadle.support.errors import InputError
+from treadle.support.unwrapped import Part
 
 
-class BasePydanticProgram(ABC, Generic[M]):
+class BasePydanticProgram(Part, ABC, Generic[M]):
     """Called with a prompt's variables, it returns an `output_cls`.
 
     A subclass writes `output_cls` and `__call__`; the other three calls then work too.

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from treadle.support.errors import did_you_mean
+from treadle.support.unwrapped import Part
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -18,7 +19,7 @@ class FromDefaults:
         return cls(*args, **kwargs)
 
 
-class Declared:
+class Declared(Part):
     """A class whose subclasses' annotated attributes are their constructors' keywords."""
 
     def __init__(self, **fields: Any) -> None:
@@ -32,4 +33,5 @@ class Declared:
 
 def declared(kind: type) -> set[str]:
     """The attributes that a class and its bases annotate."""
-    return {name for each in kind.__mro__ for name in getattr(each, "__annotations__", ())}
+    own = (each for each in kind.__mro__ if each not in (Declared, Part))
+    return {name for each in own for name in getattr(each, "__annotations__", ())}

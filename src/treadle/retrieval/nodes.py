@@ -11,9 +11,11 @@ from uuid import uuid4
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from treadle.support.errors import InputError
-from treadle.support.unwrapped import refuse_unwrapped
+from treadle.support.unwrapped import explain_missing, refuse_unwrapped
 
-_LEAD_KEYS = ("title", "headings", "table_caption", "table_header")
+_LEAD_KEYS: tuple[str, ...] = ("title", "headings", "table_caption", "table_header")
+_LEAD_KEYS += ("document_title", "section_summary", "excerpt_keywords")  # what extractors note
+_LEAD_KEYS += ("questions_this_excerpt_can_answer",)
 _REPEATS_OF_FILE = ("file_name", "file_path", "page_label")
 
 
@@ -44,9 +46,9 @@ class TextNode(BaseModel):
     """A chunk: the span `start_char_idx:end_char_idx` of the document `ref_doc_id`.
 
     `id_` is random unless you give one. An index embeds the text unless it has an `embedding`, led
-    by the `title`, `headings`, `table_caption` and `table_header` of its `metadata` unless
-    `excluded_embed_metadata_keys` has them. An LLM is shown its metadata, but for
-    `excluded_llm_metadata_keys`.
+    by the `title`, `headings`, `table_caption` and `table_header` of its `metadata`, and by what
+    extractors note there, unless `excluded_embed_metadata_keys` has them. An LLM is shown its
+    metadata, but for `excluded_llm_metadata_keys`.
     """
 
     model_config = ConfigDict(extra="forbid")
@@ -64,6 +66,12 @@ class TextNode(BaseModel):
     embedding: list[float] | None = Field(default=None, repr=False)
     excluded_embed_metadata_keys: list[str] = Field(default_factory=list, repr=False)
     excluded_llm_metadata_keys: list[str] = Field(default_factory=list, repr=False)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            explain_missing(self, name)
+            return super().__getattr__(name)
 
     def __str__(self) -> str:
         return f"Node ID: {self.id_}\nText: {shorten(self.text[:1000], 350, placeholder='...')}"

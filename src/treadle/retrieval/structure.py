@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass
 from textwrap import shorten
 
@@ -35,11 +36,10 @@ class Structure:
         self._paths: list[_Path] = [
             tuple(enumerate(filter(None, headings.split(BETWEEN_HEADINGS)), 1))
         ]
-        for found in _HEADING_OR_CODE.finditer(text):
-            if level := len(found[2] or ""):
-                above = (heading for heading in self._paths[-1] if heading[0] < level)
-                self._starts.append(found.start())
-                self._paths.append((*above, (level, _short(found[3].rstrip("# ")))))
+        for start, level, words in headings_in(text):
+            above = (heading for heading in self._paths[-1] if heading[0] < level)
+            self._starts.append(start)
+            self._paths.append((*above, (level, _short(words.rstrip("# ")))))
         self._tables = [
             _Table(found.start(), found.end(), _caption(text, *found.span()), found[1])
             for found in _MARKDOWN_TABLE.finditer(text)
@@ -74,6 +74,13 @@ class Structure:
     def _joined(self, path: _Path) -> str:
         names = dict.fromkeys(name for _, name in path if name not in self._title)
         return BETWEEN_HEADINGS.join(list(names)[-_MOST_HEADINGS:])
+
+
+def headings_in(text: str) -> Iterator[tuple[int, int, str]]:
+    """The offset, level and words of each Markdown heading."""
+    for found in _HEADING_OR_CODE.finditer(text):
+        if found[2]:
+            yield found.start(), len(found[2]), found[3].strip()
 
 
 def _caption(text: str, start: int, end: int) -> list[str]:

@@ -15,6 +15,7 @@ from treadle import (
     GoogleGenAIEmbedding,
     InputError,
     ModelAuthError,
+    ModelUnavailableError,
     RateLimitError,
     RefusalError,
     ToolSelection,

@@ -29,8 +29,17 @@ class QueryEngineTool(BaseTool):
 
     def __init__(self, query_engine: Any, metadata: ToolMetadata) -> None:
         super().__init__(metadata)
-        require(query_engine, "query", "index.as_query_engine()")
         self.query_engine = query_engine
+
+    @property
+    def query_engine(self) -> Any:
+        """The engine that is asked."""
+        return self._query_engine
+
+    @query_engine.setter
+    def query_engine(self, engine: Any) -> None:
+        require(engine, "query", "index.as_query_engine()")
+        self._query_engine = engine
 
     @classmethod
     def from_defaults(

@@ -19,6 +19,7 @@ from treadle.models.messages import ImageBlock, TextBlock, ToolSpec
 from treadle.support import tracing
 from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError, did_you_mean, faults_of
+from treadle.support.unwrapped import Part
 from treadle.workflow.context import Context
 from treadle.workflow.effects.calls import logged_call, recorded
 from treadle.workflow.effects.time_limit import within
@@ -115,7 +116,7 @@ class ToolMetadata:
         return json.dumps(self.get_parameters_dict(), ensure_ascii=False)
 
 
-class BaseTool(ABC):
+class BaseTool(Part, ABC):
     """Something that a model can call. A subclass passes its metadata and writes `execute`."""
 
     def __init__(self, metadata: ToolMetadata) -> None:
@@ -124,6 +125,10 @@ class BaseTool(ABC):
                 f"metadata is a ToolMetadata(name=..., description=...), not {metadata!r}."
             )
         self.metadata = metadata
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(self.spec.parameters.get("properties", ()))
+        return f"<{type(self).__name__} {self.metadata.name}({arguments})>"
 
     @abstractmethod
     async def execute(self, arguments: BaseModel, ctx: Context[Any] | None) -> Any:

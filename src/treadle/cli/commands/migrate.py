@@ -14,6 +14,11 @@ _EXPLANATIONS = {
     "isinstance": "what from_llama_index returns is not an instance of {name}",
     "star": "the names that come from {module} can't be told; import them one by one",
     "string": "a string names {module}.{name}, and is left as it is",
+    "keyword": "treadle's {module} takes no keyword {name}",
+    "attribute": "treadle's {module} has no attribute {name}",
+    "private": "{name} is private to treadle's {module}, and may mean something else or go",
+    "value": "treadle has no {module} {name}",
+    "mixed": "LlamaIndex's {module} is given treadle's {name}, and takes only LlamaIndex's own",
 }
 _DEFAULTS = (
     "Note: treadle's default models are local ones, not OpenAI's. If the program relies on the "
@@ -48,7 +53,7 @@ def migrate(
     else:
         for left in report["left"]:
             said = _EXPLANATIONS[left["reason"]].format(**left)
-            if left["reason"] == "missing" and (instead := advice(left["module"], left["name"])):
+            if instead := advice(left["module"], left["name"], left["reason"]):
                 said += f". {instead}"
             show(f"{_where(left)}: {said}.")
     for failure in report["failed"]:

@@ -14,7 +14,6 @@ _ADVICE = {
         "Use ReActAgent, or pass the formatter's messages to from_llama_index"
     ),
     r".*:\w*(Context|Question)ChatEngine": "Use index.as_chat_engine(chat_mode=...)",
-    r".*:SubQuestionQueryEngine": "Give a FunctionAgent the same QueryEngineTools",
     r".*:(WorkflowCheckpointer|DBOSRuntime)": 'Use Workflow(journal="runs.db")',
     r".*:(set_global_handler|LlamaIndexOpenTelemetry)|.*\.instrumentation\b.*": (
         "Use OpenTelemetryHandler, or a callback handler of your own"
@@ -28,9 +27,19 @@ _ADVICE = {
         "Build it from LlamaIndex's own parts, and pass it to from_llama_index"
     ),
 }
+_FOR_MEMBERS = {
+    r"\w*Agent\w*:(from_tools|from_llm|a?(stream_)?chat|a?query)": (
+        "Make the agent with tools=[...], and `await agent.run(...)`"
+    ),
+    r".*:service_context": "Set Settings.llm and Settings.embed_model",
+    r".*:callback_manager": "Set Settings.callback_manager",
+    r"chat_mode:.*": "Leave it out, or give a FunctionAgent a QueryEngineTool",
+}
 
 
-def advice(module: str, name: str) -> str | None:
+def advice(module: str, name: str, reason: str) -> str | None:
     """A sentence, with no full stop, on doing without one of LlamaIndex's names."""
     path = f"{module}:{name}"
-    return next((text for pattern, text in _ADVICE.items() if re.fullmatch(pattern, path)), None)
+    is_member = reason in ("keyword", "attribute", "value")
+    table = _ADVICE if reason == "missing" else _FOR_MEMBERS if is_member else {}
+    return next((text for pattern, text in table.items() if re.fullmatch(pattern, path)), None)

@@ -17,19 +17,20 @@ from treadle.interop.migrate.names import MENTION
 from treadle.interop.migrate.program import lines_of, parse
 from treadle.interop.migrate.project import is_own
 from treadle.interop.migrate.rewrite import Edit, Reason, edited, rewrite
+from treadle.interop.migrate.usage import Kind, misuses
 from treadle.retrieval.stores.atomic import replacing
 from treadle.support.errors import InputError
 
 
 @dataclass(frozen=True)
 class Leftover:
-    """One of LlamaIndex's names that stays in a file."""
+    """A name in a file that treadle lacks. `module` is a keyword's or an attribute's owner."""
 
     cell: int | None
     line: int
     module: str
     name: str
-    reason: Reason
+    reason: Reason | Kind
 
 
 @dataclass
@@ -62,7 +63,7 @@ def migrate_file(path: Path, write: bool) -> Outcome:
 
 def _migrate(path: Path, write: bool) -> Outcome:
     data = path.read_bytes()
-    if not MENTION.search(data.decode("latin-1")):
+    if not (MENTION.search(data.decode("latin-1")) or b"treadle" in data):
         return Outcome()
     if path.suffix.lower() == ".ipynb":
         migrate, encoding = _notebook, "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
@@ -105,7 +106,12 @@ def _program(
     cells: list[notebook.Cell], path: Path, owns: Callable[[str], bool], outcome: Outcome
 ) -> list[str]:
     """The new sources of cells that share their names. Adds their part to `outcome`."""
-    edits, remarks = rewrite("".join(f"{cell.python}\n" for cell in cells), owns)
+    text = "".join(f"{cell.python}\n" for cell in cells)
+    edits, remarks = rewrite(text, owns) if MENTION.search(text) else ([], [])
+    offsets = [0, *accumulate(map(len, lines_of(text)))]
+    found: list[tuple[int, str, str, Reason | Kind]]
+    found = [(offsets[each.line - 1], *each[1:]) for each in misuses(text, owns)]
+    found += [(at, *path.rpartition(".")[::2], why) for at, path, why in remarks]
     starts = [0, *accumulate(len(cell.source) + 1 for cell in cells)]
     sources = []
     for cell, start in zip(cells, starts, strict=False):
@@ -116,9 +122,8 @@ def _program(
         for line in difflib.unified_diff(lines, lines_of(sources[-1]), label, label):
             outcome.diff += line.rstrip("\r\n") + "\n"
         line_ends = list(accumulate(map(len, lines)))
-        for offset, name, reason in remarks:
+        for offset, module, name, reason in sorted(found):
             if start <= offset <= end:
                 number = bisect_right(line_ends, offset - start) + 1
-                module, _, name = name.rpartition(".")
                 outcome.leftovers.append(Leftover(cell.number, number, module, name, reason))
     return sources

@@ -86,7 +86,7 @@ _ADAPTABLE = re.compile(
     | {_LLAMA}\.readers[\w.]*:\w*(Reader|Loader|Parser?)
     | {_LLAMA}\.tools[\w.]*:\w*(Tool|Spec)
     | {_LLAMA}\.(node_parser|text_splitter)[\w.]*:
-      (TokenTextSplitter|CodeSplitter|(HTML|JSON|Langchain|Markdown|SentenceWindow)NodeParser)
+      (TokenTextSplitter|CodeSplitter|(HTML|JSON|Langchain|SentenceWindow)NodeParser)
     | {_LLAMA}\.postprocessor[\w.]*:
       (KeywordNodePostprocessor|LongContextReorder|MetadataReplacementPostProcessor
       | (?!\w*(LLM|GPT))\w+(Rerank|Reranker))

@@ -10,6 +10,7 @@ from typing import Any, Self
 from treadle.models.messages import ChatMessage, TextBlock
 from treadle.models.prompts.parsers import BaseOutputParser
 from treadle.support.errors import InputError, did_you_mean
+from treadle.support.unwrapped import refuse_unwrapped
 
 _VARIABLE = re.compile(r"\{([^\W\d][\w.-]*)\}")
 
@@ -141,7 +142,10 @@ class ChatPromptTemplate(BasePromptTemplate):
 
 def as_template(prompt: BasePromptTemplate | str) -> BasePromptTemplate:
     """A template, given one or its text."""
-    return prompt if isinstance(prompt, BasePromptTemplate) else PromptTemplate(prompt)
+    if isinstance(prompt, BasePromptTemplate):
+        return prompt
+    refuse_unwrapped(prompt)
+    return PromptTemplate(prompt)
 
 
 def check_format(what: str, text: str, needed: str, optional: str) -> None:

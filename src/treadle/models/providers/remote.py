@@ -42,6 +42,7 @@ _GROWTH = 1.1  # each showing of a call is of arguments this much longer, so the
 class RemoteLLM(LLM):
     """A provider writes `_attempt`; this adds retries, and does without what a model rejects."""
 
+    _FIXED = ("model", "api_base")
     _provider: ClassVar[str]
     """The key in a message's `additional_kwargs` for what must be sent back to this provider."""
 

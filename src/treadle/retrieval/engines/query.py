@@ -91,14 +91,14 @@ class Search:
     ) -> None:
         if hasattr(postprocessors, "postprocess_nodes"):
             raise InputError("node_postprocessors takes a list. Write [postprocessor].")
-        self.retriever, self._postprocessors = retriever, list(postprocessors or ())
+        self.retriever, self.postprocessors = retriever, list(postprocessors or ())
         require(retriever, "retrieve", "index.as_retriever()")
-        for postprocessor in self._postprocessors:
+        for postprocessor in self.postprocessors:
             require(postprocessor, "postprocess_nodes", "a reranker")
 
     async def hits(self, query: str | QueryBundle) -> list[NodeWithScore]:
         hits = await ask(self.retriever, "retrieve", query)
-        for postprocessor in self._postprocessors:
+        for postprocessor in self.postprocessors:
             hits = await ask(postprocessor, "postprocess_nodes", hits, as_bundle(query))
         return list(hits)
 
@@ -116,9 +116,13 @@ class RetrieverQueryEngine(BaseQueryEngine):
         response_synthesizer: BaseSynthesizer | None = None,
         node_postprocessors: Iterable[BaseNodePostprocessor] | None = None,
     ) -> None:
-        self._search = Search(retriever, node_postprocessors)
-        self._synthesizer = synthesizer_for(response_synthesizer, None, {})
-        self._parts = {"response_synthesizer": self._synthesizer}
+        search = Search(retriever, node_postprocessors)
+        self._retriever, self._node_postprocessors = retriever, search.postprocessors
+        self._response_synthesizer = synthesizer_for(response_synthesizer, None, {})
+
+    @property
+    def _parts(self) -> Mapping[str, Prompted]:  # type: ignore[override]
+        return {"response_synthesizer": self._response_synthesizer}
 
     @classmethod
     def from_args(
@@ -136,11 +140,13 @@ class RetrieverQueryEngine(BaseQueryEngine):
     @property
     def retriever(self) -> BaseRetriever:
         """The retriever that it was given."""
-        return self._search.retriever
+        return self._retriever
 
     async def aretrieve(self, query: str | QueryBundle) -> list[NodeWithScore]:
         """The hits that an answer would be written from."""
-        return await self._search.recorded_hits(as_bundle(query))
+        return await Search(self._retriever, self._node_postprocessors).recorded_hits(
+            as_bundle(query)
+        )
 
     def retrieve(self, query: str | QueryBundle) -> list[NodeWithScore]:
         """`aretrieve`, blocking."""
@@ -148,7 +154,7 @@ class RetrieverQueryEngine(BaseQueryEngine):
 
     async def asynthesize(self, query: str | QueryBundle, nodes: Sequence[NodeWithScore]) -> Answer:
         """The answer from these hits, with no search."""
-        return await self._synthesizer.asynthesize(query, nodes)
+        return await self._response_synthesizer.asynthesize(query, nodes)
 
     def synthesize(self, query: str | QueryBundle, nodes: Sequence[NodeWithScore]) -> Answer:
         """`asynthesize`, blocking."""

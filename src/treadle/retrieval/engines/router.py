@@ -159,20 +159,12 @@ class RouterQueryEngine(BaseQueryEngine):
         summarizer: BaseSynthesizer | None = None,
         verbose: bool = False,
     ) -> None:
-        self._selector, self._tools = selector, list(query_engine_tools)
+        self._selector, self._tools = selector, checked_tools(query_engine_tools)
         self._llm, self._verbose = llm_or_none(llm), verbose
         self._summarizer = summarizer or BaseSynthesizer(self._llm, response_mode="tree_summarize")
         self._parts = {"selector": selector, "summarizer": self._summarizer}
         if not isinstance(selector, LLMSingleSelector):
             raise InputError("selector is an LLMSingleSelector or an LLMMultiSelector.")
-        refuse_unwrapped(self._tools)
-        if not self._tools or not all(hasattr(tool, "query_engine") for tool in self._tools):
-            raise InputError(
-                "A router needs one or more tools, each made by "
-                "QueryEngineTool.from_defaults(engine, name=..., description=...)."
-            )
-        for tool in self._tools:
-            require(tool.query_engine, "query", "index.as_query_engine()")
 
     @classmethod
     def from_defaults(
@@ -196,26 +188,48 @@ class RouterQueryEngine(BaseQueryEngine):
         if self._verbose:
             print("Asking", ", ".join(map(repr, selected)))
         if len(places) == 1:
-            response = await self._ask(places[0], query_bundle)
+            response = await _ask(self._tools[places[0]], query_bundle)
         else:
             response = await self._joined(places, query_bundle)
         response.metadata.update(selected=selected, selector_result=result)
         return response
 
-    async def _ask(self, place: int, query: QueryBundle) -> Answer:
-        engine = self._tools[place].query_engine
-        asked = query if isinstance(engine, BaseQueryEngine) else query.query_str
-        return as_response(await ask(engine, "query", asked), query.query_str)
-
     async def _joined(self, places: Sequence[int], query: QueryBundle) -> Answer:
-        async def whole(place: int) -> Response:
-            return await (await self._ask(place, query)).aget_response()
-
-        async def apart(place: int) -> Response:  # or a replay could mix up the engines' calls
-            return await recorded("tool", "query", [place, query], lambda: whole(place))
-
-        answers = await run_jobs(map(apart, places), workers=CONCURRENT_CALLS)
+        answers = await answers_of([(self._tools[place], query) for place in places], places)
         hits = {(hit.node_id, hit.text): hit for answer in answers for hit in answer.source_nodes}
         texts = [str(answer) for answer in answers if str(answer) != NOTHING_FOUND]
         joined = streamed(self._summarizer, query.query_str, list(hits.values()), texts=texts)
         return await delivered(self._summarizer, joined)
+
+
+def checked_tools(given: Iterable[EngineTool]) -> list[EngineTool]:
+    refuse_unwrapped(tools := list(given))
+    if not tools or not all(hasattr(tool, "query_engine") for tool in tools):
+        raise InputError(
+            "This engine needs one or more tools, each made by "
+            "QueryEngineTool.from_defaults(engine, name=..., description=...)."
+        )
+    for tool in tools:
+        require(tool.query_engine, "query", "index.as_query_engine()")
+    return tools
+
+
+async def _ask(tool: EngineTool, query: QueryBundle) -> Answer:
+    asked = query if isinstance(tool.query_engine, BaseQueryEngine) else query.query_str
+    return as_response(await ask(tool.query_engine, "query", asked), query.query_str)
+
+
+async def answers_of(
+    asked: Sequence[tuple[EngineTool, QueryBundle]], places: Sequence[int] = ()
+) -> list[Response]:
+    """Ask the tools at once. A journal knows each by its place, by default in `asked`."""
+
+    async def apart(place: int, pair: tuple[EngineTool, QueryBundle]) -> Response:
+        async def whole() -> Response:
+            return await (await _ask(*pair)).aget_response()
+
+        # Or a replay could mix up the engines' calls.
+        return await recorded("tool", "query", [place, pair[1]], whole)
+
+    jobs = map(apart, places or range(len(asked)), asked)
+    return await run_jobs(jobs, workers=CONCURRENT_CALLS)

@@ -18,6 +18,7 @@ from treadle.retrieval.engines.writer import Writer, whole
 from treadle.retrieval.nodes import MetadataMode, NodeWithScore, QueryBundle
 from treadle.support.concurrency import asyncio_run
 from treadle.support.errors import InputError, did_you_mean
+from treadle.support.unwrapped import refuse_unwrapped
 
 Mode = TypeVar("Mode", bound=StrEnum)
 
@@ -30,6 +31,9 @@ class ResponseMode(StrEnum):
     COMPACT = "compact"
     REFINE = "refine"
     TREE_SUMMARIZE = "tree_summarize"
+    SIMPLE_SUMMARIZE = "simple_summarize"
+    ACCUMULATE = "accumulate"
+    COMPACT_ACCUMULATE = "compact_accumulate"
     NO_TEXT = "no_text"
 
 
@@ -60,7 +64,9 @@ class BaseSynthesizer(Prompted):
 
     The default `response_mode`, `compact`, fills each prompt with as many hits as fit, and refines
     the answer with each next prompt; `refine` takes one hit a prompt; `tree_summarize` answers from
-    all prompts at once, then merges the answers; `no_text` asks no model. Templates take
+    all prompts at once, then merges the answers; `simple_summarize` cuts the hits to fit one
+    prompt; `accumulate` lists an answer from each hit, and `compact_accumulate` from each full
+    prompt; `no_text` asks no model. Templates take
     `context_str` and `query_str`, and `refine_template` also `existing_answer`. `llm` defaults to
     `Settings.llm`. With `streaming`, an answer is a `StreamingResponse`. `verbose` prints a line
     for each model call. `use_async` has no effect: calls that can overlap always do.
@@ -124,6 +130,10 @@ class BaseSynthesizer(Prompted):
         writer = Writer(self, self._verbose, window_of(self), query, system, turns)
         if self._mode == ResponseMode.TREE_SUMMARIZE:
             return writer.fitted().tree(texts)
+        if self._mode == ResponseMode.SIMPLE_SUMMARIZE:
+            return writer.fitted().at_once(texts)
+        if self._mode in (ResponseMode.ACCUMULATE, ResponseMode.COMPACT_ACCUMULATE):
+            return writer.fitted().each(texts, several=self._mode != ResponseMode.ACCUMULATE)
         return writer.fitted().refine(texts, several=self._mode == ResponseMode.COMPACT)
 
 
@@ -146,6 +156,12 @@ class TreeSummarize(BaseSynthesizer):
     _usual_mode = ResponseMode.TREE_SUMMARIZE
 
 
+class Accumulate(BaseSynthesizer):
+    """A `BaseSynthesizer` in the mode `accumulate`: an answer from each hit, one below another."""
+
+    _usual_mode = ResponseMode.ACCUMULATE
+
+
 def synthesizer_for(
     given: BaseSynthesizer | None, llm: LLM | str | None, options: Mapping[str, Any]
 ) -> BaseSynthesizer:
@@ -153,6 +169,7 @@ def synthesizer_for(
     if given is None:
         return BaseSynthesizer(llm, **options)
     if not isinstance(given, BaseSynthesizer):
+        refuse_unwrapped(given)
         raise InputError(
             f"response_synthesizer is made by treadle's get_response_synthesizer, and this "
             f"{type(given).__name__} was not. To give a model, use RetrieverQueryEngine.from_args."

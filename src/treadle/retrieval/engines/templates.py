@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from treadle.models.prompts.templates import BasePromptTemplate, PromptTemplate, as_template
 from treadle.support.errors import InputError, did_you_mean
+from treadle.support.unwrapped import Part
 
 Template: TypeAlias = BasePromptTemplate | str
 
@@ -38,6 +39,28 @@ RATE = PromptTemplate(
     "Rate how much each passage helps to answer the question, from 0 (not at all) to 10 (it holds "
     "the answer). Give one rating for each passage, in their order."
 )
+CITE = PromptTemplate(
+    "Numbered sources:\n{context_str}\n\n"
+    "Answer the question from the sources alone. After each statement, give the number of its "
+    "source in square brackets, as in [2]. If they don't hold the answer, say so.\n"
+    "Question: {query_str}"
+)
+CITE_MORE = PromptTemplate(
+    "More numbered sources:\n{context_msg}\n\n"
+    "Question: {query_str}\n"
+    "Answer so far: {existing_answer}\n\n"
+    "Improve the answer with what these sources add, with the number of each in square brackets. "
+    "If they add nothing, repeat it. Write only the answer."
+)
+REWORD = PromptTemplate(
+    "Write {num_queries} different search queries that would find what this one is after. Put each "
+    "on a line of its own, and write nothing else.\nQuery: {query}"
+)
+DIVIDE = PromptTemplate(
+    "Tools:\n{context_list}\n\nQuestion: {query_str}\n\n"
+    "Divide the question into the fewest simple questions that one tool can answer each, and name "
+    "that tool. Each must be clear by itself."
+)
 CONDENSE = PromptTemplate(
     "Conversation:\n{chat_history}\n\n"
     "Next question: {question}\n\n"
@@ -60,7 +83,7 @@ def blank_of(name: str, template: BasePromptTemplate) -> str:
     return found[0]
 
 
-class Prompted:
+class Prompted(Part):
     """An object with prompt templates. Those of its parts are named `part:template`."""
 
     _templates: Mapping[str, BasePromptTemplate] = MappingProxyType({})

@@ -115,6 +115,19 @@ class Writer:
                 pending.appendleft(text)
             answer = written.strip() or answer
 
+    def at_once(self, texts: Sequence[str]) -> AsyncGenerator[str, None]:
+        """Answer from as much of each passage as fits in one prompt."""
+        size = self.window.capped(self.room("text_qa_template", existing_answer=""))
+        return self.refine([self.window.shared(texts, size)], several=True)
+
+    async def each(self, texts: Sequence[str], *, several: bool) -> AsyncGenerator[str, None]:
+        """Answer from each passage, or each lot of them, and list the answers."""
+        if several:
+            texts = self.grouped(texts, self.window.capped(self.room("text_qa_template")))
+        jobs = (whole(self.refine([text], several=True)) for text in texts)
+        answers = await run_jobs(jobs, workers=CONCURRENT_CALLS)
+        yield f"\n{'-' * 21}\n".join(f"Response {n}: {text}" for n, text in enumerate(answers, 1))
+
     async def tree(self, texts: Sequence[str]) -> AsyncGenerator[str, None]:
         """Answer from each group of passages, then from groups of those answers, down to one."""
         size = self.room("summary_template")

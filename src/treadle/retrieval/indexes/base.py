@@ -30,6 +30,7 @@ from treadle.retrieval.search.retrievers import BaseRetriever
 from treadle.retrieval.stores.base import IndexStore
 from treadle.support.concurrency import in_thread
 from treadle.support.errors import InputError
+from treadle.support.unwrapped import Part, refuse_unwrapped
 
 if TYPE_CHECKING:
     from treadle.models.llm import LLM
@@ -49,7 +50,7 @@ class RefDocInfo:
     metadata: dict[str, Any]
 
 
-class Queryable:
+class Queryable(Part):
     """This mixin gives query and chat engines to an index or a graph, from its `as_retriever`."""
 
     def as_query_engine(
@@ -88,6 +89,7 @@ class BaseIndex(Queryable, ABC):
     index can be read while it is written.
     """
 
+    _FIXED = ("index_id", "storage_context")
     _ingester: Ingester
     index_id: str
     """Its name among the indexes of its `storage_context`."""
@@ -103,6 +105,7 @@ class BaseIndex(Queryable, ABC):
         transformations: Sequence[Transformation] | None = None,
         embed_model: BaseEmbedding | str | None = None,
     ) -> None:
+        refuse_unwrapped(storage_context)
         if not isinstance(storage_context, StorageContext | None):
             raise InputError(
                 "storage_context is made by treadle's StorageContext.from_defaults(...), and this "
@@ -129,6 +132,11 @@ class BaseIndex(Queryable, ABC):
         )
         index.refresh_ref_docs(documents, show_progress=show_progress)
         return index
+
+    def __repr__(self) -> str:
+        model = self._ingester.model
+        embedded = f", embed_model={model_name(model)!r}" if model else ""
+        return f"{type(self).__name__}(index_id={self.index_id!r}{embedded})"
 
     @abstractmethod
     def _model_for(

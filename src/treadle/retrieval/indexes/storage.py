@@ -17,6 +17,7 @@ from treadle.retrieval.stores.sqlite import SQLiteStore
 from treadle.retrieval.stores.vector_store import VectorStore, checked_store
 from treadle.support.errors import InputError
 from treadle.support.postgres import is_postgres_url
+from treadle.support.unwrapped import Part
 
 Kind = Literal["vector", "summary", "outside"]
 Place = str | os.PathLike[str]
@@ -70,7 +71,7 @@ class Chunks:
         self._added.update((node.id_, node) for node in checked_nodes(docs, "What is added"))
 
 
-class StorageContext:
+class StorageContext(Part):
     """Where indexes are kept. Make one with `from_defaults`, or take `index.storage_context`."""
 
     def __init__(self) -> None:

@@ -20,13 +20,14 @@ from treadle.retrieval.nodes import Document, TextNode, checked_nodes
 from treadle.retrieval.stores.docstore import FILE_NAME, SimpleDocumentStore
 from treadle.retrieval.stores.vector_store import VectorStore, checked_store, replace_in
 from treadle.support.errors import InputError
+from treadle.support.unwrapped import Part
 
 logger = logging.getLogger(__name__)
 
 _LEADING_SPACE = 8  # characters that a splitter may trim before a document's first chunk
 
 
-class IngestionPipeline:
+class IngestionPipeline(Part):
     """Turns documents into nodes, and writes them to `vector_store` if there is one.
 
     Each of `transformations` is called once a run, with all the nodes. By default they split and

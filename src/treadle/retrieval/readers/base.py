@@ -7,9 +7,10 @@ from typing import Any
 
 from treadle.retrieval.nodes import Document
 from treadle.support.concurrency import in_thread
+from treadle.support.unwrapped import Part
 
 
-class BaseReader:
+class BaseReader(Part):
     """A source of documents. Define `load_data` or `lazy_load_data`, and the rest follows.
 
     A reader of files takes `(file, extra_info=None)`: a `Path`, and the metadata that its documents

@@ -4,7 +4,7 @@ from treadle.retrieval.nodes import NodeWithScore, QueryBundle
 from treadle.support import tracing
 from treadle.support.concurrency import asyncio_run, in_thread
 from treadle.support.errors import InputError
-from treadle.support.unwrapped import refuse_unwrapped
+from treadle.support.unwrapped import Part, refuse_unwrapped
 
 MAX_QUERY = 10_000
 
@@ -18,7 +18,7 @@ def checked_query(text: str, what: str = "query") -> str:
     return text.encode(errors="replace").decode()
 
 
-class BaseRetriever:
+class BaseRetriever(Part):
     """Finds the chunks that bear on a query.
 
     A subclass writes `_retrieve`, or `async def _aretrieve`, or both. Either serves both
@@ -54,6 +54,7 @@ def as_bundle(query: str | QueryBundle) -> QueryBundle:
     if isinstance(query, QueryBundle):
         return query.model_copy(update={"query_str": checked_query(query.query_str)})
     if not isinstance(query, str):
+        refuse_unwrapped(query)
         raise InputError(f"A query is a string or a QueryBundle, not {type(query).__name__}.")
     return QueryBundle(checked_query(query))
 

@@ -30,8 +30,8 @@ class GoogleGenAIEmbedding(RemoteEmbedding):
         model_name: str = "gemini-embedding-001",
         *,
         api_key: str | None = None,
-        embed_batch_size: int | None = None,
-        max_retries: int = 6,
+        embed_batch_size: int = 100,
+        max_retries: int = 2,
         timeout: float | None = 60.0,
         embedding_config: "types.EmbedContentConfig | Mapping[str, Any] | None" = None,
         http_options: "types.HttpOptions | Mapping[str, Any] | None" = None,
@@ -43,9 +43,8 @@ class GoogleGenAIEmbedding(RemoteEmbedding):
         self._service = Gemini(
             model_name, api_key, http_options, timeout, max_retries, vertexai_config
         )
-        if embed_batch_size is None:
-            # The free tier counts each text against 100 a minute. Vertex takes one at a time.
-            embed_batch_size = 50 if vertexai_config is None else 1
+        if vertexai_config is not None:  # which takes one text a request for Gemini's models
+            embed_batch_size = 1 if "gemini" in model_name else embed_batch_size
         self._config = validated(types.EmbedContentConfig, embedding_config, "embedding_config")
         # An index must refuse vectors of another size or task, and it goes by the name.
         parts = [model_name, self._config.output_dimensionality, self._config.task_type]

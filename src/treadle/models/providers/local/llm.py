@@ -27,6 +27,8 @@ class LocalLLM(LLM):
     JSON schemas while they are decoded. `threads` is one for each core unless it is given.
     """
 
+    _FIXED = ("model",)
+
     def __init__(
         self,
         model: str | PathLike[str] = "HuggingFaceTB/SmolLM3-3B",
