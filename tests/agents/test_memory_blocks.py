@@ -7,13 +7,19 @@ from qdrant_client import QdrantClient
 from treadle import (
     BaseMemoryBlock,
     ChatMessage,
+    Context,
+    ContextSerdeError,
     FactExtractionMemoryBlock,
     FunctionAgent,
     Memory,
     MockEmbedding,
+    StartEvent,
     StaticMemoryBlock,
+    StopEvent,
     VectorMemoryBlock,
+    Workflow,
     from_llama_index,
+    step,
 )
 from treadle.testing import ScriptedLLM
 
@@ -94,3 +100,49 @@ async def test_a_conversation_in_a_database_is_shared_by_its_session(database, t
     assert memory("bob").get_all() == []
     second.reset()
     assert memory().get_all() == []
+
+
+async def test_memories_with_no_session_recall_nothing_of_each_other():
+    store = from_llama_index(QdrantVectorStore("old", client=QdrantClient(":memory:")))
+    block = VectorMemoryBlock(vector_store=store, embed_model=MockEmbedding(256))
+    ann, bob = (Memory(token_limit=300, memory_blocks=[block]) for _ in range(2))
+    await ann.aput_messages([ChatMessage("My PIN is 4321."), *FILLER])
+    assert "4321" in str(await ann.aget("My PIN?")) and "4321" not in str(await bob.aget("My PIN?"))
+
+
+async def test_a_memory_that_is_opened_again_has_its_facts_and_seeks_them_no_more(tmp_path):
+    finder = ScriptedLLM(["- Has a cat"])
+
+    def memory():
+        blocks = [FactExtractionMemoryBlock(llm=finder)]
+        return Memory.from_defaults("s", None, 300, blocks, async_database_uri=f"{tmp_path}/m.db")
+
+    await memory().aput_messages([ChatMessage("I have a cat."), *FILLER])
+    assert "Has a cat" in (await memory().aget())[0].content
+
+
+async def test_a_run_whose_memory_cannot_take_its_messages_raises():
+    class Full(Memory):
+        def put_messages(self, messages):
+            raise OSError("The disk is full.")
+
+    with pytest.raises(OSError, match="full"):
+        await FunctionAgent(llm=ScriptedLLM(["Hi."])).run("Hi.", memory=Full())
+
+
+async def test_a_durable_store_refuses_a_memory_that_is_in_a_database(tmp_path):
+    class Keeps(Workflow):
+        @step
+        async def keep(self, ctx: Context, ev: StartEvent) -> StopEvent:
+            await ctx.store.set("m", Memory.from_defaults(async_database_uri=f"{tmp_path}/m.db"))
+            return StopEvent()
+
+    with pytest.raises(ContextSerdeError):
+        await Keeps(journal=tmp_path / "runs.db").run()
+
+
+async def test_blocks_are_shown_in_a_session(tmp_path):
+    llm, blocks = ScriptedLLM(["Hi."]), [StaticMemoryBlock(static_content="Is Ann.")]
+    agent = FunctionAgent(llm=llm, journal=tmp_path / "runs.db")
+    await agent.run("Hi.", memory=Memory(memory_blocks=blocks), session_id="s")
+    assert "Is Ann." in llm.requests[0].messages[0].content

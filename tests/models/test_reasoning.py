@@ -1,11 +1,10 @@
 """Reasoning that a model writes into its text is never taken for its reply."""
 
-from uuid import uuid4
-
 import pytest
 
 from treadle import (
     LLM,
+    Answerer,
     Document,
     LLMMetadata,
     ReActAgent,
@@ -18,9 +17,9 @@ from treadle import (
 class Writes(LLM):
     """Each of its replies, a few characters at a time."""
 
-    def __init__(self, *replies, step=1, name=None, truncated=False):
+    def __init__(self, *replies, step=1, name="m", truncated=False):
         self.replies, self.step, self.truncated = list(replies), step, truncated
-        self.name = name or uuid4().hex
+        self.name = name
 
     @property
     def metadata(self):
@@ -42,6 +41,9 @@ class Writes(LLM):
         ("<think>Hm</think>It ends at </think>.", "Hm", "It ends at </think>."),
         ("Put it in <think> and </think>.", "", "Put it in <think> and </think>."),
         ("End with `</think>`.", "", "End with `</think>`."),
+        ("It ends at the </think> tag.", "", "It ends at the </think> tag."),
+        ('{"a": "b </think> C"}', "", '{"a": "b </think> C"}'),
+        ("The </think> tag? Hm. </think> Yes", "The </think> tag? Hm. ", "Yes"),
         ("<th", "", "<th"),
         (" 1 </thi", "", " 1 </thi"),
     ],
@@ -86,3 +88,12 @@ def test_a_query_engines_answer_has_none_of_it(streaming):
     index = SummaryIndex.from_documents([Document(text="It is 4.")])
     engine = index.as_query_engine(llm=Writes("Maybe 5</think>4"), streaming=streaming)
     assert str(engine.query("What is it?")) == "4"
+
+
+async def test_a_guided_model_that_must_think_is_given_the_tokens():
+    class Ponders(Writes):
+        async def generate(self, request):
+            is_cut = (request.max_tokens or 1000) < 100
+            yield ReplyChunk("<think>Hm" + "</think>fact" * (not is_cut), truncated=is_cut)
+
+    assert await Answerer(Ponders(), guided=True).kind("Where is it?") == "fact"

@@ -25,9 +25,9 @@ from treadle.agents.memory.history import Exchange, exchanges, flatten, latest_q
 from treadle.agents.memory.memory import (
     Memory,
     checked_messages,
+    lend_to_run,
     notes_from_memory,
     room_for_messages,
-    share_index,
 )
 from treadle.agents.memory.recall import with_recalled
 from treadle.agents.recalling import Recall, fact_tools, is_in_session
@@ -139,7 +139,7 @@ class AgentLoop(Workflow[R], Part, Generic[M, R]):
     `handoffs` holds the tool with which each member may pass the request to another.
     """
 
-    _FIXED = ("name", "state_schema", "agents")
+    _FIXED = ("state_schema", "agents")
 
     def __init__(
         self,
@@ -225,7 +225,10 @@ class AgentLoop(Workflow[R], Part, Generic[M, R]):
         else:
             fields = fields | {"chat_history": chat_history} if memory else fields
             run_id = next_in_session(self, session_id, run_id, start_event, fields)
-            return WorkflowHandler(start(self, None, start_event, fields, run_id, session_id))
+            handler = WorkflowHandler(start(self, None, start_event, fields, run_id, session_id))
+            if memory and memory.memory_blocks:
+                lend_to_run(memory, handler)
+            return handler
         if memory is not None and chat_history is not None:
             memory.set(chat_history)  # only now, so that a refused run costs the memory nothing
         return self._with_memory(memory, handler)
@@ -469,7 +472,7 @@ class AgentLoop(Workflow[R], Part, Generic[M, R]):
         """Have the run's conversation added to `memory` when the run completes."""
         if memory is not None:
             self._memories[handler.run_id] = memory
-            share_index(memory, handler)
+            lend_to_run(memory, handler)
             held = len(memory.messages)
             run_of(handler).when_done(partial(self._remember, memory, held, handler))
         return handler

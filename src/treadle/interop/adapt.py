@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from treadle.support.errors import InputError
-from treadle.support.unwrapped import llama_index_bases
+from treadle.support.unwrapped import is_ours, llama_index_bases
 
 if TYPE_CHECKING:
     from treadle.agents.tools.base import BaseTool
@@ -85,7 +85,7 @@ def from_llama_index(obj: object) -> Any:
     """
     if isinstance(obj, list | tuple):  # a list of tools may hold plain functions
         return [_adapted(each) if callable(each) else from_llama_index(each) for each in obj]
-    if (part := _adapted(obj)) is not obj or _is_ours(obj):
+    if (part := _adapted(obj)) is not obj or any(map(is_ours, type(obj).__mro__)):
         return part
     if isinstance(obj, type):
         raise InputError(
@@ -106,7 +106,3 @@ def _adapted(value: object) -> Any:
     from treadle.interop import llm, parts, tools, vector_store, wrapper  # noqa: F401
 
     return wrapper.adapted(value)
-
-
-def _is_ours(value: object) -> bool:
-    return any(cls.__module__.startswith("treadle.") for cls in type(value).__mro__)

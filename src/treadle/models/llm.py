@@ -45,6 +45,7 @@ from treadle.models.tool_use import (
     first_call_only,
     is_about_images,
     make_calls,
+    says_it_is_blind,
     specs,
     without_result_images,
 )
@@ -95,6 +96,9 @@ class LLM(ModelPart, ABC):
     """
 
     callback_manager: CallbackManager | None = None
+    begins_in_reasoning: bool | None = None
+    """Whether its replies begin with reasoning that has only a closing tag. None finds out."""
+    _last_began_in_reasoning: bool | None = None
     _rates: tuple[Rate, ...] = ()
     _fallbacks: tuple["LLM", ...] = ()
     _sees_results = True
@@ -229,7 +233,8 @@ class LLM(ModelPart, ABC):
                 except (InputError, ModelError) as error:
                     if sent is plainer or not is_about_images(error):
                         raise
-                    self._sees_results = False
+                    _log.warning("A tool's images are left out of the request. %s", error)
+                    self._sees_results = not says_it_is_blind(error)
 
         plainer = without_result_images(request)
         return self.generate(request) if plainer is None else trying(plainer)
@@ -241,9 +246,7 @@ class LLM(ModelPart, ABC):
                 await rate.wait()
             empty, truncated = True, False
             given = self._generate_as_able(request)
-            async with aclosing(
-                reasoning.split(given, self.metadata.model_name, request)
-            ) as chunks:
+            async with aclosing(reasoning.split(given, self, request)) as chunks:
                 async for chunk in chunks:
                     empty = (empty or chunk.withdraws) and not chunk.text and not chunk.tool_calls
                     truncated |= chunk.truncated

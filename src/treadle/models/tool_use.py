@@ -15,6 +15,7 @@ AS_RESULT = {"is_tool_result": True}
 """The `additional_kwargs` of a user's message that holds a tool's images."""
 
 _UNSEEN = "\n[An image, not shown, since this model takes none]"
+_BLIND = re.compile(r"not (a )?(support|multi)|only text|text.only|no (images|vision)", re.I)
 _IMAGES = re.compile(r"image|\bvision|multi-?modal", re.IGNORECASE)
 
 
@@ -145,3 +146,8 @@ def without_result_images(request: ChatRequest) -> ChatRequest | None:
 def is_about_images(error: Exception) -> bool:
     """Whether a request was refused outright, in words that name images."""
     return type(error) in (InputError, ModelError) and bool(_IMAGES.search(str(error)))
+
+
+def says_it_is_blind(error: Exception) -> bool:
+    """Whether a refusal is of all images, and not of one that is too large or damaged."""
+    return bool(_BLIND.search(str(error))) and not re.search("format|type|size", str(error))

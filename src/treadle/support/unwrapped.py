@@ -88,7 +88,7 @@ class Part:
         def __setattr__(self, name, value):
             kind, is_set = type(self), name in self.__dict__
             is_known = is_set or hasattr(kind, name) or name.startswith("__")
-            is_idle = name in kind._FIXED if is_set else not is_known and _is_ours(kind)
+            is_idle = name in kind._FIXED if is_set else not is_known and is_ours(kind)
             if is_idle and _package(sys._getframe(1)) != "treadle":
                 known = [each for each in dir(self) if each != name and not each.startswith("_")]
                 raise AttributeError(
@@ -100,7 +100,10 @@ class Part:
 
 
 class ModelPart(Part):
-    """A model. LlamaIndex only asserts the class of one, so that question gets the explanation."""
+    """A model. LlamaIndex refuses one that is not its own with a bare `assert isinstance(...)`.
+
+    That check reads `__class__`, which is therefore the only place to explain the mistake from.
+    """
 
     if not TYPE_CHECKING:
 
@@ -114,5 +117,6 @@ class ModelPart(Part):
             return type(self)
 
 
-def _is_ours(kind: type) -> bool:
-    return kind.__module__.startswith("treadle.")
+def is_ours(thing: object) -> bool:
+    """Whether a class or a function is treadle's."""
+    return str(getattr(thing, "__module__", "")).startswith("treadle.")

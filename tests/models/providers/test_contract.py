@@ -2,6 +2,7 @@
 
 The real model is a small one, in this process and behind llama.cpp's server. To ask a live service
 instead, name its models: TREADLE_LIVE_MODELS="openai:gpt-5.5 anthropic:claude-haiku-4-5".
+TREADLE_REAL_THINKER=1 puts SmolLM3 behind that server, with its thinking off and on.
 """
 
 import asyncio
@@ -17,6 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import date
 
+import gguf
 import pytest
 
 from treadle import (
@@ -41,11 +43,14 @@ from treadle import (
     Workflow,
     step,
 )
+from treadle.models.providers.local.hub import fetch
+from treadle.models.providers.local.networks import conversion
 
 from .wires import KEY, Reply, red_square, wires
 
 WIRES = {type(wire).__name__: wire for wire in wires()}
 LIVE = os.environ.get("TREADLE_LIVE_MODELS", "").split()
+THINKER = bool(os.environ.get("TREADLE_REAL_THINKER"))
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HELLO = [ChatMessage("Hello")]
 CITY = {
@@ -376,51 +381,79 @@ async def test_a_failed_run_resumes_without_repeating_a_finished_call(wire, serv
 
 
 @pytest.fixture(scope="module")
-def llama_cpp(tmp_path_factory):
+def gguf_file(tmp_path_factory):
+    model = tmp_path_factory.mktemp("gguf") / "model.gguf"
+    names = ["config.json", "tokenizer.json", "tokenizer_config.json"]
+    if not THINKER:
+        conversion.convert(fetch(SMALL, [*names, "model.safetensors"]), model)
+        return model
+    names += [f"model-0000{n}-of-00002.safetensors" for n in (1, 2)]
+    with pytest.MonkeyPatch.context() as patch:  # treadle itself runs this model on ONNX Runtime
+        patch.setattr(gguf, "GGUFWriter", lambda file, _, new=gguf.GGUFWriter: new(file, "smollm3"))
+        patch.setattr(conversion, "_pre_tokenizer", lambda _: "smaug-bpe")
+        conversion.convert(fetch("HuggingFaceTB/SmolLM3-3B", names), model)
+    return model
+
+
+@pytest.fixture(scope="module", params=["off", "on", "in-text"] if THINKER else ["off"])
+def thinking(request):
+    """ "in-text" is a server that leaves the reasoning in the reply, with no opening tag."""
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def llama_cpp(gguf_file, thinking):
     import xllamacpp
 
-    from treadle.models.providers.local.hub import fetch
-    from treadle.models.providers.local.networks.conversion import convert
-
-    names = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
-    convert(fetch(SMALL, names), model := tmp_path_factory.mktemp("gguf") / "small.gguf")
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     params = xllamacpp.CommonParams()
-    params.model.path = str(model)
+    params.model.path = str(gguf_file)
     params.n_ctx, params.verbosity, params.api_keys = 1024, -1, [KEY]
     params.warmup = params.fit_params = params.ui = False
-    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = 1
-    params.chat_template = TEMPLATE
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = 1 + THINKER
+    opening = "<think>\n" + "\n</think>\n" * (thinking == "off") if THINKER else ""
+    params.chat_template = TEMPLATE.replace("OPENING", json.dumps(opening))
+    params.sampling.reasoning_budget_tokens = 25 if THINKER else -1
+    if thinking == "in-text":
+        params.reasoning_format = xllamacpp.common_reasoning_format.COMMON_REASONING_FORMAT_NONE
     running = xllamacpp.Server(params)
     yield running.listening_address
     del running
 
 
-# The small model's own template leaves tools out.
+# These models' own templates leave tools, or their calls, out.
 TEMPLATE = """{%- if tools %}<|im_start|>system
 Tools: {{ tools | tojson }}<|im_end|>
 {% endif %}{%- for message in messages %}<|im_start|>{{ message.role }}
-{{ message.content or '' }}{%- for call in message.tool_calls or [] %}<tool_call>
+{% if message.reasoning_content %}<think>
+{{ message.reasoning_content }}
+</think>
+{% endif %}{{ message.content or '' }}{%- for call in message.tool_calls or [] %}<tool_call>
 {"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}
 </tool_call>{%- endfor %}<|im_end|>
 {% endfor %}{%- if add_generation_prompt %}<|im_start|>assistant
-{% endif %}"""
+{{ OPENING }}{% endif %}"""
 
 
 @pytest.fixture(params=LIVE or ["local", *(n for n in WIRES if WIRES[n].llama_cpp_speaks_it)])
-def real(request):
+def real(request, thinking):
     if LIVE:
         with Settings.override(llm=request.param):
             return Settings.llm
     if request.param == "local":
+        if THINKER:
+            pytest.skip("the local model never thinks")
         return LocalLLM(SMALL, max_tokens=60, threads=1)
     url = request.getfixturevalue("llama_cpp")
-    return WIRES[request.param].llm(url, max_tokens=60, temperature=0)
+    return WIRES[request.param].llm(url, max_tokens=60 + 100 * THINKER, temperature=0)
 
 
-async def test_real_model_streams_an_answer_and_counts_its_tokens(real):
+async def test_real_model_streams_an_answer_and_counts_its_tokens(real, thinking):
     seen = [part async for part in await real.astream_complete("What is the capital of France?")]
-    assert "Paris" in seen[-1].text == "".join(part.delta for part in seen)
+    assert "Paris" in seen[-1].text and "think>" not in seen[-1].text
+    assert "".join(part.delta for part in seen).endswith(seen[-1].text)
+    assert thinking == "in-text" or "".join(part.delta for part in seen) == seen[-1].text
+    assert LIVE or bool(seen[-1].thinking.strip()) == (thinking != "off")
     assert seen[-1].usage.prompt_tokens > 5 and seen[-1].usage.completion_tokens > 0
 
 
@@ -441,7 +474,7 @@ async def test_real_model_calls_a_tool_and_reads_its_result(real):
 
 
 async def test_real_model_keeps_to_a_schema(real, request):
-    if request.node.callspec.id in ("AnthropicMessages", "OpenAIResponses"):
+    if request.node.callspec.params["real"] in ("AnthropicMessages", "OpenAIResponses"):
         pytest.skip("llama.cpp's server reads a schema only in Chat Completions")
     reply = await real.acomplete("Name the capital of Norway.", schema=CITY)
     assert json.loads(reply.text)["city"] in ("Oslo", "Lima")

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import shutil
 import subprocess
 import sys
 
@@ -14,6 +15,8 @@ from treadle import (
     ReplyCutOffError,
     ToolSpec,
 )
+from treadle.models.providers.local.hub import fetch
+from treadle.models.providers.local.networks.conversion import convert
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -149,3 +152,18 @@ def test_another_architecture_is_refused(tmp_path):
 def test_text_that_is_not_unicode_is_still_answered():
     llm = LocalLLM("HuggingFaceTB/SmolLM2-135M-Instruct", threads=1)
     assert llm.complete("Is caf\udce9.txt a file's name?", max_tokens=3).text
+
+
+async def test_a_model_whose_template_always_opens_its_reasoning_answers_at_once(tmp_path):
+    names = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+    folder = shutil.copytree(fetch(SMALL, names), tmp_path / "thinker")
+    settings = json.loads((folder / names[2]).read_text())
+    opening = "assistant\n' }}"
+    assert settings["chat_template"].count(opening) == 1
+    settings["chat_template"] = settings["chat_template"].replace(opening, "assistant\n<think>' }}")
+    (folder / names[2]).write_text(json.dumps(settings))
+    convert(folder, file := tmp_path / "Small-Thinking.gguf")
+    llm, question = LocalLLM(file, threads=1), [ChatMessage("What is the capital of Norway?")]
+    reply = await llm.achat(question, max_tokens=20)
+    assert "Oslo" in reply.message.content and not reply.thinking and reply.usage.prompt_tokens
+    assert (await llm.achat(question, tools=[WEATHER], tool_choice="weather")).message.tool_calls

@@ -6,9 +6,9 @@ from typing import Any, Self, TypeVar, cast
 from uuid import uuid4
 from weakref import WeakKeyDictionary
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, SerializeAsAny
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
-from treadle.agents.memory.blocks import BaseMemoryBlock, text_of
+from treadle.agents.memory.blocks import BaseMemoryBlock, FactExtractionMemoryBlock, text_of
 from treadle.agents.memory.history import (
     Exchange,
     exchanges,
@@ -50,23 +50,23 @@ class Memory(BaseModel):
 
     With `memory_blocks`, messages have `chat_history_token_ratio` of the limit, and the blocks the
     rest. These are given the older messages, about `token_flush_size` tokens at a time; `flushed`
-    counts those.
+    counts those. Blocks and a `database` are no part of the memory's JSON.
     """
 
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+    model_config = ConfigDict(extra="forbid", defer_build=True, arbitrary_types_allowed=True)
 
     session_id: str | None = None
     messages: list[ChatMessage] = Field(default_factory=list)
     token_limit: int = Field(default=30_000, gt=0)
     recall: int = Field(default=0, ge=0)
     vectors: dict[str, str] = Field(default_factory=dict, repr=False)
-    memory_blocks: list[SerializeAsAny[BaseMemoryBlock]] = Field(default_factory=list)  # type: ignore[type-arg]
+    memory_blocks: list[BaseMemoryBlock] = Field(default_factory=list, exclude=True)  # type: ignore[type-arg]
     chat_history_token_ratio: float = Field(default=0.7, gt=0, le=1)
     token_flush_size: int = Field(default=3000, ge=0)
     insert_method: InsertMethod = InsertMethod.SYSTEM
     flushed: int = Field(default=0, repr=False)
+    database: StoredMessages | None = Field(default=None, exclude=True, repr=False)
     _archive: Archive = PrivateAttr(default_factory=Archive)
-    _stored: StoredMessages | None = PrivateAttr(default=None)
 
     @classmethod
     def from_defaults(
@@ -90,7 +90,7 @@ class Memory(BaseModel):
         """
         refuse_unwrapped(blocks := list(memory_blocks or ()))
         memory = cls(
-            session_id=session_id,
+            session_id=session_id or (uuid4().hex if blocks or async_database_uri else None),
             token_limit=token_limit,
             recall=recall,
             memory_blocks=blocks,
@@ -99,8 +99,7 @@ class Memory(BaseModel):
             insert_method=InsertMethod(insert_method),
         )
         if async_database_uri and not async_database_uri.endswith(":memory:"):
-            memory.session_id = session_id or uuid4().hex
-            memory._stored = StoredMessages(async_database_uri, table_name, memory.session_id)
+            memory.database = StoredMessages(async_database_uri, table_name, str(memory.session_id))
         if chat_history is None:
             memory.get_all()
         else:
@@ -114,15 +113,15 @@ class Memory(BaseModel):
     def put_messages(self, messages: Iterable[ChatMessage]) -> None:
         """Add several messages."""
         messages = checked_messages(messages)
-        if self._stored:
-            self._stored.add(messages)
+        if self.database:
+            self.database.add(messages)
         self.messages.extend(messages)
 
     def set(self, messages: Iterable[ChatMessage]) -> None:
         """Replace the conversation."""
         messages = checked_messages(messages)
-        if self._stored:
-            self._stored.add(messages, replacing=True)
+        if self.database:
+            self.database.add(messages, replacing=True)
         self._hold(messages)
 
     def get(self, input: str | None = None) -> list[ChatMessage]:
@@ -135,8 +134,13 @@ class Memory(BaseModel):
 
     def get_all(self) -> list[ChatMessage]:
         """Every message."""
-        if self._stored:
-            self._hold(self._stored.read())
+        if self.database:
+            messages, noted = self.database.read()
+            self._hold(messages)
+            if noted.get("flushed", 0) > self.flushed:  # by another object, or another process
+                self.flushed = noted["flushed"]
+                for block in self._with_facts():
+                    block.facts = noted["facts"].get(block.name, block.facts)
         return list(self.messages)
 
     def reset(self) -> None:
@@ -160,7 +164,8 @@ class Memory(BaseModel):
         """`get`, to await. Embedding is done off the event loop."""
         notes = ""
         if self.memory_blocks:
-            notes = await self._notes([*await self.aget_all(), *[ChatMessage(input)] * bool(input)])
+            asked = [ChatMessage(input)] if input else []
+            notes = await self._notes([*await self.aget_all(), *asked])
         return await self._apart(self._newest, input, notes)
 
     async def aget_all(self) -> list[ChatMessage]:
@@ -172,7 +177,9 @@ class Memory(BaseModel):
         await self.aset([])
 
     async def _apart(self, work: Callable[..., T], *args: object) -> T:
-        return cast(T, await in_thread(work, *args)) if self.recall or self._stored else work(*args)
+        return (
+            cast(T, await in_thread(work, *args)) if self.recall or self.database else work(*args)
+        )
 
     def _hold(self, messages: list[ChatMessage]) -> None:
         if messages[: len(self.messages)] != self.messages:
@@ -204,10 +211,22 @@ class Memory(BaseModel):
         )
         asked = [at for at in places if history[at].role == "user"] or [0]
         old = flatten(history[: next((at for at in asked if at >= end), asked[-1])])
-        done = self.flushed + len(old)
-        for block in self.memory_blocks if old else ():
-            await block.aput(old, True, self.session_id)
-        self.flushed = done
+        if not old:
+            return
+        self.session_id = self.session_id or uuid4().hex  # by which blocks tell users apart
+        start, self.flushed = self.flushed, self.flushed + len(old)  # so that no other task does it
+        try:
+            for block in self.memory_blocks:
+                await block.aput(old, True, self.session_id)
+        except BaseException:
+            self.flushed = min(self.flushed, start)
+            raise
+        if self.database:
+            facts = {block.name: block.facts for block in self._with_facts()}
+            await in_thread(self.database.note, {"flushed": self.flushed, "facts": facts})
+
+    def _with_facts(self) -> list[FactExtractionMemoryBlock]:
+        return [each for each in self.memory_blocks if isinstance(each, FactExtractionMemoryBlock)]
 
     async def _notes(self, messages: list[ChatMessage]) -> str:
         """What the blocks show for a conversation, within what its messages leave of the limit."""
@@ -221,7 +240,8 @@ class Memory(BaseModel):
             if block.priority and (over := budget.count(text) - left) > 0:
                 text = budget.trim(text_of(await block.atruncate(content, over)), max(left, 0))
             left -= budget.count(text)
-            shown += [f"<{block.name}>\n{text}\n</{block.name}>"] * bool(text)
+            if text:
+                shown.append(f"<{block.name}>\n{text}\n</{block.name}>")
         return "\n".join(["<memory>", *shown, "</memory>"]) if shown else ""
 
     def _recalled(
@@ -272,7 +292,7 @@ def checked_messages(messages: Iterable[ChatMessage]) -> list[ChatMessage]:
 _shared: WeakKeyDictionary[Ledger, Memory] = WeakKeyDictionary()
 
 
-def share_index(memory: Memory, handler: WorkflowHandler) -> None:
+def lend_to_run(memory: Memory, handler: WorkflowHandler) -> None:
     """Let a run that has just been started use the memory's index and blocks, which no journal
     holds."""
     if memory.recall or memory.memory_blocks:

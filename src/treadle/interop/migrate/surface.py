@@ -18,7 +18,7 @@ from treadle.retrieval.constructors import Declared, declared
 from treadle.retrieval.engines.chat import ChatOptions
 from treadle.retrieval.engines.query import QueryOptions
 from treadle.support.errors import MissingExtraError
-from treadle.support.unwrapped import Part
+from treadle.support.unwrapped import Part, is_ours
 from treadle.workflow.definition.events import Event
 
 _WRAPPERS = ("Awaitable", "Annotated", "Final")  # a value is taken for what awaiting it gives
@@ -51,10 +51,6 @@ class Method:
 
 Value = Instance | Items | Method | type | None
 """What is known of an expression. None is nothing, or that it is not treadle's."""
-
-
-def is_ours(thing: object) -> bool:
-    return str(getattr(thing, "__module__", "")).startswith("treadle.")
 
 
 def value_of(thing: object) -> Value:

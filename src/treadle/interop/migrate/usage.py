@@ -64,7 +64,7 @@ class _AgentRun:
 
 
 def misuses(text: str, is_own: Callable[[str], bool]) -> list[Misuse]:
-    """Those of a program, before or after its imports are changed."""
+    """Find the misuses in a program, before or after its imports are changed."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text)
@@ -129,7 +129,8 @@ class _Checker(ast.NodeVisitor):
             self.visit(target)
         if isinstance(target, ast.Name | ast.Attribute):
             path = ast.unparse(target)
-            self._known.maps[path.startswith("self.") and len(self._known.maps) > 1][path] = value
+            is_shared = path.startswith("self.") and self._known.parents.maps[0]  # by the methods
+            (self._known.parents if is_shared else self._known)[path] = value
         elif isinstance(target, ast.Tuple | ast.List):
             for part in target.elts:
                 self._bind(part, None)
@@ -192,19 +193,31 @@ class _Checker(ast.NodeVisitor):
 
     def visit_If(self, node: ast.If) -> None:
         self.visit(node.test)
-        test = node.test.values[0] if isinstance(node.test, ast.BoolOp) else node.test
+        is_and = isinstance(node.test, ast.BoolOp) and isinstance(node.test.op, ast.And)
+        test = vars(node.test)["values"][0] if is_and else node.test
         operand = test.operand if isinstance(test, ast.UnaryOp) else test
-        path, kind = "", None
+        narrowed = {}
         match operand:
             case ast.Call(func=ast.Name(id="isinstance"), args=[subject, hint]):
-                path, kind = ast.unparse(subject), self._hinted(hint)
-        before = self._known.get(path)
-        self._known[path] = kind if operand is test else None
-        for part in node.body:
-            self.visit(part)
-        self._known[path] = before if operand is test else kind
-        for part in node.orelse:
-            self.visit(part)
+                narrowed = {ast.unparse(subject): self._hinted(hint)}
+        before, endings = dict(self._known.maps[0]), []
+        for branch, holds in (node.body, operand is test), (node.orelse, operand is not test):
+            self._known.maps[0] = before | (narrowed if holds else {})
+            for part in branch:
+                self.visit(part)
+            if not (branch and isinstance(branch[-1], ast.Raise | ast.Return | ast.Continue)):
+                endings.append(self._known.maps[0])
+        paths = {path for ending in endings for path in ending}
+        self._known.maps[0] = before | {
+            path: _merged([ending.get(path, self._known.parents.get(path)) for ending in endings])
+            for path in paths
+        }
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler | ast.MatchAs | ast.MatchStar) -> None:
+        self._known[node.name or ""] = None
+        self.generic_visit(node)
+
+    visit_MatchAs = visit_MatchStar = visit_ExceptHandler
 
     def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> None:
         given = [each for each in ast.walk(node.args) if isinstance(each, ast.arg)]
@@ -225,7 +238,7 @@ class _Checker(ast.NodeVisitor):
     visit_AsyncFunctionDef = visit_Lambda = visit_FunctionDef
 
     def visit_Return(self, node: ast.Return) -> None:
-        if node.value and not isinstance(node.value, ast.Constant):
+        if node.value and ast.unparse(node.value) != "None":
             self._known.get("return", []).append(self.visit(node.value))
 
     def visit_ClassDef(self, node: ast.ClassDef) -> None:
@@ -316,6 +329,11 @@ class _Checker(ast.NodeVisitor):
     def _note(self, node: ast.expr | ast.keyword, owner: Any, name: str, kind: Kind) -> None:
         line = node.lineno if isinstance(node, ast.keyword) else node.end_lineno or node.lineno
         self.found.add(Misuse(line, _name_of(owner), name, kind))
+
+
+def _merged(values: list[Any]) -> Any:
+    """What is known of a name after branches that each left it one of these."""
+    return values[0] if all(each == values[0] for each in values) else surface.either(values)
 
 
 def _has_fields(kind: Any) -> bool:

@@ -17,16 +17,14 @@ from treadle.models.messages import (
 from treadle.models.providers.remote import (
     Json,
     RemoteLLM,
-    WrittenCall,
-    is_open,
     is_unedited,
-    partial_calls,
     plain_arguments,
     schema_in_words,
-    subschemas,
     with_portable_ids,
 )
+from treadle.models.providers.schemas import is_open, subschemas
 from treadle.models.providers.sdk import ANTHROPIC, VendorService
+from treadle.models.providers.written_calls import WrittenCall, partial_calls
 from treadle.support import tracing
 from treadle.support.errors import ModelUnavailableError, ReplyCutOffError
 from treadle.support.tracing.callbacks import CallbackManager

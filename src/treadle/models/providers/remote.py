@@ -3,13 +3,13 @@
 import json
 import re
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, Collection, Iterator, Mapping, Sequence
-from contextlib import aclosing, suppress
-from dataclasses import dataclass, replace
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
-from pydantic_core import from_json, to_jsonable_python
+from pydantic_core import to_jsonable_python
 
 from treadle.models.llm import LLM
 from treadle.models.messages import (
@@ -18,12 +18,10 @@ from treadle.models.messages import (
     LLMMetadata,
     ReplyChunk,
     ToolSelection,
-    ToolSpec,
 )
+from treadle.models.providers.schemas import without_union
 from treadle.models.providers.service import Service
-from treadle.models.tool_use import options_of
 from treadle.support.errors import InputError, ModelError
-from treadle.support.json_values import as_json_text
 from treadle.support.tracing.callbacks import CallbackManager
 
 Json = dict[str, Any]
@@ -35,8 +33,6 @@ _NO_SCHEMA = re.compile(
     r"|too many (optional )?parameters|schema is too complex",
     re.IGNORECASE,
 )
-_UNIONS = ("oneOf", "anyOf", "allOf")
-_GROWTH = 1.1  # each showing of a call is of arguments this much longer, so the cost is linear
 
 
 class RemoteLLM(LLM):
@@ -68,6 +64,7 @@ class RemoteLLM(LLM):
         self.additional_kwargs = dict(additional_kwargs or {})
         self.callback_manager = callback_manager
         self._service = service
+        self.begins_in_reasoning = False if service.is_official else None
         self._takes_temperature = True
         self._metadata = LLMMetadata(
             context_window=context_window,
@@ -116,7 +113,7 @@ class RemoteLLM(LLM):
         return replace(
             request,
             messages=[*system, *request.messages],
-            tools=[*map(_without_union, request.tools)],
+            tools=[*map(without_union, request.tools)],
             max_tokens=request.max_tokens or self.max_tokens,
             temperature=temperature if self._takes_temperature else None,
         )
@@ -153,53 +150,6 @@ class RemoteLLM(LLM):
             elif name in ("tools", "include"):
                 extra[name] = [*body.get(name, ()), *value]
         return extra
-
-
-@dataclass
-class WrittenCall:
-    """A tool call whose arguments, as JSON text, come in pieces."""
-
-    id: str = ""
-    name: str = ""
-    arguments: str = ""
-    _shown: tuple[int, ToolSelection | None] = -1, None
-
-    def has_grown(self) -> bool:
-        return bool(self.name) and len(self.arguments) > self._shown[0] * _GROWTH
-
-    def so_far(self) -> ToolSelection:
-        if self.has_grown() or not (call := self._shown[1]):
-            call = ToolSelection(tool_id=self.id, tool_name=self.name)
-            with suppress(ValueError):
-                given = from_json(self.arguments, allow_partial="trailing-strings")
-                call = ToolSelection(tool_id=self.id, tool_name=self.name, tool_kwargs=given)
-            self._shown = len(self.arguments), call
-        return call
-
-    def whole(self) -> ToolSelection:
-        return ToolSelection.from_json(self.name, self.arguments, self.id)
-
-
-def partial_calls(calls: Collection[WrittenCall]) -> list[ToolSelection]:
-    """The calls as far as they are written, or none if there is little new to show."""
-    has_news = any(call.has_grown() for call in calls)
-    return [call.so_far() for call in calls if call.name] if has_news else []
-
-
-def _without_union(tool: ToolSpec) -> ToolSpec:
-    """Services refuse a union at the root of a tool's schema, so its description tells of that."""
-    unions = {name: tool.parameters[name] for name in _UNIONS if name in tool.parameters}
-    if not unions:
-        return tool
-    flat = {name: part for name, part in tool.parameters.items() if name not in unions}
-    found: dict[str, list[Json]] = {}
-    for option in options_of(tool.parameters, tool.parameters):
-        for name, schema in option.get("properties", {}).items():
-            if schema not in found.setdefault(name, []):
-                found[name].append(schema)
-    merged = {name: {"anyOf": each} if each[1:] else each[0] for name, each in found.items()}
-    told = f"{tool.description}\nIts arguments must also match: {as_json_text(unions)}"
-    return ToolSpec(tool.name, told, flat | {"type": "object", "properties": merged})
 
 
 def choice_in_words(request: ChatRequest) -> ChatRequest:
@@ -244,24 +194,3 @@ def with_portable_ids(messages: Sequence[ChatMessage], valid: str) -> Iterator[C
         if calls != message.tool_calls or tool_id != message.tool_id:
             message = message.model_copy(update={"tool_calls": calls, "tool_id": tool_id})
         yield message
-
-
-def subschemas(schema: Mapping[str, Any]) -> Iterator[Json]:
-    """A JSON schema and every schema inside it."""
-    if not isinstance(schema, dict):
-        return
-    yield schema
-    for name, held in list(schema.items()):
-        if name in ("properties", "$defs"):
-            held = list(held.values())
-        elif name not in ("items", "prefixItems", "anyOf", "oneOf", "allOf"):
-            continue
-        for inner in held if isinstance(held, list) else [held]:
-            yield from subschemas(inner)
-
-
-def is_open(schema: Json) -> bool:
-    """Whether a schema allows any value, or any keys: no provider can hold a reply to that."""
-    if schema.get("type") == "object":
-        return bool(schema.get("additionalProperties", "properties" not in schema))
-    return not schema.keys() & {"type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const"}

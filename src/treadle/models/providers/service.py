@@ -83,6 +83,8 @@ class Service(ABC):
     _sdk: str
     """The name of the SDK's module."""
     _has_sdk = False
+    is_official = False
+    """Whether it is the model's maker's own service."""
 
     def __init__(
         self,

@@ -173,7 +173,7 @@ class Writer:
 async def form_about(
     window: Window, form: type[M], prompt: BasePromptTemplate, blank: str, items: Mapping[str, str]
 ) -> M:
-    """A model's `form` on texts, which fill the prompt's blank by their labels, cut to fit."""
+    """Have a model fill in `form` about labelled texts, which are cut to fit the blank."""
     lines = [f"- {label}: {' '.join(text.split())}" for label, text in items.items()]
     room = window.room(prompt) - window.count(PydanticOutputParser(form).format(""))
     messages = prompt.format_messages(**{blank: window.shared(lines, room)})

@@ -131,13 +131,14 @@ class SummaryExtractor(_ModelExtractor):
 
     async def aextract(self, nodes: Sequence[TextNode]) -> Notes:
         found = await self._ask(self.prompt_template, self._texts(nodes))
+        documents = [node.ref_doc_id or node.id_ for node in nodes]
         return [
             {
                 f"{prefix}section_summary": found[at + step]
                 for prefix, step in map(_SUMMARIES.__getitem__, self.summaries)
-                if 0 <= at + step < len(nodes) and nodes[at + step].ref_doc_id == node.ref_doc_id
+                if 0 <= at + step < len(nodes) and documents[at + step] == documents[at]
             }
-            for at, node in enumerate(nodes)
+            for at in range(len(nodes))
         ]
 
 

@@ -19,6 +19,7 @@ from treadle.retrieval.filters import as_json
 from treadle.retrieval.nodes import TextNode
 from treadle.support.errors import InputError
 from treadle.support.settings import default_tokenizer
+from treadle.support.unwrapped import is_ours
 
 _PLAIN = (str, bytes, int, float, type(None), PurePath)
 _DEEPEST = 6
@@ -89,7 +90,7 @@ class Recipe:
         return text_hash(repr([self._described(part) for part in parts]))[:16]
 
     def _described(self, stage: object) -> object:
-        if not inspect.isroutine(stage) and _is_ours(type(stage)):
+        if not inspect.isroutine(stage) and is_ours(type(stage)):
             return _describe(stage)
         if id(stage) not in self._seen:
             self._seen[id(stage)] = stage, _describe(stage)  # held, so that its id stays its own
@@ -119,14 +120,14 @@ def _describe(value: Any, depth: int = 0) -> object:
             return value.__name__, inner(value.__self__)
         case CodeType():
             return value.co_code, value.co_names, inner(value.co_consts)
-        case FunctionType() if not _is_ours(value):
+        case FunctionType() if not is_ours(value):
             held = inspect.getclosurevars(value).nonlocals.values()
             settings = [each for each in held if isinstance(each, _PLAIN)]
             return [inner(part) for part in (value.__code__, value.__defaults__, settings)]
         case _ if inspect.isroutine(value) or inspect.isclass(value):
             return value.__qualname__
-    kind = type(value)
-    methods = {} if _is_ours(kind) else vars(kind)
+    kind = type(value)  # of treadle's own code, only `reading_hash` counts
+    methods = {} if is_ours(kind) else vars(kind)
     code = {name: each.__code__ for name, each in methods.items() if _is_written(name, each)}
     return kind.__qualname__, inner(code), inner(_arguments(value))
 
@@ -143,8 +144,3 @@ def _arguments(instance: object) -> dict[str, object]:
             names.update(inspect.signature(kind).parameters)
     held = getattr(instance, "__dict__", {})
     return {name: value for name, value in held.items() if name.lstrip("_") in names}
-
-
-def _is_ours(thing: type | FunctionType) -> bool:
-    """Whether it is treadle's, of whose code only `reading_hash` counts."""
-    return (thing.__module__ or "").startswith("treadle.")

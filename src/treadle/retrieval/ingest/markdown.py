@@ -1,5 +1,6 @@
 """A parser that makes a chunk of each section of a Markdown text."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from treadle.retrieval.constructors import FromDefaults
@@ -38,4 +39,4 @@ class MarkdownNodeParser(NodeParser, FromDefaults):
             notes |= {"headings": BETWEEN_HEADINGS.join(names)} if names else {}
             if section := text[start:end].strip():
                 yield TextNode(text=section, metadata=notes if self.include_metadata else {})
-            path.append((level, words))
+            path.append((level, re.sub(r" +#+$", "", words)))

@@ -115,7 +115,7 @@ class _Reply:
 
 
 def _aside(event: AgentStream) -> dict[str, Any]:
-    """What it brings beside the reply's text. A reader that misses this can't ask for it again."""
+    """An event's reasoning and calls. A reader that misses this can't ask for it again."""
     calls = [call.model_dump(mode="json", fallback=str) for call in event.tool_calls]
     beside = {"thinking_delta": event.thinking_delta, "tool_calls": calls}
     return {"delta": "", "current_agent_name": event.current_agent_name, **beside}

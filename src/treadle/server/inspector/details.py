@@ -262,5 +262,6 @@ def _origin(story: Story) -> dict[str, Any] | None:
 def _said(given: dict[str, Any]) -> str | None:
     said = given.get("user_msg") or given.get("question")
     if isinstance(said, dict) and "blocks" in said:
-        return "\n".join(block.get("text", "[image]") for block in said["blocks"])
+        with suppress(TypeError, AttributeError):  # it only looks like a message
+            return "\n".join(block.get("text", "[image]") for block in said["blocks"])
     return said if isinstance(said, str) else None

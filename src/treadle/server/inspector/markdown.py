@@ -4,6 +4,7 @@ No HTML is read or written, and a picture is only a link, so a reply can make th
 """
 
 import re
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -20,9 +21,10 @@ def _parser() -> MarkdownIt:
 
 
 def rendered(text: str) -> list[Any]:
-    if len(text) > MAX_TEXT:
-        return [["pre", {}, text]]
-    return _inside(SyntaxTreeNode(_parser().parse(text)))
+    with suppress(RecursionError):
+        if len(text) <= MAX_TEXT:
+            return _inside(SyntaxTreeNode(_parser().parse(text)))
+    return [["pre", {}, text]]
 
 
 def _inside(node: SyntaxTreeNode) -> list[Any]:

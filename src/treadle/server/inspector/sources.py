@@ -90,7 +90,7 @@ def _surroundings(chunks: "Sequence[TextNode]", quote: str) -> str:
 
 
 def _cells(line: str) -> dict[str, str]:
-    """Those of a table's row, which a reader writes as `Team: Blues; Cups: 1`."""
+    """The cells of a table's row, which a reader writes as `Team: Blues; Cups: 1`."""
     before, *parts = _CELL.split(line)
     cells = dict(zip(parts[::2], parts[1::2], strict=True))
     return cells if not before and len(cells) == len(parts) // 2 > 1 else {}

@@ -209,7 +209,10 @@ class RunHandle:
                 self.stream.add(self.ledger.state.streamed, True, self.ending)
             self.stream.end()
             for callback in self.on_done:
-                callback()
+                try:
+                    callback()
+                except Exception as error:  # noqa: BLE001 (raised to whoever awaits the run)
+                    self.error = self.error or error
             self.on_done.clear()
             for awaiter in self.awaiters:
                 wake(awaiter)

@@ -67,6 +67,7 @@ class Gemini(Service):
             timeout,
             options.headers,
         )
+        self.is_official = not given
         if timeout and not options.timeout:  # the SDK has no limit for connecting alone
             options.timeout = max(1, round(timeout * 1000))
         if any(mark in model for mark in ("..", *"?&#: \n")):

@@ -48,7 +48,12 @@ class ChatTemplate:
             raise InputError(
                 f"The model's chat template refuses these messages: {error}"
             ) from error
-        return prompt + "\n</think>\n\n" if prompt.rstrip().endswith("<think>") else prompt
+        return with_thinking_closed(prompt)
+
+
+def with_thinking_closed(prompt: str) -> str:
+    """Some templates open the model's reasoning whatever they are told, so this ends it at once."""
+    return prompt + "\n</think>\n\n" if prompt.rstrip().endswith("<think>") else prompt
 
 
 def _text(token: str | dict[str, str] | None) -> str:

@@ -3,14 +3,20 @@
 import os
 import secrets
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
+import httpx2
+
 from treadle.models.messages import ReplyChunk, Usage
+from treadle.models.providers.local.chat_template import with_thinking_closed
 from treadle.models.providers.local.request import LocalRequest, overflow
 from treadle.models.providers.local.weights import Weights
 from treadle.support.errors import ModelError, ModelUnavailableError
 
 Json = dict[str, Any]
+
+_NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 
 
 class LlamaCpp:
@@ -36,7 +42,8 @@ class LlamaCpp:
         params.cache_ram_mib = 256  # for the prompts of earlier conversations
         params.verbosity = -1
         params.warmup = params.fit_params = params.ui = False
-        params.api_keys = [secrets.token_urlsafe()]  # it always opens a loopback port
+        self._key = secrets.token_urlsafe()
+        params.api_keys = [self._key]  # it always opens a loopback port
         if threads:
             params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
         try:
@@ -47,6 +54,25 @@ class LlamaCpp:
                 f"llama.cpp can't load {file}. Check that it is a whole GGUF chat model, and that "
                 "there is memory for it. If treadle converted it, delete it to have it made again."
             ) from error
+
+    def _prompt(self, messages: list[Json]) -> str:
+        """As the model's template writes it. Only the server's port offers that."""
+        return str(
+            httpx2.post(
+                f"{self._server.listening_address}/apply-template",
+                json={"messages": messages, **_NO_THINKING},
+                headers={"authorization": f"Bearer {self._key}"},
+                trust_env=False,
+                timeout=60,
+            )
+            .json()
+            .get("prompt", "")
+        )
+
+    @cached_property
+    def _always_thinks(self) -> bool:
+        prompt = self._prompt([{"role": "user", "content": "Hello"}])
+        return with_thinking_closed(prompt) != prompt
 
     def reply(
         self, request: LocalRequest, put: Callable[[ReplyChunk], None], stop: Callable[[], bool]
@@ -62,16 +88,19 @@ class LlamaCpp:
             return stop()
 
         body = {
-            "messages": request.messages,
             "max_tokens": request.max_tokens,
             "temperature": request.temperature,
-            "chat_template_kwargs": {"enable_thinking": False},
             "stream": True,
             "stream_options": {"include_usage": True},
             "return_progress": True,  # these are the chances to stop while a long prompt is read
             **({"grammar": request.grammar} if request.grammar else {}),
         }
-        self._server.handle_chat_completions(body, receive)
+        if self._always_thinks and not request.has_images:
+            prompt = with_thinking_closed(self._prompt(request.messages))
+            self._server.handle_completions(body | {"prompt": prompt}, receive)
+        else:
+            asked = {"messages": request.messages, **_NO_THINKING}
+            self._server.handle_chat_completions(body | asked, receive)
         for error in errors:
             if error.get("type") == "exceed_context_size_error":
                 raise overflow(self._name, error["n_prompt_tokens"], error["n_ctx"])
@@ -79,15 +108,18 @@ class LlamaCpp:
 
 
 def _read(part: Json) -> ReplyChunk | None:
+    """A piece of a chat's reply, or of a plain prompt's."""
+    choice: Json = next(iter(part["choices"]), {})
+    usage = None
     if counts := part.get("usage"):
         usage = Usage(
             prompt_tokens=counts["prompt_tokens"],
             cached_tokens=counts["prompt_tokens_details"]["cached_tokens"],
             completion_tokens=counts["completion_tokens"],
         )
-        return ReplyChunk(usage=usage, raw=part)
-    choice = part["choices"][0]
-    text, truncated = choice["delta"].get("content"), choice["finish_reason"] == "length"
-    thinking = choice["delta"].get("reasoning_content") or ""
-    has_news = text or thinking or truncated
-    return ReplyChunk(text or "", truncated=truncated, thinking=thinking) if has_news else None
+    delta, truncated = choice.get("delta", {}), choice.get("finish_reason") == "length"
+    text = delta.get("content") or choice.get("text") or ""
+    thinking = delta.get("reasoning_content") or ""
+    if not (text or thinking or truncated or usage):
+        return None
+    return ReplyChunk(text, usage=usage, truncated=truncated, thinking=thinking, raw=usage and part)

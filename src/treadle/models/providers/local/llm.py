@@ -27,6 +27,7 @@ class LocalLLM(LLM):
     JSON schemas while they are decoded. `threads` is one for each core unless it is given.
     """
 
+    begins_in_reasoning = False  # its runtime closes the reasoning that a template opens
     _FIXED = ("model",)
 
     def __init__(

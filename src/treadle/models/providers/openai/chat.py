@@ -14,13 +14,8 @@ from treadle.models.messages import (
     TextBlock,
     ToolSelection,
 )
-from treadle.models.providers.remote import (
-    Json,
-    is_open,
-    plain_arguments,
-    subschemas,
-    with_portable_ids,
-)
+from treadle.models.providers.remote import Json, plain_arguments, with_portable_ids
+from treadle.models.providers.schemas import is_open, subschemas
 
 _NOT_STRICT = {"oneOf", "allOf", "prefixItems", "uniqueItems", "patternProperties", "default"}
 

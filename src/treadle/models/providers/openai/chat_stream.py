@@ -9,8 +9,9 @@ from collections.abc import AsyncGenerator, AsyncIterable, Callable
 from typing import TYPE_CHECKING, Any
 
 from treadle.models.messages import ReplyChunk, Usage
-from treadle.models.providers.remote import Json, WrittenCall, partial_calls
+from treadle.models.providers.remote import Json
 from treadle.models.providers.service import Service
+from treadle.models.providers.written_calls import WrittenCall, partial_calls
 
 if TYPE_CHECKING:
     from openai.types import CompletionUsage

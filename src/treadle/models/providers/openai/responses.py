@@ -16,14 +16,9 @@ from treadle.models.messages import (
     Usage,
 )
 from treadle.models.providers.openai.chat import arguments, reply_format, tool_choice
-from treadle.models.providers.remote import (
-    Json,
-    WrittenCall,
-    is_unedited,
-    partial_calls,
-    with_portable_ids,
-)
+from treadle.models.providers.remote import Json, is_unedited, with_portable_ids
 from treadle.models.providers.sdk import VendorService
+from treadle.models.providers.written_calls import WrittenCall, partial_calls
 
 if TYPE_CHECKING:
     from openai.types.responses import ResponseStreamEvent

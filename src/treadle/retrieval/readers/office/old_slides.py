@@ -35,7 +35,7 @@ _OUTLINE_TEXT, _TEXT_HEADER, _WIDE_TEXT, _NARROW_TEXT, _STYLES = (
     0x0FA8,
     0x0FA1,
 )
-_GROUP, _SHAPE, _CHILD_ANCHOR, _ANCHOR, _MORE_PROPERTIES = 0xF003, 0xF004, 0xF00F, 0xF010, 0xF122
+_GROUP, _CHILD_ANCHOR, _ANCHOR, _MORE_PROPERTIES = 0xF003, 0xF00F, 0xF010, 0xF122
 _TAGS, _IS_TABLE, _TITLES, _ENCRYPTED = 0x138B, 0x039F, (0, 6), 0xF3D1C4DF
 # The masks of a run's optional fields, and their sizes. A run of characters ends in its height.
 _PARAGRAPH_FIELDS = {0xF: 2, 0x80: 2, 0x10: 2, 0x40: 2, 0x20: 4, 0x800: 2, 0x1000: 2, 0x2000: 2}

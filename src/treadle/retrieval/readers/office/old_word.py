@@ -17,13 +17,7 @@ from treadle.retrieval.readers.office.model import whole_document
 from treadle.retrieval.readers.office.symbols import in_font, is_symbolic
 from treadle.retrieval.readers.parts import LOCKED, Part, UnreadableFile, comment
 
-_FLAGS, _STORY_LENGTHS, _FORMAT_PAGES, _FONTS, _PIECES = (
-    0x0A,
-    0x4C,
-    0xFA,
-    0x112,
-    0x1A2,
-)  # in the FIB
+_STORY_LENGTHS, _FORMAT_PAGES, _FONTS, _PIECES = 0x4C, 0xFA, 0x112, 0x1A2  # in the FIB
 _DELETED, _HIDDEN, _STRUCK, _TWICE_STRUCK = 0x0800, 0x083C, 0x0837, 0x2A53
 _POSITION, _FONT, _SYMBOL = 0x2A48, 0x4A4F, 0x6A09
 _INSTRUCTION = re.compile(r"\x13[^\x13\x14\x15]*[\x14\x15]|[\x00-\x06\x08\x15\x1f]")
