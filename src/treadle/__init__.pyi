@@ -103,6 +103,7 @@ from treadle.retrieval.engines.numbered import CitationQueryEngine as CitationQu
 from treadle.retrieval.engines.query import BaseQueryEngine as BaseQueryEngine
 from treadle.retrieval.engines.query import CustomQueryEngine as CustomQueryEngine
 from treadle.retrieval.engines.query import RetrieverQueryEngine as RetrieverQueryEngine
+from treadle.retrieval.engines.responses import PydanticResponse as PydanticResponse
 from treadle.retrieval.engines.responses import Response as Response
 from treadle.retrieval.engines.responses import StreamingResponse as StreamingResponse
 from treadle.retrieval.engines.router import LLMMultiSelector as LLMMultiSelector

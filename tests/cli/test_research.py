@@ -76,7 +76,7 @@ def test_research_prints_a_cited_answer_and_saves_the_report(treadle, model, tmp
     assert (report["run_id"], report["status"]) == ("r", "answered")
     assert report["citations"] == [
         {"n": 1, "file": "coast.md", "page": None, "quote": FACT}
-        | {"url": None, "title": None, "summary": None}
+        | {"part": None, "ocr": False, "url": None, "title": None, "summary": None}
     ]
     assert report["usage"] == {"prompt_tokens": 300, "cached_tokens": 0, "completion_tokens": 30}
 

@@ -121,7 +121,7 @@ def cluster(shared):
     yield shared
     for log in sorted(shared.folder.glob("*.log")):
         print(log.name, log.read_text(), sep="\n")
-        assert "Traceback" not in log.read_text()
+        assert "src/treadle/" not in log.read_text()  # a step's traceback has only its own frames
 
 
 def treadle(*words):

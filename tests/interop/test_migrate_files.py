@@ -207,13 +207,13 @@ def test_a_migrated_program_keeps_llama_index_s_splitter_postprocessor_and_react
         """\
 from llama_index.core import Document, MockEmbedding, VectorStoreIndex
 from llama_index.core.agent.react import ReActChatFormatter
-from llama_index.core.node_parser import MarkdownNodeParser
+from llama_index.core.node_parser import JSONNodeParser
 from llama_index.core.postprocessor import MetadataReplacementPostProcessor
 from llama_index.core.tools import FunctionTool
 
-guide = Document(text="# Tides\\nTwo a day.\\n# Fees\\nNone.", metadata={"gist": "Harbour"})
+guide = Document(text='[{"tides": 2}, {"fees": 0}]', metadata={"gist": "Harbour"})
 index = VectorStoreIndex.from_documents(
-    [guide], transformations=[MarkdownNodeParser()], embed_model=MockEmbedding(4)
+    [guide], transformations=[JSONNodeParser()], embed_model=MockEmbedding(4)
 )
 hits = MetadataReplacementPostProcessor("gist").postprocess_nodes(
     index.as_retriever().retrieve("tides")

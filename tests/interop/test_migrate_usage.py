@@ -51,6 +51,12 @@ class Mine(BaseRetriever):
         return self.object_map  # BaseRetriever object_map attribute
 
 
+def load(folder, message, other):
+    print((folder / "docstore.json").exists())  #  docstore.json storage
+    print("tool_calls" in message.additional_kwargs)  # additional_kwargs tool_calls tool_calls
+    return other.as_query_engine(output=1)  # BaseIndex.as_query_engine output keyword
+
+
 async def talk(engine):
     handler = FunctionAgent(llm=llm, timeout=5).run("Hi")
     async for event in handler.stream_events():

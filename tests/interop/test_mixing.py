@@ -6,6 +6,7 @@ from llama_index.core.extractors import KeywordExtractor
 from llama_index.core.llms import MockLLM
 from llama_index.core.node_parser import TokenTextSplitter
 from llama_index.core.retrievers import QueryFusionRetriever
+from llama_index.core.workflow import Event
 
 from treadle import (
     AgentWorkflow,
@@ -14,8 +15,12 @@ from treadle import (
     InputError,
     MockEmbedding,
     OpenAI,
+    StopEvent,
     VectorStoreIndex,
+    Workflow,
+    WorkflowError,
     from_llama_index,
+    step,
 )
 from treadle.testing import ScriptedLLM, call
 
@@ -87,3 +92,15 @@ def test_parts_print_as_what_they_are(index):
     assert repr(agent.tools) == "[<FunctionTool pour(cups)>]"
     assert repr(AgentWorkflow([agent])) == "AgentWorkflow(['Host'], root_agent='Host')"
     assert repr(index).startswith(f"VectorStoreIndex(index_id={index.index_id!r}, embed_model=")
+
+
+def test_a_step_that_takes_an_event_of_llamaindexs_is_told_so():
+    class Theirs(Event): ...
+
+    with pytest.raises(WorkflowError, match="Theirs is LlamaIndex's kind of event"):
+
+        class Flow(Workflow):
+            @step
+            async def take(self, ev: Theirs) -> StopEvent: ...
+
+        Flow()

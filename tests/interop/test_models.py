@@ -167,7 +167,7 @@ async def test_an_agent_calls_tools_and_the_model_gets_its_thinking_back():
     handler = FunctionAgent(tools=[add], llm=from_llama_index(model)).run("Sum them.")
     events = [event async for event in handler.stream_events()]
     assert str(await handler) == "Ten"
-    assert [each.delta for each in events if isinstance(each, treadle.AgentStream)] == [*"Ten"]
+    assert [each.delta for each in events if isinstance(each, treadle.AgentStream)] == ["", *"Ten"]
 
     (tool,) = model.heard[0][1]["tools"]
     assert (tool["name"], tool["parameters"]["required"]) == ("add", ["a", "b"])

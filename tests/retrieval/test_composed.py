@@ -3,12 +3,14 @@
 import json
 
 import pytest
+from pydantic import BaseModel
 
 from treadle import (
     BaseRetriever,
     CitationQueryEngine,
     Document,
     IngestionPipeline,
+    InputError,
     KeywordExtractor,
     MarkdownNodeParser,
     MockEmbedding,
@@ -144,3 +146,23 @@ def test_what_extractors_note_stays_in_its_document_and_is_searched():
     index = VectorStoreIndex.from_documents(documents, transformations=stages)
     [hit] = index.as_retriever(vector_store_query_mode="keyword").retrieve("askB")
     assert hit.text == "# B\nb" and index.refresh_ref_docs(documents) == [False, False]
+
+
+def test_an_engine_with_an_output_class_answers_with_an_object():
+    class Ferry(BaseModel):
+        pier: int
+
+    index, llm = index_of("Pier 4."), ScriptedLLM(lambda _: '{"pier": 4}')
+    for options in {"llm": llm, "output_cls": Ferry}, {"llm": llm.as_structured_llm(Ferry)}:
+        response = index.as_query_engine(**options).query("Where?")
+        assert (response.response, response.pier, str(response)) == (Ferry(pier=4), 4, '{"pier":4}')
+        assert list(response.metadata) == [response.source_nodes[0].node_id]
+
+
+def test_a_new_empty_index_does_not_replace_a_filled_one(tmp_path):
+    (index := index_of("Pier 4.")).storage_context.persist(tmp_path)
+    with pytest.raises(InputError, match="new and empty"):
+        index_of().storage_context.persist(tmp_path)
+    index.delete_ref_doc(*index.ref_doc_info)
+    index.storage_context.persist(tmp_path)
+    index_of().storage_context.persist(tmp_path)

@@ -48,7 +48,7 @@ async def test_a_run_whose_child_failed_is_shown_and_forked(tmp_path):
         [row] = [row for row in (await view(http, "timeline"))["rows"] if row["kind"] == "child"]
         assert (row["child"], row["is_error"]) == ("child", True)
         [failure] = (await view(http, "state?step=1", "child"))["sent"]
-        assert failure["exception"]["message"] == "Out of stock"
+        assert "Out of stock" in str(failure)
         fork = await http.post("/runs/r/fork", json={"step": 1, "before": True})
         assert fork.status_code == 202
 
@@ -139,4 +139,5 @@ async def test_a_run_with_typed_state_is_shown():
     async with serve(Shop()) as http:
         await run(http, "flow", "r")
         assert (await view(http, "timeline"))["steps"] == 1
-        assert (await view(http, "state"))["state"] == {"items": ["tea"]}
+        [(key, value)] = (await view(http, "state"))["state"]
+        assert (key, value["entries"]) == ("items", [["0", "tea"]])

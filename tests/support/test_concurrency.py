@@ -141,6 +141,7 @@ async def test_a_slow_job_holds_up_only_its_own_worker():
     assert await run_jobs([released.wait(), echo(1), release()], workers=2) == [True, 1, None]
 
 
+@pytest.mark.filterwarnings("ignore::ResourceWarning")  # of what other tests have left
 async def test_a_failed_job_cancels_and_awaits_the_rest():
     started, cleaned = [], []
 

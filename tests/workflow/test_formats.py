@@ -13,12 +13,14 @@ import pytest
 from treadle import (
     Context,
     ContextSerdeError,
+    FunctionAgent,
     HumanResponseEvent,
     InputRequiredEvent,
     Memory,
     PickleSerializer,
 )
-from treadle.journal import open_journal
+from treadle.journal import open_journal, protocol
+from treadle.testing import ScriptedLLM
 from treadle.workflow.core.snapshot import FORMAT
 
 from ..services import sql
@@ -27,7 +29,7 @@ from .samples import long_result_sample, pickled_sample, team_sample
 pytestmark = [pytest.mark.timeout(60), pytest.mark.filterwarnings("error::RuntimeWarning")]
 
 SAMPLES = Path(__file__).with_name("samples")
-FORMATS = range(1, FORMAT + 1)
+FORMATS, JOURNALS = range(1, FORMAT + 1), range(1, protocol.FORMAT + 1)
 APPROVED = HumanResponseEvent(response="approved")
 
 
@@ -58,7 +60,7 @@ async def check_resuming(sample, journal):
     assert await anext(handler.stream_events(after=0)) == sample.Tick(n=0)
 
 
-@pytest.mark.parametrize("version", FORMATS)
+@pytest.mark.parametrize("version", JOURNALS)
 @pytest.mark.parametrize("uses_snapshot", [True, False])
 async def test_a_stored_journal_resumes(sample, tmp_path, version, uses_snapshot):
     path = shutil.copy(SAMPLES / f"journal-{version}.sqlite", tmp_path)
@@ -69,7 +71,7 @@ async def test_a_stored_journal_resumes(sample, tmp_path, version, uses_snapshot
     await check_resuming(sample, path)
 
 
-@pytest.mark.parametrize("version", FORMATS)
+@pytest.mark.parametrize("version", JOURNALS)
 @pytest.mark.parametrize("uses_snapshot", [True, False])
 async def test_a_journal_stored_in_postgres_resumes(sample, postgres_url, version, uses_snapshot):
     sql(postgres_url, (SAMPLES / f"journal-{version}.sql").read_text("utf-8"))
@@ -136,3 +138,12 @@ def test_a_pickle_in_a_saved_context_finds_a_class_that_has_moved():
     saved = json.loads((SAMPLES / "pickled-1.json").read_text())
     ctx = Context.from_dict(pickled_sample.Idle(), saved, serializer=PickleSerializer())
     assert ctx.store["held"].event.result == "kept"
+
+
+async def test_a_stored_session_goes_on(tmp_path):
+    path = shutil.copy(SAMPLES / "session-2.sqlite", tmp_path)
+    agent = FunctionAgent(
+        llm=ScriptedLLM(lambda sent: str([m.content for m in sent])), journal=path
+    )
+    said = await agent.run("Three", session_id="s")
+    assert str(said) == "['One', 'Heard.', 'Two', 'Heard.', 'Three']"

@@ -96,6 +96,8 @@ class LLM(ModelPart, ABC):
     """
 
     callback_manager: CallbackManager | None = None
+    count_tokens: Any = None
+    """A function or a method that counts a text's tokens as this model does, if it has one."""
     begins_in_reasoning: bool | None = None
     """Whether its replies begin with reasoning that has only a closing tag. None finds out."""
     _last_began_in_reasoning: bool | None = None

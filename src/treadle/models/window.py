@@ -22,7 +22,7 @@ class Window(Budget):
         helper = helper or default_prompt_helper(llm)
         size = min(helper.context_window, llm.metadata.context_window)
         return cls(
-            helper.tokenizer or getattr(llm, "count_tokens", None) or default_tokenizer(),
+            helper.tokenizer or llm.count_tokens or default_tokenizer(),
             size,
             min(helper.num_output, size // 2),
             helper.chunk_overlap_ratio,

@@ -40,6 +40,14 @@ def refuse_unwrapped(given: object) -> None:
         )
 
 
+def about_foreign_event(given: object) -> str:
+    """A sentence to add to an error about an event or its class, if that is LlamaIndex's."""
+    classes = (given if isinstance(given, type) else type(given)).__mro__
+    is_theirs = any(cls.__module__.startswith(("llama_index.", "workflows.")) for cls in classes)
+    fix = "declare a class with the same fields on treadle's Event"
+    return f" {classes[0].__name__} is LlamaIndex's kind of event: {fix}." if is_theirs else ""
+
+
 def _llama_index_user(frame: FrameType | None) -> str | None:
     """What of LlamaIndex's called treadle, if that is where this frame was reached from."""
     while frame and _package(frame) in ("treadle", "pydantic", "abc"):

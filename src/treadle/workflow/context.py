@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast, overload
 
 from treadle.support.errors import ContextStateError, InputError, WorkflowRuntimeError
+from treadle.support.unwrapped import about_foreign_event
 from treadle.workflow.core import export
 from treadle.workflow.core.export import SavedRun
 from treadle.workflow.core.identity import Identity
@@ -181,7 +182,10 @@ class Context(StepContext, Generic[S]):
         an extra, or the question's `question_id`, ends this wait alone.
         """
         if not _is_event_class(event_type):
-            raise InputError(f"wait_for_event takes an Event class first, not {event_type!r}.")
+            hint = about_foreign_event(event_type)
+            raise InputError(
+                f"wait_for_event takes an Event class first, not {event_type!r}.{hint}"
+            )
         if not isinstance(waiter_event, Event | None):
             raise InputError(
                 "waiter_event is an event, such as InputRequiredEvent(prefix='Go on?'), "

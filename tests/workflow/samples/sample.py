@@ -15,6 +15,7 @@ from pathlib import Path
 from treadle import (
     Context,
     Event,
+    FunctionAgent,
     HumanResponseEvent,
     InputRequiredEvent,
     StartEvent,
@@ -22,6 +23,8 @@ from treadle import (
     Workflow,
     step,
 )
+from treadle.journal import protocol
+from treadle.testing import ScriptedLLM
 from treadle.workflow.core.snapshot import FORMAT
 
 VALUES = [datetime(2026, 1, 2, tzinfo=UTC), Decimal("9.50"), {1: (b"a",)}, {3}]
@@ -87,12 +90,20 @@ async def run_until_asked(journal):
             return handler.ctx.to_dict()
 
 
+async def talk(journal):
+    agent = FunctionAgent(llm=ScriptedLLM(lambda _: "Heard."), journal=journal)
+    for text in ("One", "Two"):
+        await agent.run(text, session_id="s")
+
+
 if __name__ == "__main__":
-    path = Path(__file__).with_name(f"journal-{FORMAT}.sqlite")
-    if path.exists():
-        raise SystemExit(f"{path.name} exists. Samples of a released format are kept as they are.")
-    saved = asyncio.run(run_until_asked(path))
-    path.with_name(f"context-{FORMAT}.json").write_text(json.dumps(saved, indent=1) + "\n")
-    with closing(sqlite3.connect(path, isolation_level=None)) as db:
-        db.execute("DELETE FROM leases")  # it names this machine
-        db.execute("VACUUM")
+    here = Path(__file__).parent
+    for name, write in ("journal", run_until_asked), ("session", talk):
+        if (path := here / f"{name}-{protocol.FORMAT}.sqlite").exists():
+            continue  # samples of a released format are kept as they are
+        saved = asyncio.run(write(path))
+        if saved and not (context := here / f"context-{FORMAT}.json").exists():
+            context.write_text(json.dumps(saved, indent=1) + "\n")
+        with closing(sqlite3.connect(path, isolation_level=None)) as db:
+            db.execute("DELETE FROM leases")  # it names this machine
+            db.execute("VACUUM")

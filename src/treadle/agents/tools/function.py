@@ -27,8 +27,15 @@ class FunctionTool(BaseTool):
     model.
     """
 
-    def __init__(self, fn: Callable[..., Any], metadata: ToolMetadata) -> None:
+    def __init__(
+        self,
+        fn: Callable[..., Any] | None,
+        metadata: ToolMetadata,
+        async_fn: Callable[..., Any] | None = None,
+    ) -> None:
         super().__init__(metadata)
+        if not callable(fn := async_fn or fn):
+            raise InputError(f"A FunctionTool needs a function, not {fn!r}.")
         self.fn = fn
         self._signature = Signature(fn)
         if self._signature.is_generator:

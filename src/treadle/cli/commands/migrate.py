@@ -18,6 +18,8 @@ _EXPLANATIONS = {
     "attribute": "treadle's {module} has no attribute {name}",
     "private": "{name} is private to treadle's {module}, and may mean something else or go",
     "value": "treadle has no {module} {name}",
+    "storage": "treadle persists an index as *.treadle, with no {name}; test for its folder",
+    "tool_calls": "a message's calls are its .tool_calls, and never in {module}",
     "mixed": "LlamaIndex's {module} is given treadle's {name}, and takes only LlamaIndex's own",
 }
 _DEFAULTS = (

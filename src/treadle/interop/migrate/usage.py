@@ -5,6 +5,7 @@ and classes, in the order of the text. Of any other object it says nothing.
 """
 
 import ast
+import re
 import warnings
 from collections import ChainMap
 from collections.abc import Callable, Iterator
@@ -17,8 +18,9 @@ from treadle.interop.migrate import names, surface
 from treadle.interop.migrate.surface import Instance, Items, Method
 from treadle.support.errors import MissingExtraError
 
-Kind = Literal["keyword", "attribute", "private", "value", "mixed"]
+Kind = Literal["keyword", "attribute", "private", "value", "mixed", "storage", "tool_calls"]
 
+_STORAGE_FILE = re.compile(r"\b(docstore|index_store|\w*vector_store|graph_store)\.json$")
 _MODES: dict[str, list[str]] = {
     "response_mode": [*treadle.ResponseMode],
     "chat_mode": [*treadle.ChatMode],
@@ -72,7 +74,23 @@ def misuses(text: str, is_own: Callable[[str], bool]) -> list[Misuse]:
         return []
     checker = _Checker(tree, is_own)
     checker.visit(tree)
-    return sorted(checker.found)
+    return sorted({*checker.found, *_reads_of_raw_calls(tree)})
+
+
+def _reads_of_raw_calls(tree: ast.AST) -> Iterator[Misuse]:
+    for node in ast.walk(tree):
+        match node:
+            case (
+                ast.Subscript(ast.Attribute(attr="additional_kwargs"), ast.Constant("tool_calls"))
+                | ast.Compare(
+                    ast.Constant("tool_calls"), _, [ast.Attribute(attr="additional_kwargs")]
+                )
+                | ast.Call(
+                    ast.Attribute(ast.Attribute(attr="additional_kwargs"), "get"),
+                    [ast.Constant("tool_calls"), *_],
+                )
+            ):
+                yield Misuse(node.lineno, "additional_kwargs", "tool_calls", "tool_calls")
 
 
 def _defined(tree: ast.AST) -> Iterator[str]:
@@ -221,7 +239,11 @@ class _Checker(ast.NodeVisitor):
 
     def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> None:
         given = [each for each in ast.walk(node.args) if isinstance(each, ast.arg)]
-        scope = {each.arg: self._hinted(each.annotation) for each in given if each.arg != "self"}
+        scope = {
+            each.arg: self._hinted(each.annotation)
+            for each in given
+            if each.arg not in ("self", "cls")
+        }
         for default in filter(None, [*node.args.defaults, *node.args.kw_defaults]):
             self.visit(default)
         self._known = self._known.new_child(scope | {"return": []})
@@ -249,11 +271,17 @@ class _Checker(ast.NodeVisitor):
         has_constructor = any(getattr(part, "name", "") == "__init__" for part in node.body)
         has_constructor |= bool(node.decorator_list)  # such as `dataclass`
         own = _Subclass(base, has_constructor) if isinstance(base, type) else None
-        self._known = self._known.new_child({"self": own and Instance((own.base,)), "super": base})
+        self._known = self._known.new_child(
+            {"self": own and Instance((own.base,)), "cls": own, "super": base}
+        )
         for part in node.body:
             self.visit(part)
         self._known = self._known.parents
         self._known[node.name] = own
+
+    def visit_Constant(self, node: ast.Constant) -> None:
+        if isinstance(node.value, str) and (file := _STORAGE_FILE.search(node.value[-200:])):
+            self.found.add(Misuse(node.lineno, "", file[0], "storage"))
 
     def visit_Name(self, node: ast.Name) -> Any:
         return self._known.get(node.id)
@@ -275,6 +303,8 @@ class _Checker(ast.NodeVisitor):
         if isinstance(owner, _Theirs):
             return owner
         owner = Instance((treadle.WorkflowHandler,)) if owner == _AgentRun() else owner
+        if owner is None and name in ("as_query_engine", "as_chat_engine"):  # only an index has one
+            owner = Instance((treadle.BaseIndex,))
         value = None
         if isinstance(owner, Instance | type):
             is_exact = isinstance(owner, type) or getattr(node.value, "id", "") == "self"

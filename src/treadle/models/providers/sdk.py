@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
@@ -58,6 +59,9 @@ class VendorService(Service):
             raise MissingExtraError(vendor.name.lower())
         prefix = vendor.name.upper()
         token = os.environ.get("ANTHROPIC_AUTH_TOKEN") if vendor is ANTHROPIC else None
+        key = key or getattr(
+            sys.modules.get(vendor.name.lower()), "api_key", None
+        )  # `openai.api_key`
         ending = ", which usually ends in /v1" if vendor.address.endswith("/v1") else ""
         super().__init__(
             model,

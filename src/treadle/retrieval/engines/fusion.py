@@ -74,6 +74,8 @@ class QueryFusionRetriever(BaseRetriever):
         queries = [query_bundle, *await self._reworded(query_bundle.query_str)]
         jobs = (search.hits(query) for query in queries for search in self._searches)
         found = await run_jobs(jobs, workers=CONCURRENT_CALLS)
+        by_rank = self._mode == FUSION_MODES.RECIPROCAL_RANK  # those are summed, the rest averaged
+        scale = len(self._searches) if by_rank else 1 / len(queries)
         scores: dict[tuple[str, str], float] = {}
         first: dict[tuple[str, str], NodeWithScore] = {}
         for hits, weight in zip(found, self._weights * len(queries), strict=True):
@@ -83,7 +85,7 @@ class QueryFusionRetriever(BaseRetriever):
                 if self._mode == FUSION_MODES.SIMPLE:
                     scores[key] = max(scores.get(key, share), share)
                 else:
-                    scores[key] = scores.get(key, 0) + share * weight / len(queries)
+                    scores[key] = scores.get(key, 0) + share * weight * scale
         best = sorted(scores, key=lambda key: -scores[key])[: self.similarity_top_k]
         return [first[key].model_copy(update={"score": scores[key]}) for key in best]
 

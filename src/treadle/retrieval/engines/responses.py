@@ -13,7 +13,7 @@ from collections.abc import (
 from contextlib import aclosing
 from copy import deepcopy
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -131,6 +131,34 @@ class Response(_Readable, BaseModel):
     async def aget_response(self) -> "Response":
         """This response, which is whole already."""
         return self
+
+
+class PydanticResponse(Response):
+    """The answer of an engine with an `output_cls`. `response` is the object, `str()` its JSON."""
+
+    response: Any = None
+
+    def __init__(
+        self,
+        response: BaseModel,
+        source_nodes: Sequence[NodeWithScore] = (),
+        metadata: dict[str, Any] | None = None,
+        *,
+        query_str: str = "",
+    ) -> None:
+        super().__init__(cast(str, response), source_nodes, metadata, query_str=query_str)
+
+    def __getattr__(self, name: str) -> Any:
+        held = vars(self).get("response")
+        is_field = name in getattr(type(held), "model_fields", ())
+        return getattr(held, name) if is_field else object.__getattribute__(self, name)
+
+    def __str__(self) -> str:
+        return str(self.response.model_dump_json(by_alias=True))
+
+    async def async_response_gen(self) -> AsyncGenerator[str, None]:
+        """The object's JSON, in one piece."""
+        yield str(self)
 
 
 class StreamingResponse(_Readable):

@@ -2,17 +2,26 @@
 
 import logging
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import suppress
 from enum import StrEnum
 from typing import Any, TypedDict, TypeVar
 
-from treadle.models.llm import LLM
+from pydantic import BaseModel, ValidationError
+
+from treadle.models.llm import LLM, StructuredLLM
 from treadle.models.messages import ChatMessage
 from treadle.models.prompt_helper import PromptHelper, checked_chunks
 from treadle.models.registry import default_llm, llm_or_none
 from treadle.models.window import Window
 from treadle.retrieval.citations.cite import checked_sources
 from treadle.retrieval.engines import templates
-from treadle.retrieval.engines.responses import NOTHING_FOUND, Answer, Response, StreamingResponse
+from treadle.retrieval.engines.responses import (
+    NOTHING_FOUND,
+    Answer,
+    PydanticResponse,
+    Response,
+    StreamingResponse,
+)
 from treadle.retrieval.engines.templates import Prompted, Template
 from treadle.retrieval.engines.writer import Writer, whole
 from treadle.retrieval.nodes import MetadataMode, NodeWithScore, QueryBundle
@@ -47,6 +56,7 @@ class SynthesisOptions(TypedDict, total=False):
     summary_template: Template | None
     system_prompt: str | None
     prompt_helper: PromptHelper | None
+    output_cls: type[BaseModel] | None
     use_async: bool
     verbose: bool
 
@@ -68,7 +78,8 @@ class BaseSynthesizer(Prompted):
     prompt; `accumulate` lists an answer from each hit, and `compact_accumulate` from each full
     prompt; `no_text` asks no model. Templates take
     `context_str` and `query_str`, and `refine_template` also `existing_answer`. `llm` defaults to
-    `Settings.llm`. With `streaming`, an answer is a `StreamingResponse`. `verbose` prints a line
+    `Settings.llm`. With `streaming`, an answer is a `StreamingResponse`. With `output_cls`, or a
+    structured `llm`, its `response` is an object of that class. `verbose` prints a line
     for each model call. `use_async` has no effect: calls that can overlap always do.
     """
 
@@ -85,10 +96,11 @@ class BaseSynthesizer(Prompted):
         summary_template: Template | None = None,
         system_prompt: str | None = None,
         prompt_helper: PromptHelper | None = None,
+        output_cls: type[BaseModel] | None = None,
         use_async: bool = True,
         verbose: bool = False,
     ) -> None:
-        self._verbose = verbose
+        self._verbose, self._output_cls = verbose, output_cls
         self._llm, self._helper, self._streaming = llm_or_none(llm), prompt_helper, streaming
         self._mode = mode_named(ResponseMode, response_mode or self._usual_mode, "response_mode")
         self._system = [ChatMessage(system_prompt, "system")] if system_prompt else []
@@ -103,7 +115,9 @@ class BaseSynthesizer(Prompted):
     async def asynthesize(self, query: str | QueryBundle, nodes: Sequence[NodeWithScore]) -> Answer:
         """The answer to `query` from `nodes`. With none, it says so, and no model is asked."""
         text = query if isinstance(query, str) else query.query_str
-        return await delivered(self, streamed(self, text, checked_sources(nodes, NodeWithScore)))
+        answer = streamed(self, text, checked_sources(nodes, NodeWithScore))
+        answer.metadata.update({hit.node_id: hit.metadata for hit in answer.source_nodes})
+        return await delivered(self, answer)
 
     def synthesize(self, query: str | QueryBundle, nodes: Sequence[NodeWithScore]) -> Answer:
         """`asynthesize`, blocking."""
@@ -198,9 +212,19 @@ def streamed(
 
 async def delivered(synthesizer: BaseSynthesizer, response: StreamingResponse) -> Answer:
     """The stream itself if the synthesizer is `streaming`, and else the whole answer."""
-    return response if synthesizer._streaming else await response.aget_response()
+    if synthesizer._streaming:
+        return response
+    done, llm = await response.aget_response(), synthesizer._llm
+    if form := synthesizer._output_cls or (isinstance(llm, StructuredLLM) and llm.output_cls):
+        with suppress(ValidationError):  # nothing was found, or the mode lists several answers
+            made = form.model_validate_json(done.response)
+            return PydanticResponse(
+                made, done.source_nodes, done.metadata, query_str=done.query_str
+            )
+    return done
 
 
 def window_of(synthesizer: BaseSynthesizer) -> Window:
     """The context window of the synthesizer's model."""
-    return Window.of(synthesizer._llm or default_llm(), synthesizer._helper)
+    llm, form = synthesizer._llm or default_llm(), synthesizer._output_cls
+    return Window.of(llm.as_structured_llm(form) if form else llm, synthesizer._helper)

@@ -3,7 +3,9 @@
 import logging
 import os
 import re
+import sqlite3
 from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
 from itertools import count
 from pathlib import Path
 from typing import Literal, Self, cast
@@ -81,6 +83,7 @@ class StorageContext(Part):
         self._persisted: dict[str, tuple[Kind, Path]] = {}
         self._open: dict[str, tuple[Kind, IndexStore]] = {}
         self._added: dict[str, TextNode] = {}
+        self._written: set[Path] = set()
 
     @classmethod
     def from_defaults(
@@ -134,8 +137,15 @@ class StorageContext(Part):
                 raise InputError(
                     f"{path} is not a persisted index. Move it, or name another folder."
                 )
+            is_new = index_id not in self._persisted and path not in self._written
+            if is_new and kind != "outside" and _would_empty(store, path):
+                raise InputError(
+                    f"{folder} holds an index, which this new and empty one would replace. Load "
+                    "that with load_index_from_storage, or delete the folder to start again."
+                )
             with replacing(path) as draft:
                 store.copy_to(draft)
+            self._written.add(path)
         loose = set(self._added)
         for _, store in self._open.values():
             loose -= store.get_nodes(list(loose)).keys()
@@ -245,6 +255,14 @@ def _persisted_in(folder: Path) -> dict[str, tuple[Kind, Path]]:
         f"There is no persisted index in {folder}. Check the path, or write one there with "
         "index.storage_context.persist(persist_dir=...)."
     )
+
+
+def _would_empty(store: IndexStore, path: Path) -> bool:
+    if not path.is_file() or store.documents() or store.nodes(None):
+        return False
+    with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as db:
+        return bool(db.execute("SELECT 1 FROM chunks LIMIT 1").fetchone())
+    return False
 
 
 def _is_sqlite(path: Path) -> bool:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 from pydantic import BaseModel
 
 from treadle.support.errors import WorkflowValidationError
+from treadle.support.unwrapped import about_foreign_event
 from treadle.workflow.definition.events import Event
 from treadle.workflow.definition.hints import local_names
 from treadle.workflow.definition.resources import need_in
@@ -79,7 +80,8 @@ def read_signature(function: Callable[..., Any], spec: Step) -> None:
         elif parameter.default is parameter.empty and parameter.kind not in _VARIADIC:
             unfilled += [name] if position else []
     if not spec.inputs:
-        raise wrong("it takes no event. Annotate a parameter with an Event class.")
+        theirs = "".join(about_foreign_event(hints[name]) for name in hints if name != "return")
+        raise wrong(f"it takes no event. Annotate a parameter with an Event class.{theirs}")
     if unfilled:
         raise wrong(f"annotate {unfilled[0]!r} as an event, a Context or a Resource, or remove it.")
     if spec.collects and len(spec.inputs) > 1:

@@ -9,6 +9,7 @@ import logging
 from treadle.journal.classes import former_names
 from treadle.support.concurrency import on_loop
 from treadle.support.errors import WorkflowRuntimeError, did_you_mean
+from treadle.support.unwrapped import about_foreign_event
 from treadle.workflow.core.records import (
     EventHeld,
     EventReleased,
@@ -42,6 +43,7 @@ def _not_an_event(given: object) -> WorkflowRuntimeError:
     what = f"the class {given.__name__}" if isinstance(given, type) else f"a {type(given).__name__}"
     return WorkflowRuntimeError(
         f"Only an Event can be sent, not {what}. Make one, as in Event(text='Done')."
+        + about_foreign_event(given)
     )
 
 

@@ -5,7 +5,7 @@ from treadle import (
     GoogleGenAI,
     InputError,
     MockEmbedding,
-    RateLimitError,
+    ModelUnavailableError,
     ResearchPack,
     VectorStoreIndex,
     WebSearchError,
@@ -67,12 +67,12 @@ def test_a_statement_with_no_web_address_is_no_note(gemini, index):
 
 def test_a_failed_search_stops_the_run_which_then_resumes(gemini, index, tmp_path):
     pack = ResearchPack(index, GoogleGenAI(max_retries=0), tmp_path / "runs.db", web=True)
-    gemini.fails(429, "Quota")
-    with pytest.raises(RateLimitError):
+    gemini.fails(503, "Busy")
+    with pytest.raises(ModelUnavailableError):
         pack.run(QUESTION, run_id="r")
     gemini.says(AUTOMATED, sources={AUTOMATED: URL})
-    gemini.fails(429, "Quota")
-    with pytest.raises(RateLimitError):
+    gemini.fails(503, "Busy")
+    with pytest.raises(ModelUnavailableError):
         pack.run(QUESTION, run_id="r")
     finish(gemini, [2], AUTOMATED)
     report = pack.run(QUESTION, run_id="r")
@@ -94,14 +94,14 @@ def test_a_provider_in_the_environment_is_not_used_without_web(web, index, monke
 
 def test_a_providers_snippet_is_quoted_and_no_search_is_repeated(web, index, tmp_path):
     def down(_):
-        raise RateLimitError("Later")
+        raise ModelUnavailableError("Later")
 
     web.pages = [(URL, "Lights", f"Welcome aboard. {AUTOMATED}")]
     again = call("search_web", query="Skerry automation")
     llm = ScriptedLLM([again, down, "Enough.", f"{AUTOMATED} Its keeper was Olaf."])
     pack = ResearchPack(index, llm, tmp_path / "runs.db", search=web.named("tavily"))
     web.fails(432)
-    for error in (WebSearchError, RateLimitError):
+    for error in (WebSearchError, ModelUnavailableError):
         with pytest.raises(error):
             pack.run(QUESTION, run_id="r")
     report = pack.run(QUESTION, run_id="r")
