@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -9,6 +10,8 @@ from .services import postgres, postgres_url, temporal  # noqa: F401 (fixtures)
 
 # Started in the background, tests inherit an ignored SIGINT, and so would the programs they stop.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+gc.set_threshold(50_000)  # a worker soon holds millions of objects, of all the SDKs
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # each core has a worker; more threads would only spin
     os.environ |= {"OMP_THREAD_LIMIT": "1", "OPENBLAS_NUM_THREADS": "1"}

@@ -24,7 +24,8 @@ class Plain: ...
 @pytest.fixture(scope="session")
 def pip(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pip")
-    wheel = next(Path(ensurepip.__file__).with_name("_bundled").glob("pip-*.whl"))
+    apart = sysconfig.get_config_var("WHEEL_PKG_DIR")  # as in Debian's Python
+    wheel = next(Path(apart or Path(ensurepip.__file__).with_name("_bundled")).glob("pip-*.whl"))
     zipfile.ZipFile(wheel).extractall(folder)
     return folder
 

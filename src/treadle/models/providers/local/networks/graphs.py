@@ -157,7 +157,8 @@ def session(file: Path, threads: int | None = None, **settings: str) -> Any:
     import onnxruntime  # type: ignore[import-untyped]
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads or 0
+    limit = os.environ.get("OMP_THREAD_LIMIT", "")  # which llama.cpp obeys by itself
+    options.intra_op_num_threads = threads or (int(limit) if limit.isdecimal() else 0)
     # Spinning threads would take the cores from the model that runs next.
     for name, value in {"intra_op.allow_spinning": "0", **settings}.items():
         options.add_session_config_entry(f"session.{name}", value)
