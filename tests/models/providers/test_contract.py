@@ -11,6 +11,7 @@ import json
 import logging
 import os
 import re
+import shutil
 import socket
 import traceback
 from base64 import b64encode
@@ -381,18 +382,24 @@ async def test_a_failed_run_resumes_without_repeating_a_finished_call(wire, serv
 
 
 @pytest.fixture(scope="module")
-def gguf_file(tmp_path_factory):
+def gguf_file(tmp_path_factory, request):
     model = tmp_path_factory.mktemp("gguf") / "model.gguf"
     names = ["config.json", "tokenizer.json", "tokenizer_config.json"]
     if not THINKER:
         conversion.convert(fetch(SMALL, [*names, "model.safetensors"]), model)
         return model
+    if (kept := request.config.cache.mkdir("gguf") / "SmolLM3.gguf").exists():
+        return kept
     names += [f"model-0000{n}-of-00002.safetensors" for n in (1, 2)]
     with pytest.MonkeyPatch.context() as patch:  # treadle itself runs this model on ONNX Runtime
         patch.setattr(gguf, "GGUFWriter", lambda file, _, new=gguf.GGUFWriter: new(file, "smollm3"))
         patch.setattr(conversion, "_pre_tokenizer", lambda _: "smaug-bpe")
-        conversion.convert(fetch("HuggingFaceTB/SmolLM3-3B", names), model)
-    return model
+        folder = fetch("HuggingFaceTB/SmolLM3-3B", names)
+        patch.setattr(
+            conversion, "_text_config", lambda _: json.loads((folder / names[0]).read_text())
+        )
+        conversion.convert(folder, model)
+    return shutil.move(model, kept)
 
 
 @pytest.fixture(scope="module", params=["off", "on", "in-text"] if THINKER else ["off"])
@@ -412,7 +419,9 @@ def llama_cpp(gguf_file, thinking):
     params.warmup = params.fit_params = params.ui = False
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = 1 + THINKER
     opening = "<think>\n" + "\n</think>\n" * (thinking == "off") if THINKER else ""
-    params.chat_template = TEMPLATE.replace("OPENING", json.dumps(opening))
+    lead = LEAD.replace("MODE", "no_think" if thinking == "off" else "think") if THINKER else ""
+    params.chat_template = lead + TEMPLATE.replace("OPENING", json.dumps(opening))
+    params.sampling.reasoning_budget_message = "\n\nI will answer now.\n"
     params.sampling.reasoning_budget_tokens = 25 if THINKER else -1
     if thinking == "in-text":
         params.reasoning_format = xllamacpp.common_reasoning_format.COMMON_REASONING_FORMAT_NONE
@@ -422,6 +431,14 @@ def llama_cpp(gguf_file, thinking):
 
 
 # These models' own templates leave tools, or their calls, out.
+LEAD = """<|im_start|>system
+Reasoning Mode: /MODE
+
+You are a helpful assistant.{% if tools %} You know no weather yourself. Reply only with a call:
+<tool_call>
+{"name": <function-name>, "arguments": <args-json-object>}
+</tool_call>{%- endif %}<|im_end|>
+"""
 TEMPLATE = """{%- if tools %}<|im_start|>system
 Tools: {{ tools | tojson }}<|im_end|>
 {% endif %}{%- for message in messages %}<|im_start|>{{ message.role }}
@@ -444,6 +461,8 @@ def real(request, thinking):
         if THINKER:
             pytest.skip("the local model never thinks")
         return LocalLLM(SMALL, max_tokens=60, threads=1)
+    if thinking == "in-text" and request.param != "OpenAIChat":
+        pytest.skip("the other protocols have a place for reasoning")
     url = request.getfixturevalue("llama_cpp")
     return WIRES[request.param].llm(url, max_tokens=60 + 100 * THINKER, temperature=0)
 
@@ -466,6 +485,7 @@ async def test_real_model_calls_a_tool_and_reads_its_result(real):
         ChatMessage("What is the weather in Oslo?"),
     ]
     asking = (await real.achat(history, tools=TOOLS, tool_choice="weather")).message
+    assert asking.tool_calls, asking.content
     call = asking.tool_calls[0]
     assert call.tool_name == "weather" and call.tool_kwargs["city"] in ("Oslo", "Lima")
     results = [ChatMessage("Snow", "tool", tool_id=call.tool_id) for call in asking.tool_calls]
