@@ -155,3 +155,13 @@ async def test_a_reply_that_the_server_gave_up_on_is_no_answer(server):
     server.replies = [stream(delta(content="Hal"), finish="insufficient_system_resource")]
     with pytest.raises(ModelUnavailableError):
         await wire.llm(server.url).achat(HELLO)
+
+
+@pytest.mark.parametrize("choice", ["time", "auto"])
+async def test_a_required_call_that_the_server_left_in_the_text_is_read(server, choice):
+    server.replies = [wire.says('{"name": "time", ', '"arguments": {"at": 1}} It is noon.')]
+    message = (await wire.llm(server.url).achat(HELLO, tools=TOOLS, tool_choice=choice)).message
+    calls = [call.tool_kwargs for call in message.tool_calls]
+    assert (calls, bool(message.content)) == (
+        ([{"at": 1}], False) if choice == "time" else ([], True)
+    )

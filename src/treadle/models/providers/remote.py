@@ -21,6 +21,7 @@ from treadle.models.messages import (
 )
 from treadle.models.providers.schemas import without_union
 from treadle.models.providers.service import Service
+from treadle.models.providers.written_calls import calls_left_in_text
 from treadle.support.errors import InputError, ModelError
 from treadle.support.tracing.callbacks import CallbackManager
 
@@ -83,14 +84,19 @@ class RemoteLLM(LLM):
 
     async def generate(self, request: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:
         request, tried = self._with_defaults(request), set[str | None]([None])
+        must_call = request.tool_choice not in ("auto", "none")
         while True:
             try:
                 attempts = self._service.stream(partial(self._attempt, request), self._rates)
+                written = []
                 async with aclosing(attempts) as reply:
                     async for chunk in reply:
                         if not (isinstance(chunk.text, str) and isinstance(chunk.thinking, str)):
                             raise self._service.garbled()
+                        written.append(chunk)
                         yield chunk
+                if must_call and (calls := calls_left_in_text(written, request.callable_tools)):
+                    yield ReplyChunk(tool_calls=calls, withdraws=True)
                 return
             except ModelError as error:
                 # Only a request rejected outright, before any reply, raises the base class.
