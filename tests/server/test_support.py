@@ -85,8 +85,15 @@ def test_the_example_is_short():
     assert len((HERE.parents[1] / "examples/support.py").read_text().splitlines()) < 100
 
 
-async def test_openais_client(support):
-    client = openai.AsyncOpenAI(base_url=f"{support.url}/v1", api_key="ann-key", max_retries=20)
+@pytest.fixture
+async def openai_client(support):
+    url = f"{support.url}/v1"
+    async with openai.AsyncOpenAI(base_url=url, api_key="ann-key", max_retries=20) as client:
+        yield client
+
+
+async def test_openais_client(support, openai_client):
+    client = openai_client
     messages = []
 
     async def say(text, **more):

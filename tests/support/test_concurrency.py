@@ -18,7 +18,7 @@ from treadle import (
 )
 from treadle.testing import ScriptedLLM
 
-pytestmark = [pytest.mark.timeout(60), pytest.mark.filterwarnings("error")]
+pytestmark = [pytest.mark.timeout(60), pytest.mark.filterwarnings("error::RuntimeWarning")]
 
 who = ContextVar("who", default="nobody")
 
@@ -141,8 +141,7 @@ async def test_a_slow_job_holds_up_only_its_own_worker():
     assert await run_jobs([released.wait(), echo(1), release()], workers=2) == [True, 1, None]
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning")  # of what other tests have left
-async def test_a_failed_job_cancels_and_awaits_the_rest():
+async def test_a_failed_job_cancels_and_awaits_the_rest(recwarn):
     started, cleaned = [], []
 
     async def job(n):
@@ -157,7 +156,8 @@ async def test_a_failed_job_cancels_and_awaits_the_rest():
 
     with pytest.raises(KeyError):
         await run_jobs([job(n) for n in range(50)])
-    gc.collect()  # a coroutine never awaited would warn now
+    gc.collect()
+    assert not [each for each in recwarn if ".job' was never awaited" in str(each.message)]
     assert started == sorted(cleaned) == [0, 1, 2, 3]
 
 

@@ -352,6 +352,9 @@ def test_one_model_serves_sync_calls_threads_and_several_loops(wire, server, llm
 
 
 async def test_a_dropped_model_has_its_connections_closed_by_their_loop(wire, server, recwarn):
+    gc.collect()  # what other tests have left
+    await asyncio.sleep(0.05)
+    recwarn.clear()
     server.replies = [wire.says("ok")] * 5
     for _ in range(5):
         await wire.llm(server.url).acomplete("x")
