@@ -1,6 +1,9 @@
 import gc
 import os
 import signal
+import ssl
+from functools import cache
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +15,10 @@ from .services import postgres, postgres_url, temporal  # noqa: F401 (fixtures)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 gc.set_threshold(50_000)  # a worker soon holds millions of objects, of all the SDKs
+ssl.create_default_context = cache(ssl.create_default_context)  # 40 ms for each HTTP client
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).with_name("startup"))])
+)
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # each core has a worker; more threads would only spin
     os.environ |= {"OMP_THREAD_LIMIT": "1", "OPENBLAS_NUM_THREADS": "1"}

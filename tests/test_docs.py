@@ -55,8 +55,9 @@ def is_listening(port):
 def test_the_examples_run(page, tmp_path, request):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     (tmp_path / "docs").mkdir()
-    for name in ("durability.md", "files.md"):  # several pages index docs/, which takes time
-        shutil.copy(ROOT / "docs" / name, tmp_path / "docs")
+    for name in ("durability.md", "files.md"):  # several pages have a model read docs/
+        opening = (ROOT / "docs" / name).read_text("utf-8")[:700].rpartition("\n")[0]
+        (tmp_path / "docs" / name).write_text(opening, "utf-8")
     text = page.read_text("utf-8")
     for port in set(
         re.findall(r"^(?:uv run )?treadle .*--port (\d+)", text.replace("\\\n", ""), re.M)

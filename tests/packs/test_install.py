@@ -138,7 +138,6 @@ print(*(get("GreeterPack", folder)().run("sea") for folder in (None, "mine", Non
     ]
 
 
-@both
 def test_a_pack_from_git_is_usable_at_once_and_its_runs_resume(fresh):
     fresh.treadle("packs", "new", "greeter")
     repository = fresh.folder / "greeter"

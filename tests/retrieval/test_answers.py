@@ -3,6 +3,7 @@ import pytest
 from treadle import (
     Answerer,
     Context,
+    Document,
     Passage,
     ResearchEngine,
     StartEvent,
@@ -135,7 +136,9 @@ def test_a_chat_restates_a_follow_up(index):
     assert len(chat.chat_history) == 4
 
 
-async def test_a_response_survives_a_crash_in_a_step(index):
+async def test_a_response_survives_a_crash_in_a_step():
+    index = VectorStoreIndex.from_documents([Document(text=FUEL), Document(text=DOGS)])
+
     class Asking(Workflow):
         @step
         async def ask(self, ctx: Context, ev: StartEvent) -> StopEvent:

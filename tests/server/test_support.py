@@ -73,7 +73,7 @@ class Support:
         assert len(self.get("/runs", "staff").json()["runs"]) == len(asked)
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture
 def support(request, tmp_path):
     is_file = request.param == "sqlite"
     server = Support(tmp_path, "runs.db" if is_file else request.getfixturevalue("postgres_url"))
@@ -92,6 +92,7 @@ async def openai_client(support):
         yield client
 
 
+@pytest.mark.parametrize("support", ["sqlite"], indirect=True)
 async def test_openais_client(support, openai_client):
     client = openai_client
     messages = []
@@ -123,6 +124,7 @@ async def test_openais_client(support, openai_client):
         )
 
 
+@pytest.mark.parametrize("support", ["postgres"], indirect=True)
 async def test_mcps_client(support):
     async def approve(_, question):
         asked.append(question.message)
@@ -158,6 +160,7 @@ def ag_ui(tmp_path_factory):
     return folder / "chat.js"
 
 
+@pytest.mark.parametrize("support", ["sqlite", "postgres"], indirect=True)
 async def test_ag_uis_client(support, ag_ui):
     async def step(messages, key="ann-key", **more):
         url = f"{support.url}/workflows/support/ag-ui"

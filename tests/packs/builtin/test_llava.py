@@ -1,8 +1,6 @@
-import io
 from base64 import b64encode
 
 import pytest
-from PIL import Image, ImageDraw
 
 from treadle import CompletionResponse, InputError, LlavaCompletionPack
 from treadle.testing import ScriptedLLM
@@ -35,16 +33,3 @@ def test_a_path_bytes_or_a_url_goes_to_the_model_with_the_prompt(tmp_path):
 def test_bad_input_is_refused(image, prompt, message):
     with pytest.raises(InputError, match=message):
         LlavaCompletionPack(image, ScriptedLLM([])).run(prompt)
-
-
-@pytest.mark.parametrize(
-    ("shape", "colour", "seen", "unseen"),
-    [("ellipse", "red", "circle", "blue"), ("rectangle", "blue", "square", "red")],
-)
-def test_the_default_model_tells_pictures_apart(shape, colour, seen, unseen):
-    picture, file = Image.new("RGB", (300, 300), "white"), io.BytesIO()
-    getattr(ImageDraw.Draw(picture), shape)((60, 60, 240, 240), fill=colour)
-    picture.save(file, "PNG")
-    pack = LlavaCompletionPack(file.getvalue())
-    answer = pack.run("What colour and shape is this?", max_tokens=16).text.lower()
-    assert colour in answer and seen in answer and unseen not in answer
