@@ -60,7 +60,7 @@ class Gated(Workflow):
         await opened(gate)
         try:
             pid = await ctx.call(os.getpid)
-        except RunOwnedError:
+        except (RunOwnedError, asyncio.CancelledError):  # the second, if it had to reconnect
             note(f"{ev.topic}.refused")
             raise
         return Halfway(pids=[before, pid], topic=ev.topic)

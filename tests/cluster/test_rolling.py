@@ -7,7 +7,7 @@ import httpx
 
 from treadle import Runs
 
-from ..services import free_port
+from ..services import free_port, until
 from .test_cluster import Cluster
 
 OLD = """
@@ -57,22 +57,30 @@ def test_a_rolling_deploy_over_three_workers_leaves_no_run_stuck(tmp_path, postg
                 cluster.answer(run_id, "yes")
             return {run_id: cluster.result(run_id) for run_id in run_ids}
 
-        workers = [worker("old") for _ in range(3)]
+        def stop(leaving):
+            leaving.process.terminate()
+            leaving.process.wait()
+
+        trial = worker("new")  # it is rolled back, and leaves a run that old workers can't drive
         cluster.start("serve", f"{tmp_path}/old/app.py:Flow", "--port", port).wait_for("Serving")
         cluster.http = cluster.enter_context(httpx.Client(base_url=f"http://127.0.0.1:{port}"))
-        waiting, ended = start(12), {}
+        [ahead] = start(1)
+        stop(trial)
+        workers = [worker("old") for _ in range(3)]
+        cluster.answer(ahead, "yes")
+        until(lambda: any("can't go on here" in log.read_text() for log in tmp_path.glob("*.log")))
+        waiting, ended = start(8), {}
         for _ in range(3):
             workers.append(worker("new"))
             workers[-1].wait_for("Working on")
-            (leaving := workers.pop(0)).process.terminate()
-            leaving.process.wait()
-            waiting += start(12)
+            stop(workers.pop(0))
+            waiting += start(8)
             ended |= finish(waiting[::2])
             waiting = waiting[1::2]
         ended |= finish(waiting)
-        refused = [log for log in tmp_path.glob("*.log") if "can't go on here" in log.read_text()]
+        assert cluster.result(ahead) == "new"
     effects = Counter((tmp_path / "effects").read_text().splitlines())
-    assert set(effects.values()) == {1} and len(ended) == 48 and refused
+    assert set(effects.values()) == {1} and len(ended) == 32
     assert all(f"paid {run_id}" in effects for run_id in ended)
     assert all(ended[run] == "new" for run in ended if f"audited {run}" in effects)
     assert runs.list(stuck=True) == []
