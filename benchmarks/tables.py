@@ -17,7 +17,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from treadle import SummaryIndex, Tables
-from treadle.retrieval.readers import sheets
+from treadle.retrieval.readers.sheets import separated
 
 REGIONS = ["North", "South", "East", "West"]
 PRODUCTS = [
@@ -64,8 +64,8 @@ def write_orders(path: Path, count: int) -> dict[str, object]:
 def measure(count: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         expected = write_orders(Path(folder, "orders.csv"), count)
-        index, read = SummaryIndex([]), sheets.read_csv
-        with patch.object(sheets, "read_csv", lambda text: read(text[:5000])):
+        index, read = SummaryIndex([]), separated.read_csv
+        with patch.object(separated, "read_csv", lambda text: read(text[:5000])):
             index.sync(folder)
         tables = Tables(index)
         started = time.perf_counter()
