@@ -93,7 +93,8 @@ class RemoteLLM(LLM):
                     async for chunk in reply:
                         if not (isinstance(chunk.text, str) and isinstance(chunk.thinking, str)):
                             raise self._service.garbled()
-                        written.append(chunk)
+                        if must_call:
+                            written.append(chunk)
                         yield chunk
                 if must_call and (calls := calls_left_in_text(written, request.callable_tools)):
                     yield ReplyChunk(tool_calls=calls, withdraws=True)
