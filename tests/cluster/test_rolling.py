@@ -69,18 +69,18 @@ def test_a_rolling_deploy_over_three_workers_leaves_no_run_stuck(tmp_path, postg
         workers = [worker("old") for _ in range(3)]
         cluster.answer(ahead, "yes")
         until(lambda: any("can't go on here" in log.read_text() for log in tmp_path.glob("*.log")))
-        waiting, ended = start(8), {}
+        waiting, ended = start(12), {}
         for _ in range(3):
             workers.append(worker("new"))
             workers[-1].wait_for("Working on")
             stop(workers.pop(0))
-            waiting += start(8)
+            waiting += start(12)
             ended |= finish(waiting[::2])
             waiting = waiting[1::2]
         ended |= finish(waiting)
         assert cluster.result(ahead) == "new"
     effects = Counter((tmp_path / "effects").read_text().splitlines())
-    assert set(effects.values()) == {1} and len(ended) == 32
+    assert set(effects.values()) == {1} and len(ended) == 48
     assert all(f"paid {run_id}" in effects for run_id in ended)
     assert all(ended[run] == "new" for run in ended if f"audited {run}" in effects)
     assert runs.list(stuck=True) == []

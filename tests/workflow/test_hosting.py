@@ -278,7 +278,7 @@ async def test_time_parked_counts_until_the_run_was_woken_and_downtime_does_not(
     await asyncio.sleep(0.5)
     resumed = time.time()
     second = (await hosting.drive(journal, flow, "r")).until
-    assert resumed - woken - 0.15 < second - first < time.time() - woken + 0.15  # not the 0.3 s
+    assert resumed - woken - 0.02 < second - first < time.time() - woken + 0.02  # not the 0.3 s
 
 
 async def test_a_parked_family_is_not_listed_as_stranded(journal):
