@@ -105,6 +105,11 @@ class Frame:
             return False
         return self.outer.is_live() if self.outer else self.ledger.is_open
 
+    def is_stranded(self) -> bool:
+        """Its run has stopped before it caught up with its log, so it would only repeat writes."""
+        is_stopped = self.attempt is not None and not self.ledger.is_open
+        return is_stopped and self.replay is not None and self.replay.has_marks()
+
     def will_replay_read(self, key: str) -> bool:
         return bool(self.replay and self.replay.unread.get(key))
 
@@ -310,6 +315,8 @@ def frame_in(ledger: Ledger, attempt: Attempt | None) -> Frame:
     frame = current.get() or attempt
     if frame is not None and frame.ledger is ledger and frame.is_live():
         return frame
+    if frame is not None and frame.ledger is ledger and frame.is_stranded():
+        raise asyncio.CancelledError  # which is the only way to end a thread
     if frame is not None and frame.scope:
         frame.effects += 1  # which no journal will have
     return Frame(ledger)

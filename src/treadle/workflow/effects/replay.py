@@ -92,6 +92,9 @@ class Replay:
     def has_mark(self, mark: str) -> bool:
         return bool(self._marks.get(mark))
 
+    def has_marks(self) -> bool:
+        return any(self._marks.values())
+
     def take_refusal(self, mark: str) -> str | None:
         left = self._marks.get(mark)
         return str(left.popleft()) if left and isinstance(left[0], str) else None

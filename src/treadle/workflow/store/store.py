@@ -253,6 +253,7 @@ class Edit(MutableMapping[str, Any]):
     ) -> None:
         ledger, drafts, mark = self._ledger, self._drafts, "close edit_state"
         with ledger.lock:
+            is_stranded = drafts.frame.is_stranded()
             if not drafts.frame.is_live():
                 drafts.frame = Frame(ledger)
             frame = drafts.frame
@@ -260,7 +261,7 @@ class Edit(MutableMapping[str, Any]):
             if frame.is_live() and not is_replayed:
                 ledger.record(EditClosed())  # first, since the write may be committed at once
             try:
-                if error is None:
+                if error is None and not is_stranded:
                     self.update(entries(self._state) or {})
                     drafts.flush(replayed=is_replayed, final=True, mark=mark)
             finally:
