@@ -291,7 +291,7 @@ class ChatRequest:
     def __post_init__(self) -> None:
         if self.max_tokens is not None and self.max_tokens < 1:
             raise InputError(f"max_tokens must be at least 1, not {self.max_tokens}.")
-        if self.tool_choice in ("auto", "none"):
+        if not self.must_call:
             return
         choices = [*_TOOL_MODES, *(tool.name for tool in self.tools)]
         if not self.tools or self.tool_choice not in choices:
@@ -299,6 +299,11 @@ class ChatRequest:
             raise InputError(
                 f"tool_choice={self.tool_choice!r} needs a tool that the request offers.{hint}"
             )
+
+    @property
+    def must_call(self) -> bool:
+        """Whether the reply has to call a tool."""
+        return self.tool_choice not in ("auto", "none")
 
     @property
     def callable_tools(self) -> Sequence[ToolSpec]:

@@ -215,7 +215,7 @@ def _tools(request: ChatRequest, obeys_none: bool) -> Json:
             for tool in tools
         ],
         "tool_choice": {
-            "type": request.tool_choice if request.tool_choice in ("auto", "none") else "any"
+            "type": "any" if request.must_call else request.tool_choice
         },
     }
 

@@ -84,7 +84,7 @@ class RemoteLLM(LLM):
 
     async def generate(self, request: ChatRequest) -> AsyncGenerator[ReplyChunk, None]:
         request, tried = self._with_defaults(request), set[str | None]([None])
-        must_call = request.tool_choice not in ("auto", "none")
+        must_call = request.must_call  # also if the call comes to be asked for in words
         while True:
             try:
                 attempts = self._service.stream(partial(self._attempt, request), self._rates)
@@ -130,7 +130,7 @@ class RemoteLLM(LLM):
         if request.temperature is not None and _NO_TEMPERATURE.match(complaint):
             self._takes_temperature = False
             return replace(request, temperature=None)
-        if request.tool_choice not in ("auto", "none") and "tool_choice" in complaint:
+        if request.must_call and "tool_choice" in complaint:
             return choice_in_words(request)
         if request.schema is not None and _NO_SCHEMA.search(complaint):
             return schema_in_words(request)
@@ -161,7 +161,7 @@ class RemoteLLM(LLM):
 
 def choice_in_words(request: ChatRequest) -> ChatRequest:
     """Ask for a tool call in the prompt, of a model that can't be forced to make one."""
-    if request.tool_choice in ("auto", "none"):
+    if not request.must_call:
         return request
     tools = request.callable_tools
     wish = ChatMessage(f"Reply by calling a tool: {' or '.join(tool.name for tool in tools)}.")
