@@ -16,7 +16,8 @@ gate = threading.Event()
 
 @contextmanager
 def listening(app, port):
-    config = uvicorn.Config(app, "127.0.0.1", port, log_config=None, timeout_graceful_shutdown=1)
+    timeouts = {"timeout_graceful_shutdown": 1, "timeout_keep_alive": 600}
+    config = uvicorn.Config(app, "127.0.0.1", port, log_config=None, **timeouts)
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run)
     thread.start()

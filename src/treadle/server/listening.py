@@ -12,6 +12,10 @@ from fastapi import FastAPI
 from treadle.server.guard import is_loopback
 from treadle.support.errors import InputError
 
+_IDLE_SECONDS = 75
+"""Longer than clients and proxies keep an idle connection. If ours closed first, a request that
+was on its way would be lost."""
+
 
 def listen(host: str, port: int, *, is_guarded: bool) -> socket.socket:
     try:
@@ -44,6 +48,7 @@ class Http(uvicorn.Server):
             log_config=None,
             access_log=False,
             timeout_graceful_shutdown=3,
+            timeout_keep_alive=_IDLE_SECONDS,
         )
         super().__init__(config)
         self._loop = asyncio.get_running_loop()
