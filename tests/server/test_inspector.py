@@ -32,7 +32,7 @@ from treadle.journal import open_journal
 from treadle.runs.serving import hosting
 from treadle.testing import ScriptedLLM, call
 
-from ..services import free_port
+from ..services import free_port, until
 from .browsing import box, expect_status, gate, listening, press, start
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -204,6 +204,21 @@ def test_a_double_click_approves_one_call_and_its_card_stays(page):
         expect(cards.nth(1)).to_contain_text("answered with 'no'")
         assert [card.bounding_box()["y"] for card in cards.all()] == places
         assert len(paid) == 1
+
+
+def test_a_question_is_not_shown_before_the_head_that_would_move_it(page):
+    pay = FunctionTool.from_defaults(lambda: None, name="pay", requires_approval=True)
+    server, held = WorkflowServer(grace=0), []
+    server.add_workflow("agent", FunctionAgent(llm=ScriptedLLM([call("pay")]), tools=[pay]))
+    with listening(server.app, free_port()) as url:
+        start(page, url, "agent", "r", user_msg="Pay.")
+        until(lambda: page.request.get(f"{url}runs/r").json()["questions"])
+        page.route(re.compile("/timeline(?!.js)"), lambda route: held.append(route))
+        page.goto(f"{url}#run=r")
+        expect(page.locator(".node").first).to_be_visible()
+        expect(page.locator(".question")).to_have_count(0)
+        page.unroute_all()  # which lets the held request go
+        expect(page.locator(".question")).to_have_count(1)
 
 
 def test_a_running_step_is_lit_and_its_reply_streams(page, url):

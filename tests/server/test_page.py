@@ -260,6 +260,8 @@ def test_two_browsers_race_on_two_servers_and_the_loser_is_told(
         lambda route: held.append(route) if route.request.method == "POST" else route.fallback(),
     )
     press(other, "Refuse")
+    while not held:
+        other.wait_for_timeout(20)  # routes are handled only while Playwright is being called
     press(page, "Approve")
     expect(page.locator(".markdown li")).to_be_visible()
     held[0].fallback()

@@ -214,9 +214,7 @@ def _tools(request: ChatRequest, obeys_none: bool) -> Json:
             {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
             for tool in tools
         ],
-        "tool_choice": {
-            "type": "any" if request.must_call else request.tool_choice
-        },
+        "tool_choice": {"type": "any" if request.must_call else request.tool_choice},
     }
 
 

@@ -139,6 +139,18 @@ export function runPage({ id, signal, refreshList }) {
     isUnfinished(run) && button("Cancel", () => cancel(id, refresh), { class: "danger" }),
   ];
 
+  function drawSummary(run, totals) {
+    const { failure, is_suspended } = totals;
+    steps = totals.steps;
+    redraw(status, statusOf({ ...run, is_suspended }), badge);
+    redraw(ending, { ...run, failure, questions: null }, (shown) => outcome(shown, id));
+    redraw(origin, totals.origin, forked);
+    redraw(about, [run.status, run.questions.length, steps, totals.tokens], () =>
+      facts(run, totals),
+    );
+    redraw(actions, run.status, () => buttons(run));
+  }
+
   async function look() {
     const name = Object.hasOwn(tabs, route().tab) ? route().tab : "timeline";
     for (const anchor of links) {
@@ -151,22 +163,13 @@ export function runPage({ id, signal, refreshList }) {
     known = run.status;
     columns.hidden = false;
     const looking = tabs[name].look(run);
+    const counting =
+      name === "timeline" ? looking : get(viewPath(id, "timeline"), { limit: 1 }, signal);
     await Promise.all([
-      questions.show(run.questions),
       looking,
-      (name === "timeline" ? looking : get(viewPath(id, "timeline"), { limit: 1 }, signal)).then(
-        (totals) => {
-          const { failure, is_suspended } = totals;
-          steps = totals.steps;
-          redraw(status, statusOf({ ...run, is_suspended }), badge);
-          redraw(ending, { ...run, failure, questions: null }, (shown) => outcome(shown, id));
-          redraw(origin, totals.origin, forked);
-          redraw(about, [run.status, run.questions.length, steps, totals.tokens], () =>
-            facts(run, totals),
-          );
-          redraw(actions, run.status, () => buttons(run));
-        },
-      ),
+      counting
+        .then((totals) => drawSummary(run, totals))
+        .finally(() => questions.show(run.questions)), // after the head, which would push them down
       get(viewPath(id, "graph"), {}, signal).then((drawn) => redraw(picture, drawn, graph)),
       get("runs", { parent: id, glance: true, limit: CHILDREN }, signal).then((page) =>
         redraw(children, page, () => family("Child runs", page, link({ parent: id }, { run: id }))),
