@@ -14,6 +14,8 @@ So a conversation's messages are stored once, however many requests and runs of 
 import json
 from bisect import bisect
 from collections.abc import Mapping, Sequence
+from itertools import compress, repeat
+from operator import not_
 from typing import Any
 
 from treadle.models.messages import ChatMessage, ChatRequest
@@ -54,20 +56,25 @@ def _message(role: str, blocks: Sequence[Mapping[str, Any]], calls: Any, tool_id
 
 
 def _held(sent: Sequence[ChatMessage], store: Mapping[str, Any]) -> list[tuple[str, int] | None]:
-    """The key and place at which the store holds each message, or a copy of it."""
-    recent: list[tuple[Any, tuple[str, int]]] = []
+    """The key and place at which the store holds each message, or a copy of it.
+
+    It is asked of a whole conversation at every turn, so what is done to all messages is in C.
+    """
+    recent: list[Any] = []
+    places: list[tuple[str, int]] = []
     for key, value in store.items():
         messages = _messages_in(key, value, is_plain=False)
         start = max(len(messages) - len(sent) - 10, 0)
-        recent += [(each, (key, at)) for at, each in enumerate(messages[start:], start)]
-    by_identity = {id(each): place for each, place in recent}
-    found = [by_identity.pop(id(message), None) for message in sent]
+        recent += messages[start:]
+        places += zip(repeat(key), range(start, len(messages)))
+    unsent = dict(zip(map(id, recent), places, strict=True))
+    found = [*map(unsent.pop, map(id, sent), repeat(None))]
     alike: dict[str, list[tuple[ChatMessage, tuple[str, int]]]] = {}
-    for each, place in recent:
-        if id(each) in by_identity and type(each) is ChatMessage:
+    for each, place in compress(zip(recent, places, strict=True), map(unsent.get, map(id, recent))):
+        if type(each) is ChatMessage:
             alike.setdefault(each.content, []).append((each, place))
-    for number, message in enumerate(sent):
-        copies = [] if found[number] else alike.get(message.content, [])
+    for number, message in compress(enumerate(sent), map(not_, found)):
+        copies = alike.get(message.content, [])
         if copy := next((each for each in copies if each[0] == message), None):
             copies.remove(copy)
             found[number] = copy[1]
