@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -147,6 +149,30 @@ async def test_a_scripts_session_goes_on_over_http_and_erasing_leaves_no_trace(t
         await client.session("s").erase()
         assert not any(b"swordfish" in each.read_bytes() for each in tmp_path.iterdir())
         assert str(await client.session("s").run("chat", user_msg="anew")) == "anew"
+
+
+async def test_a_session_of_the_first_release_goes_on_over_http(tmp_path):
+    """A script wrote it at 055bd99, when FunctionAgent was in another module."""
+    file = shutil.copy(Path(__file__).parents[1] / "workflow/samples/session-1.sqlite", tmp_path)
+    async with calling(served(file, chat=agent())) as http:
+        assert (await say(http, "two")).status_code == 200
+        assert await texts(http) == ["one", "Hello.", "two", "one+two"]
+
+
+@pytest.mark.parametrize(
+    ("stored", "name", "status"),
+    [("__main__.FunctionAgent", None, 200), ("app.Other", None, 404), ("v1.chat", "v2.chat", 404)],
+)
+async def test_a_scripts_session_is_known_by_its_class_without_the_module(
+    tmp_path, stored, name, status
+):
+    await agent(journal=tmp_path / "runs.db", workflow_name=stored).run("one", session_id="s")
+    async with calling(served(tmp_path / "runs.db", chat=agent(workflow_name=name))) as http:
+        assert (await say(http, "two")).status_code == status
+
+
+def test_an_agents_runs_are_listed_under_its_public_name():
+    assert agent().workflow_name == "treadle.FunctionAgent"
 
 
 async def test_a_caller_reaches_tools_and_child_runs_and_sees_only_its_own(journal):

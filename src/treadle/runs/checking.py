@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from treadle.journal.classes import former_names
 from treadle.journal.protocol import UNFINISHED, Journal, RunInfo, UnknownRunError
 from treadle.runs.control import pages
 from treadle.support.concurrency import in_thread
-from treadle.workflow.definition.base import WorkflowBase, prepare
+from treadle.workflow.definition.base import WorkflowBase, goes_by, prepare
 from treadle.workflow.effects.frame import unrecorded
 from treadle.workflow.runtime.rehearsal import rehearse
 
@@ -59,7 +58,7 @@ async def check(
         return [
             flow
             for name, flow in workflows.items()
-            if _is_of(run, flow) and not (run.served and name in in_use)
+            if goes_by(flow, run.workflow) and not (run.served and name in in_use)
         ]
 
     async def problem_of(run: RunInfo, flows: list[WorkflowBase]) -> str | None:
@@ -97,9 +96,3 @@ async def check(
         await asyncio.wait(workers)
     report.others = dict(others)
     return report
-
-
-def _is_of(run: RunInfo, workflow: WorkflowBase) -> bool:
-    """By name, without the module: a script is `__main__` when it runs, and not when imported."""
-    names = (workflow.workflow_name.rpartition(".")[2], *former_names(type(workflow)))
-    return run.workflow.rpartition(".")[2] in names

@@ -33,6 +33,7 @@ from treadle.server.inspector.details import Details
 from treadle.server.screening import screen
 from treadle.support.concurrency import in_thread, on_loop
 from treadle.support.errors import InputError, RunOwnedError, did_you_mean
+from treadle.workflow.definition.base import goes_by
 from treadle.workflow.definition.caller import Caller
 from treadle.workflow.definition.events import Event, StartEvent
 from treadle.workflow.effects.questions import is_question_id
@@ -96,7 +97,7 @@ class Service:
         """A session that a script began can go on wherever its workflow is served."""
         if session.served:
             return session.served in self.contracts
-        return any(c.workflow.workflow_name == session.workflow for c in self.contracts.values())
+        return any(goes_by(c.workflow, session.workflow) for c in self.contracts.values())
 
     def find_session(self, id_: str) -> tuple[SessionInfo | None, shapes.ServedRun]:
         """A session that is served here, and its latest run as `authorize` is shown it."""
@@ -121,11 +122,8 @@ class Service:
 
     def check_room_in(self, session: SessionInfo, contract: Contract) -> None:
         """Refuse a message that the session can't take now."""
-        if (session.served or session.workflow) not in (
-            contract.name,
-            contract.workflow.workflow_name,
-        ):
-            whose = session.served or session.workflow
+        whose = session.served or session.workflow
+        if whose != contract.name and (session.served or not goes_by(contract.workflow, whose)):
             raise HTTPException(
                 409, f"Session {session.id!r} is with {whose!r}. Choose another id."
             )

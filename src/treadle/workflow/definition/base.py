@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from treadle.journal.classes import former_names
 from treadle.support.errors import WorkflowValidationError
 from treadle.workflow.definition.spec import step_of
 
@@ -87,7 +88,9 @@ class WorkflowBase:
     @property
     def workflow_name(self) -> str:
         """The name that the journal lists its runs under; by default `module.qualname`."""
-        return config_of(self).name or f"{type(self).__module__}.{type(self).__qualname__}"
+        module = type(self).__module__
+        module = "treadle" if module.startswith("treadle.") else module  # its paths are internal
+        return config_of(self).name or f"{module}.{type(self).__qualname__}"
 
 
 def _steps(cls: type) -> tuple[dict[str, Callable[..., Any]], dict[str, Callable[..., Any]]]:
@@ -133,6 +136,14 @@ def prepare(workflow: WorkflowBase) -> None:
         checks.check_graph(graph, config.skipped_checks)
         checks.check_configs(graph)
         workflow._checked_graph = graph
+
+
+def goes_by(workflow: WorkflowBase, stored: str) -> bool:
+    """Whether a name in a journal is this workflow's. Its module doesn't count: a class may have
+    moved, and a script is `__main__` when it runs, but not when it is imported."""
+    kind = type(workflow)
+    names = (config_of(workflow).name or kind.__name__, *former_names(kind))
+    return stored in names or stored.rpartition(".")[2] in names
 
 
 def are_alike(one: WorkflowBase, other: WorkflowBase) -> bool:
