@@ -217,6 +217,27 @@ async def test_work_beside_a_wait_is_not_cut_off(journal, beside):
     assert (done, outcome.kind) == ([True], "ended" if beside == "timer" else "parked")
 
 
+async def test_a_task_that_a_finished_step_left_can_still_send(journal):
+    tasks = []
+
+    class Later(Workflow):
+        @step
+        async def begin(self, ctx: Context, ev: StartEvent) -> Next:
+            async def send():
+                await asyncio.sleep(0.3)
+                ctx.send_event(HumanResponseEvent(response="ready"))
+
+            tasks.append(asyncio.create_task(send()))
+            return Next()
+
+        @step
+        async def wait(self, ctx: Context, ev: Next) -> StopEvent:
+            return StopEvent(await ask(ctx))
+
+    assert (await driven(journal, Later())).kind == "ended"
+    assert await ending(journal) == "ready"
+
+
 async def test_a_short_wait_stays_in_memory(journal):
     assert (await driven(journal, doing(lambda ctx: ask(ctx, 0.2)))).kind == "ended"
     assert "came in time" in await ending(journal)

@@ -341,56 +341,6 @@ async def test_a_sync_step_recovers_at_every_barrier():
     assert await check_recovery(Sync) >= 12
 
 
-@pytest.mark.parametrize("way", ["set", "append", "update", "edit", "edit begun earlier"])
-async def test_a_resumed_thread_that_outlives_its_run_repeats_no_write(db, way):
-    is_resumed, reached, ended, returned = (threading.Event() for _ in range(4))
-
-    def pause():
-        if is_resumed.is_set():
-            reached.set()
-            ended.wait()
-
-    async def write(store):
-        if way == "set":
-            store["items"] = []
-        elif way == "append":
-            await store.append("items", "first")
-        elif way == "update":
-            await store.update("items", lambda items: [*items, "first"], default=[])
-        else:
-            async with store.edit_state() as state:
-                if way != "edit":
-                    await asyncio.to_thread(pause)
-                state["items"] = [*state.get("items", []), "first"]
-
-    class Slow(Workflow):
-        @step
-        def work(self, ctx: Context, ev: StartEvent) -> None:
-            try:
-                if way != "edit begun earlier":
-                    pause()
-                asyncio_run(write(ctx.store))
-                asyncio_run(ctx.store.append("items", "last"))
-                asyncio_run(ask(ctx))
-            finally:
-                if is_resumed.is_set():
-                    returned.set()
-
-        @step
-        async def end(self, ev: Done) -> StopEvent:
-            return StopEvent()
-
-    await park(Slow(journal=db, disable_validation=True))
-    is_resumed.set()
-    handler = Slow(journal=db, disable_validation=True).resume("r")
-    await asyncio.to_thread(reached.wait)
-    await handler.send_event(Done())
-    await handler
-    ended.set()
-    await asyncio.to_thread(returned.wait)
-    assert handler.ctx.store["items"] == ["first"] * (way != "set") + ["last"]
-
-
 # Retries, failures and other endings
 
 

@@ -141,7 +141,7 @@ class Context(StepContext, Generic[S]):
             frame = frame_in(ledger, self._attempt)
             if frame.attempt:
                 return sending.send(frame.attempt.run, frame, message, step)
-            refuse_if_cut_off(ledger)
+            refuse_if_cut_off(ledger, self._attempt)
             if self._attempt is None or ledger.is_open:
                 run.receive(message, step)
 

@@ -31,7 +31,7 @@ from treadle.workflow.core.records import (
 from treadle.workflow.core.state import UID_LENGTH
 from treadle.workflow.core.values import copy
 from treadle.workflow.core.work import OPEN, RAISED, RETURNED, Call, LiveValue, Scope
-from treadle.workflow.effects.frame import Frame, current
+from treadle.workflow.effects.frame import Frame, current, is_cleaning_up
 from treadle.workflow.effects.replay import Replay, warn_changed
 
 T = TypeVar("T")
@@ -156,7 +156,7 @@ class RecordedCall:
             frame.attempt and frame.attempt.run.is_failing() and not frame.scope and frame.is_live()
         ):
             await asyncio.sleep(0.01)  # the run is about to end, and begins nothing new
-        if frame.attempt is None:
+        if frame.attempt is None or frame.is_cut_off:
             raise asyncio.CancelledError
         await frame.wait_to_write()
         replay, order = frame.replay, frame.attempt.order
@@ -240,14 +240,15 @@ def as_logged(frame: Frame, kind: str, describe: Callable[[], tuple[str, str]]) 
 
 
 def recording_frame(frame: Frame | None) -> Frame | None:
-    """None where a call is made without a record. A step that was stopped may make none."""
+    """None where a call is made without a record. A step that was stopped may make none, and nor
+    may what a failed attempt left running: the next attempt would make it again."""
     if frame is None or frame.is_live():
         return frame
-    if frame.attempt and frame.attempt.attempt and not frame.ledger.is_open:
-        task = asyncio.current_task()
-        is_cleanup = task is not None and task.cancelling()
-        if not is_cleanup or frame.ledger.can_resume():
-            raise asyncio.CancelledError
+    if frame.was_cut_off() and frame.may_run_again():
+        raise asyncio.CancelledError
+    is_stopped = frame.attempt is not None and frame.attempt.is_stopped()
+    if is_stopped and (frame.ledger.can_resume() or not is_cleaning_up()):
+        raise asyncio.CancelledError
     return None
 
 

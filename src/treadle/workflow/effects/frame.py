@@ -70,6 +70,12 @@ def this_task() -> object:
     return (loop and asyncio.current_task(loop)) or threading.get_ident()
 
 
+def is_cleaning_up() -> bool:
+    """Whether the running task is being cancelled."""
+    task = this_task()
+    return isinstance(task, asyncio.Task) and task.cancelling() > 0
+
+
 class Frame:
     """A frame with no attempt stands for code outside any step, whose effects are not logged."""
 
@@ -97,7 +103,7 @@ class Frame:
         self.effects = 0
         """Grows with each read, write, send or streamed event."""
         self.is_cut_off = False
-        """Its call failed or was cancelled, though a thread of it may go on."""
+        """Its step or call raised or was cancelled, though a task or thread of it may go on."""
 
     def is_live(self) -> bool:
         """False once its step or call has ended, or its run has stopped."""
@@ -105,10 +111,29 @@ class Frame:
             return False
         return self.outer.is_live() if self.outer else self.ledger.is_open
 
-    def is_stranded(self) -> bool:
-        """Its run has stopped before it caught up with its log, so it would only repeat writes."""
-        is_stopped = self.attempt is not None and not self.ledger.is_open
-        return is_stopped and self.replay is not None and self.replay.has_marks()
+    def is_stopped(self) -> bool:
+        """Its run has stopped or ended before it has."""
+        return self.attempt is not None and not self.ledger.is_open
+
+    def was_cut_off(self) -> bool:
+        return self.is_cut_off or (self.outer is not None and self.outer.was_cut_off())
+
+    def may_run_again(self) -> bool:
+        return self.job_id in self.ledger.state.jobs
+
+    def refusal(self) -> BaseException | None:
+        """Why this frame, which is not live, may not write or send as outside code does: it would
+        repeat what its log has, or do what a later attempt will do again."""
+        if self.was_cut_off():
+            return ContextStateError(
+                "This step or call has timed out, failed or been cancelled, so it can no longer "
+                "write to the store or send events. Give it more time, or have it return its "
+                "result."
+            )
+        is_behind = self.replay is not None and self.replay.has_marks()
+        if self.is_stopped() and (is_behind or (self.may_run_again() and not is_cleaning_up())):
+            return asyncio.CancelledError()  # which is the only way to end a thread
+        return None
 
     def will_replay_read(self, key: str) -> bool:
         return bool(self.replay and self.replay.unread.get(key))
@@ -315,20 +340,17 @@ def frame_in(ledger: Ledger, attempt: Attempt | None) -> Frame:
     frame = current.get() or attempt
     if frame is not None and frame.ledger is ledger and frame.is_live():
         return frame
-    if frame is not None and frame.ledger is ledger and frame.is_stranded():
-        raise asyncio.CancelledError  # which is the only way to end a thread
     if frame is not None and frame.scope:
         frame.effects += 1  # which no journal will have
     return Frame(ledger)
 
 
-def refuse_if_cut_off(ledger: Ledger) -> None:
-    """What such a call read is out of date, and its step has gone on without it."""
-    frame = current.get()
-    while frame is not None and frame.ledger is ledger:
-        if frame.is_cut_off:
-            raise ContextStateError(
-                "This call has timed out, failed or been cancelled, so it can no longer write to "
-                "the store or send events. Give it more time, or have it return its result."
-            )
-        frame = frame.outer
+def ended_frame(ledger: Ledger, attempt: Attempt | None) -> Frame | None:
+    """Where `frame_in` gives a frame for outside code: the step or call that it has outlived."""
+    frame = current.get() or attempt
+    return frame if frame is not None and frame.ledger is ledger else None
+
+
+def refuse_if_cut_off(ledger: Ledger, attempt: Attempt | None) -> None:
+    if (frame := ended_frame(ledger, attempt)) and not frame.is_live() and (why := frame.refusal()):
+        raise why

@@ -35,20 +35,29 @@ async def call_in_thread(function: Callable[[], Any]) -> Any:
             _calls.pop(key, None)
             return given[0]
 
+    ended, given, unposted = Future[list[Any]](), list[Any](), list[Any]()
+
+    def post_if_stopped() -> None:
+        """Both sides try: the run may stop between the thread's end and its task's waking."""
+        with ledger.lock, suppress(JournalError, ContextSerdeError):  # then the call is made again
+            if unposted and not ledger.is_open:
+                journal.deliver(ledger.run_id, result_message(*place, unposted.pop()))
+
     def call() -> Any:
-        ended, given = Future[list[Any]](), []
         _calls[key] = ledger.claim, ended
         try:
             result = function()
             if not (frame.effects or inspect.isawaitable(result)):  # else those would be lost
                 given.append(result)
-            if given and not ledger.is_open:
-                with suppress(JournalError, ContextSerdeError):  # then the call is made again
-                    journal.deliver(ledger.run_id, result_message(*place, result))
+                unposted.append(result)
+            post_if_stopped()
             return result
         finally:
             if ledger.is_open or not given or len(_calls) > _MOST_KEPT:
                 _calls.pop(key, None)
             ended.set_result(given)
 
-    return await in_thread(call)
+    try:
+        return await in_thread(call)
+    finally:
+        post_if_stopped()

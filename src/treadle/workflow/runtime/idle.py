@@ -41,10 +41,11 @@ def only_waits(family: list[Run]) -> bool:
 
     def is_a_steps(variables: Context) -> bool:
         frame = variables.get(current)
-        return bool(frame and frame.attempt and frame.ledger in ledgers)
+        # What a finished step left may yet send an event. What a finished call left is a client's.
+        return bool(frame and (frame.attempt or not frame.outer) and frame.ledger in ledgers)
 
     tasks = {attempt.task for attempt in attempts if attempt.task}
-    return not tasks or loop_probe.is_at_rest(family[0].loop, tasks, is_a_steps, signals)
+    return loop_probe.is_at_rest(family[0].loop, tasks, is_a_steps, signals)
 
 
 def make_way_for(run: Run) -> None:

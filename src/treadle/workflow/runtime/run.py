@@ -358,14 +358,19 @@ class Run(RunHandle):
                 print(f"Running step {job.step}")
             current.set(attempt)
             args = (workflow,) if is_method else ()
-            if self._is_traced:
-                call = function if is_async else partial(in_thread, function)
-                work = partial(call, *args, **kwargs)
-                result = await tracing.awaiting("step", job.step, job.retries + 1, work)
-            elif is_async:
-                result = await function(*args, **kwargs)
-            else:
-                result = await in_thread(function, *args, **kwargs)
+            try:
+                if self._is_traced:
+                    call = function if is_async else partial(in_thread, function)
+                    work = partial(call, *args, **kwargs)
+                    result = await tracing.awaiting("step", job.step, job.retries + 1, work)
+                elif is_async:
+                    result = await function(*args, **kwargs)
+                else:
+                    result = await in_thread(function, *args, **kwargs)
+            except Exception:
+                if ledger.journal or spec.retry_policy:
+                    await self._let_calls_end(attempt)
+                raise
             if len(self.attempts) > 1 and isinstance(result, StopEvent):
                 await asyncio.sleep(0)  # steps that got the same event at least begin
             if self.store.edit_lock:
@@ -390,6 +395,16 @@ class Run(RunHandle):
                 return self._step_raised(attempt, failure)
             self.suspend()
             raise
+
+    async def _let_calls_end(self, attempt: Attempt) -> None:
+        """`gather` leaves its other branches running when one raises. The results of their calls
+        are worth a short wait, since the next attempt would make those calls again."""
+        attempt.is_cut_off, until = True, time.monotonic() + _GRACE_SECONDS
+        while attempt.calling and self._is_at_work(attempt) and time.monotonic() < until:
+            await asyncio.sleep(_DRAIN_SECONDS)
+
+    def _is_at_work(self, attempt: Attempt) -> bool:
+        return self.ledger.is_open and not (attempt.waits or self.children.of(attempt))
 
     def _finish(self, attempt: Attempt, result: Any) -> None:
         job, ledger = attempt.job, self.ledger
@@ -449,6 +464,7 @@ class Run(RunHandle):
             following = failures.what_follows(attempt, error)
             if not (isinstance(following, LiveValue) and ledger.journal):
                 attempt.abandon()  # else a resumed step makes those changes
+            attempt.is_cut_off = True
             self._retire(attempt)
             for child in list(self.children.of(attempt)):
                 child.suspend()
@@ -580,7 +596,7 @@ class Run(RunHandle):
 
     def _has_work_in_flight(self) -> bool:
         return any(
-            not (attempt.waits or self.children.of(attempt))
+            self._is_at_work(attempt)
             and (attempt.calling or not self.graph.callables[attempt.job.step].is_async)
             for attempt in self.attempts.values()
         )

@@ -7,7 +7,7 @@ from treadle.workflow.core.diff import GROW, PUT
 from treadle.workflow.core.ledger import Ledger
 from treadle.workflow.core.records import StoreWritten
 from treadle.workflow.core.store_values import OWN
-from treadle.workflow.effects.frame import current, frame_in
+from treadle.workflow.effects.frame import current, frame_in, refuse_if_cut_off
 from treadle.workflow.store.store import Store, peek
 
 
@@ -30,6 +30,8 @@ class OwnStore(Store[Any]):
         ledger = self._ledger
         with ledger.lock:
             frame = frame_in(ledger, self._attempt)
+            if frame.attempt is None:
+                refuse_if_cut_off(ledger, self._attempt)
             packed = ledger.pack([[verb, [OWN + key], value]], f'The value for "{key}"')
             record = StoreWritten(frame.job_id, frame.scope, mark, packed.digest(), packed)
             frame.effect(mark, record.digest, lambda: ledger.record(record))

@@ -13,7 +13,7 @@ from treadle.workflow.core.diff import Change
 from treadle.workflow.core.records import EditClosed, EditOpened
 from treadle.workflow.core.store_values import KEYS, OWN
 from treadle.workflow.core.values import ATOMS, MISSING, copy, entries
-from treadle.workflow.effects.frame import Attempt, Frame, frame_in, refuse_if_cut_off
+from treadle.workflow.effects.frame import Attempt, Frame, ended_frame, frame_in, refuse_if_cut_off
 from treadle.workflow.effects.reads import overlap
 from treadle.workflow.store.draft import Draft, Drafts
 from treadle.workflow.store.edit_lock import EditLock, editing
@@ -50,8 +50,14 @@ class Store(Generic[S]):
     def _drafts(self, *, reading: bool = False) -> Drafts:
         """Outside a step, writes are blind; reads are kept so that changes in place count."""
         shared, frame = self._shared, frame_in(self._ledger, self._attempt)
-        if frame.attempt is None and not reading:
-            refuse_if_cut_off(self._ledger)
+        if frame.attempt is None and (ended := ended_frame(self._ledger, self._attempt)):
+            if (refusal := ended.refusal()) and not reading:
+                raise refusal
+            if ended.is_stopped() and not refusal:  # what it read still guards what it writes
+                if not isinstance(ended.drafts, Drafts):
+                    ended.drafts = Drafts(frame, shared)
+                ended.drafts.frame = frame
+                return ended.drafts
         if frame.attempt is None and self._attempt is None:
             if reading:
                 if not isinstance(shared.outside, Drafts):
@@ -230,12 +236,12 @@ class Edit(MutableMapping[str, Any]):
             lock = self._shared.edit_lock = self._shared.edit_lock or EditLock()
         if lock.is_mine():
             raise ContextStateError("edit_state blocks can't nest. Use the outer block's state.")
-        refuse_if_cut_off(ledger)
-        frame = frame_in(ledger, self._attempt)
-        return await lock.when_free(frame, lambda: self._open(lock, frame))
+        return await lock.when_free(frame_in(ledger, self._attempt), lambda: self._open(lock))
 
-    def _open(self, lock: EditLock, frame: Frame) -> Any:
+    def _open(self, lock: EditLock) -> Any:
         ledger, mark = self._ledger, "open edit_state"
+        refuse_if_cut_off(ledger, self._attempt)  # only now, as its step may have ended meanwhile
+        frame = frame_in(ledger, self._attempt)
         if frame.job_id:
             frame.barrier(replayed=frame.will_replay(mark))
             frame.effect(mark, None, lambda: ledger.record(EditOpened(frame.job_id, frame.scope)))
@@ -253,15 +259,17 @@ class Edit(MutableMapping[str, Any]):
     ) -> None:
         ledger, drafts, mark = self._ledger, self._drafts, "close edit_state"
         with ledger.lock:
-            is_stranded = drafts.frame.is_stranded()
+            refusal = None
             if not drafts.frame.is_live():
-                drafts.frame = Frame(ledger)
+                refusal, drafts.frame = drafts.frame.refusal(), Frame(ledger)
             frame = drafts.frame
             is_replayed = frame.will_replay(mark)
             if frame.is_live() and not is_replayed:
                 ledger.record(EditClosed())  # first, since the write may be committed at once
             try:
-                if error is None and not is_stranded:
+                if error is None:
+                    if refusal:
+                        raise refusal
                     self.update(entries(self._state) or {})
                     drafts.flush(replayed=is_replayed, final=True, mark=mark)
             finally:
