@@ -25,6 +25,7 @@ from treadle import (
 )
 from treadle.testing import ScriptedLLM, call
 
+from ..workflow.stopping import Scripted
 from .serving import serving
 from .shop import calling, ended, streamed
 
@@ -154,7 +155,11 @@ async def test_a_scripts_session_goes_on_over_http_and_erasing_leaves_no_trace(t
 async def test_a_session_of_the_first_release_goes_on_over_http(tmp_path):
     """A script wrote it at 055bd99, when FunctionAgent was in another module."""
     file = shutil.copy(Path(__file__).parents[1] / "workflow/samples/session-1.sqlite", tmp_path)
-    async with calling(served(file, chat=agent())) as http:
+    await Scripted(lambda _: asyncio.sleep(0), file).run(run_id="order@1")  # which is no session
+    async with calling(served(file, chat=agent(), other=Scripted(None))) as http:
+        assert [
+            each["session_id"] for each in (await http.get("/sessions")).json()["sessions"]
+        ] == ["s"]
         assert (await say(http, "two")).status_code == 200
         assert await texts(http) == ["one", "Hello.", "two", "one+two"]
 

@@ -2,12 +2,26 @@
 
 from typing import Any
 
+from treadle.agents.step_events import AgentStart
 from treadle.journal.protocol import Journal, SessionInfo
-from treadle.runs import control
+from treadle.runs import control, history
 from treadle.workflow.core import plain, turns
 from treadle.workflow.core.records import SessionJoined
 from treadle.workflow.core.store_values import OWN
-from treadle.workflow.runtime.sessions import open_turns
+from treadle.workflow.runtime.sessions import find_session, open_turns
+
+
+def find_all(journal: Journal) -> None:
+    """Before sessions are listed: in journal 1, one was only an agent's runs `ID@1`, `ID@2`..."""
+    newest: dict[str, str] = {}
+    for run in (run for page in control.pages(journal, top=True) for run in page):
+        id_, _, turn = run.run_id.rpartition("@")
+        if id_ and turn.isdecimal() and not (run.session or run.served):
+            newest.setdefault(id_, run.run_id)
+    for id_, run_id in reversed(newest.items()):
+        begun = history.state_of(journal, run_id, journal.tail(run_id, 0, 1))
+        if AgentStart.__name__ in begun.plan.get("routes", ()):
+            find_session(journal, id_)
 
 
 def facts(session: SessionInfo) -> dict[str, Any]:

@@ -59,6 +59,7 @@ class Service:
         self.max_runs, self.details = max_runs, Details(journal)
         self.loop = asyncio.get_running_loop()
         self.is_stopping, self._entering = False, 0
+        self.knows_all_sessions = False
         self.stopped: asyncio.Future[None] = self.loop.create_future()
 
     async def stop(self, grace: float) -> None:

@@ -27,6 +27,9 @@ async def list_sessions(
 ) -> Json:
     """The caller's sessions, newest first."""
     who, service, shown = await call.who("list"), call.service, []
+    if not (who.only or service.knows_all_sessions):  # the oldest kind have no caller
+        await in_thread(conversations.find_all, service.journal)
+        service.knows_all_sessions = True
     before = None if cursor is None else int(cursor)
     found = await in_thread(
         service.journal.sessions, caller=who.only, before=before, limit=limit + 1

@@ -24,9 +24,9 @@ def list_sessions(
     as_json: JsonFlag = False,
 ) -> None:
     """List sessions, newest first."""
-    from treadle.runs.conversations import facts
+    from treadle.runs.conversations import facts, find_all
 
-    journal = chosen_journal(journal_path)
+    find_all(journal := chosen_journal(journal_path))
     found = [facts(session) for session in journal.sessions(caller=caller)]
     if as_json:
         return show_json(found)
