@@ -24,7 +24,7 @@ from treadle.testing import ScriptedLLM
 from treadle.workflow.core.snapshot import FORMAT
 
 from ..services import sql
-from .samples import long_result_sample, pickled_sample, team_sample
+from .samples import long_result_sample, own_values_sample, pickled_sample, team_sample
 
 pytestmark = [pytest.mark.timeout(60), pytest.mark.filterwarnings("error::RuntimeWarning")]
 
@@ -138,6 +138,11 @@ def test_a_pickle_in_a_saved_context_finds_a_class_that_has_moved():
     saved = json.loads((SAMPLES / "pickled-1.json").read_text())
     ctx = Context.from_dict(pickled_sample.Idle(), saved, serializer=PickleSerializer())
     assert ctx.store["held"].event.result == "kept"
+
+
+async def test_a_stored_call_is_recognised_though_treadles_classes_have_gained_fields(tmp_path):
+    flow = own_values_sample.Sending(journal=shutil.copy(own_values_sample.FILE, tmp_path))
+    assert (await flow.resume("r"), own_values_sample.sent) == ("sent", [])
 
 
 async def test_a_stored_session_goes_on(tmp_path):

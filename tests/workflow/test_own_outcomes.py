@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from treadle import (
+    ChatMessage,
     Context,
     Event,
     HumanResponseEvent,
@@ -271,3 +272,23 @@ async def test_a_sync_step_that_calls_as_its_run_fails_is_let_go(db):
     with pytest.raises(ValueError):
         await Both(journal=db).run()
     assert await asyncio.to_thread(is_let_go.wait, 30)
+
+
+@pytest.mark.parametrize("method", ["achat", "acomplete", "astream_chat", "astream_complete"])
+async def test_a_call_that_is_given_a_models_reply_is_recognised(db, method):
+    llm, sent = ScriptedLLM(["Several words long."]), []
+
+    def send(reply):
+        sent.append(reply)
+
+    async def body(ctx):
+        reply = await getattr(llm, method)([ChatMessage("Hi")] if "chat" in method else "Hi")
+        if "stream" in method:
+            reply = [each async for each in reply][-1]
+        else:
+            await ctx.store.set("reply", reply)
+        await ctx.call(send, reply)
+        return await ask(ctx)
+
+    await park(Scripted(body, db))
+    assert (await answered(Scripted(body, db)), len(sent)) == ("yes", 1)

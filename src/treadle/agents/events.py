@@ -43,6 +43,8 @@ class ToolOutput(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
+    __incidental__ = ("images",)
+
     content: str
     tool_name: str
     raw_input: dict[str, Any] = Field(default_factory=dict)

@@ -291,13 +291,20 @@ class _Fingerprinter(_Encoder):
         return {}
 
     def model(self, value: BaseModel, depth: int) -> Any:
+        """So that stored calls are recognised, a class of ours lists in `__incidental__` the
+        fields that it gained after its release. Its `__known_by__` gives stand-ins for others."""
+        kind = type(value)
         chosen = {  # a default may be a time or a random id, but a container may have been filled
             name: held
             for name, held in value.__dict__.items()
             if name in fields_set_of(value)
             or (isinstance(held, list | dict | set | BaseModel) and held)
         }
-        return [known_as(type(value)), self.fields(chosen | (extras_of(value) or {}), depth)]
+        for name in getattr(kind, "__incidental__", ()):
+            chosen.pop(name, None)
+        if known_by := getattr(kind, "__known_by__", None):
+            chosen |= {name: held for name, held in known_by(value).items() if name in chosen}
+        return [known_as(kind), self.fields(chosen | (extras_of(value) or {}), depth)]
 
     def pairs(self, mapping: Mapping[Any, Any], depth: int) -> list[Any]:
         return sorted(super().pairs(mapping, depth), key=str)

@@ -162,7 +162,7 @@ class LLM(ModelPart, ABC):
             type(self).__name__,
             request if key is None else key,
             stream,
-            lambda last: last.model_copy(update={"delta": last.message.content}),
+            _in_one_piece,
             partial(requests.difference, request, self),
         )
 
@@ -170,7 +170,7 @@ class LLM(ModelPart, ABC):
         """`_respond`, for a caller that wants only the whole reply."""
         async for response in self._respond(request, check=check):
             last = response
-        return last
+        return _in_one_piece(last)
 
     async def _accumulate(self, request: ChatRequest) -> AsyncGenerator[ChatResponse, None]:
         text, thinking, usage, truncated, raw = "", "", _NO_USAGE, False, None
@@ -642,6 +642,11 @@ def _offering(
         offer.setdefault("tool_choice", "required")
     keeps_all = offer.pop("allow_parallel_tool_calls", True)
     return cast(Options, offer), (lambda reply: reply) if keeps_all else first_call_only
+
+
+def _in_one_piece(last: ChatResponse) -> ChatResponse:
+    """A finished reply, as a replay gives it."""
+    return last.model_copy(update={"delta": last.message.content})
 
 
 def as_completion(response: ChatResponse) -> CompletionResponse:

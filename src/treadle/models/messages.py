@@ -217,6 +217,8 @@ class ChatResponse(_Strict):
     text. `truncated` says that the reply stopped at the token limit.
     """
 
+    __incidental__ = ("thinking", "thinking_delta")
+
     message: ChatMessage
     delta: str = ""
     thinking: str = ""
@@ -225,12 +227,17 @@ class ChatResponse(_Strict):
     truncated: bool = False
     raw: Any = None
 
+    def __known_by__(self) -> dict[str, Any]:
+        return {"delta": self.message.content}  # as a replay gives it
+
     def __str__(self) -> str:
         return str(self.message)
 
 
 class CompletionResponse(_Strict):
     """A model's reply to one prompt; `str()` is its text. See `ChatResponse` for the fields."""
+
+    __incidental__ = ChatResponse.__incidental__
 
     text: str
     delta: str = ""
@@ -239,6 +246,9 @@ class CompletionResponse(_Strict):
     usage: Usage = Usage()
     truncated: bool = False
     raw: Any = None
+
+    def __known_by__(self) -> dict[str, Any]:
+        return {"delta": self.text}  # as a replay gives it
 
     def __str__(self) -> str:
         return self.text

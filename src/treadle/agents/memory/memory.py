@@ -54,6 +54,12 @@ class Memory(BaseModel):
     """
 
     model_config = ConfigDict(extra="forbid", defer_build=True, arbitrary_types_allowed=True)
+    __incidental__ = (
+        "memory_blocks",
+        "chat_history_token_ratio",
+        "token_flush_size",
+        "insert_method",
+    )
 
     session_id: str | None = None
     messages: list[ChatMessage] = Field(default_factory=list)
@@ -91,6 +97,7 @@ class Memory(BaseModel):
         refuse_unwrapped(blocks := list(memory_blocks or ()))
         memory = cls(
             session_id=session_id or (uuid4().hex if blocks or async_database_uri else None),
+            messages=[],
             token_limit=token_limit,
             recall=recall,
             memory_blocks=blocks,

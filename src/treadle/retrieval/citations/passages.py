@@ -23,6 +23,8 @@ class Citation(BaseModel):
     within the file, if it has those. With `ocr`, the text was read from a picture, and may err.
     """
 
+    __incidental__ = ("part", "ocr")
+
     n: int
     file: str
     page: int | None
@@ -43,6 +45,8 @@ class Passage(BaseModel, frozen=True):
     `quote` is its exact text, `topic` its title, headings and table's caption, and `columns` its
     table's header, unless the row names its columns itself.
     """
+
+    __incidental__ = Citation.__incidental__
 
     file: str
     page: int | None

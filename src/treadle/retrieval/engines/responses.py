@@ -124,6 +124,10 @@ class Response(_Readable, BaseModel):
     def __str__(self) -> str:
         return self.response
 
+    def __known_by__(self) -> dict[str, Any]:
+        hits = {hit.node_id for hit in self.source_nodes}  # their entries only repeat them
+        return {"metadata": {key: v for key, v in self.metadata.items() if key not in hits}}
+
     async def async_response_gen(self) -> AsyncGenerator[str, None]:
         """The answer's text, in one piece."""
         yield self.response

@@ -70,6 +70,8 @@ class ResearchReport(BaseModel):
     its likeliest passages if they gave no answer. `searched_for` is a follow-up, restated.
     """
 
+    __incidental__ = ("evidence", "closest", "working", "searched_for")
+
     run_id: str
     question: str
     status: Literal["answered", "not_found", "declined"]
