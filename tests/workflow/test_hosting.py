@@ -238,6 +238,23 @@ async def test_a_task_that_a_finished_step_left_can_still_send(journal):
     assert await ending(journal) == "ready"
 
 
+async def test_a_clients_keepalive_does_not_keep_a_run_from_parking(journal):
+    tasks = []
+
+    class Connected(Workflow):
+        @step
+        async def connect(self, ctx: Context, ev: StartEvent) -> Next:
+            tasks.append(asyncio.create_task(asyncio.sleep(600)))
+            return Next()
+
+        @step
+        async def wait(self, ctx: Context, ev: Next) -> StopEvent:
+            return StopEvent(await ask(ctx))
+
+    assert (await driven(journal, Connected())).kind == "parked"
+    tasks[0].cancel()
+
+
 async def test_a_short_wait_stays_in_memory(journal):
     assert (await driven(journal, doing(lambda ctx: ask(ctx, 0.2)))).kind == "ended"
     assert "came in time" in await ending(journal)

@@ -72,22 +72,18 @@ def twice(request, db):
     return run
 
 
-@pytest.mark.parametrize("effect", ["call", "model", "child", "write"])
+@pytest.mark.parametrize("effect", ["call", "child", "write"])
 async def test_a_branch_that_a_failed_attempt_left_has_no_effect(twice, effect):
     made, left, second = [], [], asyncio.Event()
 
     async def note(*_):
         made.append(effect)
 
-    llm = ScriptedLLM(lambda _: made.append(effect) or "Hi.")
-
     async def branch(ctx):
         await second.wait()
         match effect:
             case "call":
                 await ctx.call(note)
-            case "model":
-                await llm.acomplete("Hi?")
             case "child":
                 await Scripted(note).run()
             case "write":
@@ -103,11 +99,81 @@ async def test_a_branch_that_a_failed_attempt_left_has_no_effect(twice, effect):
         return [*made, *await ctx.store.get("made", [])]
 
     assert await twice(body) == [effect]
-    assert (
-        isinstance(left[0].exception(), ContextStateError)
-        if effect == "write"
-        else left[0].cancelled()
-    )
+    assert isinstance(left[0].exception(), ContextStateError)
+
+
+@pytest.mark.parametrize("through_a_call", [False, True])
+async def test_a_shared_worker_outlives_the_failed_step_that_started_it(twice, through_a_call):
+    llm, asked, workers = ScriptedLLM(lambda _: "Hi."), asyncio.Queue(), []
+
+    async def work():
+        reply = await asked.get()
+        text = await (
+            Scripted(lambda _: llm.acomplete("?")).run() if through_a_call else llm.acomplete("?")
+        )
+        reply.set_result(str(text))
+
+    async def start():
+        workers.append(asyncio.create_task(work()))
+
+    async def body(ctx):
+        if not workers:
+            await (ctx.call_as("start", start) if through_a_call else start())
+            raise ConnectionError
+        asked.put_nowait(reply := asyncio.Future())
+        return await reply
+
+    assert await twice(body) == "Hi."
+
+
+async def test_a_branch_cleans_up_where_no_attempt_will_follow():
+    failed, left, released = asyncio.Event(), [], []
+
+    async def branch(ctx):
+        try:
+            await failed.wait()
+        finally:
+            await ctx.call(released.append, "seat")
+
+    async def body(ctx):
+        left.append(asyncio.create_task(branch(ctx)))
+        raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        await Scripted(body).run()
+    failed.set()
+    await left[0]
+    assert released == ["seat"]
+
+
+async def test_a_run_starts_nothing_new_while_a_failed_steps_call_ends(db):
+    calling, raised, shipped = asyncio.Event(), asyncio.Event(), []
+
+    class Order(Workflow):
+        @step
+        async def check(self, ctx: Context, ev: StartEvent) -> None:
+            async def slow():
+                calling.set()
+                await asyncio.sleep(0.3)
+
+            self.left = asyncio.create_task(ctx.call_as("slow", slow))
+            await calling.wait()
+            raised.set()
+            raise ValueError("fraud")
+
+        @step
+        async def pack(self, ev: StartEvent) -> Done:
+            await raised.wait()
+            return Done()
+
+        @step
+        async def ship(self, ev: Done) -> StopEvent:
+            shipped.append(1)
+            return StopEvent()
+
+    with pytest.raises(ValueError, match="fraud"):
+        await Order(journal=db).run()
+    assert shipped == []
 
 
 @pytest.mark.parametrize("is_sync", [False, True])

@@ -10,6 +10,8 @@ from treadle import (
     ChatMessage,
     Context,
     Event,
+    FunctionAgent,
+    FunctionTool,
     HumanResponseEvent,
     ReplayError,
     Runs,
@@ -22,7 +24,7 @@ from treadle import (
 )
 from treadle.journal import open_journal
 from treadle.runs.questions import open_questions
-from treadle.testing import ScriptedLLM
+from treadle.testing import ScriptedLLM, call
 
 from .own_outcomes import check
 from .stopping import YES, Scripted, ask, park, questions
@@ -292,3 +294,28 @@ async def test_a_call_that_is_given_a_models_reply_is_recognised(db, method):
 
     await park(Scripted(body, db))
     assert (await answered(Scripted(body, db)), len(sent)) == ("yes", 1)
+
+
+async def test_a_call_is_recognised_by_values_that_the_journal_keeps_only_in_part(db):
+    sent = []
+
+    def send(value):
+        sent.append(value)
+
+    def fetch():
+        error = ConnectionError("No reply.")
+        error.socket = threading.Lock()
+        raise error
+
+    async def body(ctx):
+        tool = FunctionTool.from_defaults(lambda: [threading.Lock()], name="rows")
+        agent = FunctionAgent(llm=ScriptedLLM([call("rows"), "Done."]), tools=[tool])
+        await ctx.call(send, await agent.run("Go."))
+        try:
+            await ctx.call(fetch)
+        except ConnectionError as error:
+            await ctx.call(send, error)
+        return await ask(ctx)
+
+    await park(Scripted(body, db))
+    assert (await answered(Scripted(body, db)), len(sent)) == ("yes", 2)

@@ -306,6 +306,16 @@ class _Fingerprinter(_Encoder):
             chosen |= {name: held for name, held in known_by(value).items() if name in chosen}
         return [known_as(kind), self.fields(chosen | (extras_of(value) or {}), depth)]
 
+    # Where the journal would leave a part out, so does this: a replay gives the value without it.
+
+    def fields(self, values: Mapping[str, Any], depth: int, of: type = object) -> dict[str, Any]:
+        optional = {name: values[name] for name in _OPTIONAL_FIELDS if name in values}
+        lost = optional.keys() - _encoder.some(optional, depth).keys()
+        return super().fields({**values, **dict.fromkeys(lost)}, depth, of)
+
+    def some(self, values: Mapping[str, Any], depth: int) -> dict[str, Any]:
+        return super().some({name: values[name] for name in _encoder.some(values, depth)}, depth)
+
     def pairs(self, mapping: Mapping[Any, Any], depth: int) -> list[Any]:
         return sorted(super().pairs(mapping, depth), key=str)
 

@@ -9,6 +9,7 @@ from math import inf, isnan
 from time import time
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast, overload
+from weakref import ref
 
 from treadle.support.errors import ContextStateError, InputError, WorkflowRuntimeError
 from treadle.support.unwrapped import about_foreign_event
@@ -336,7 +337,7 @@ def context_of(run: RunOfContext, attempt: Attempt | None = None) -> Context[Any
         ctx = object.__new__(Context)
         ctx._run, ctx._ledger, ctx._shared = run, run.ledger, run.store
         if attempt:
-            ctx._attempt, attempt.context = attempt, ctx
+            ctx._attempt, attempt.context, attempt.lent = attempt, ctx, ref(ctx)
     return ctx
 
 

@@ -31,7 +31,7 @@ from treadle.workflow.core.records import (
 from treadle.workflow.core.state import UID_LENGTH
 from treadle.workflow.core.values import copy
 from treadle.workflow.core.work import OPEN, RAISED, RETURNED, Call, LiveValue, Scope
-from treadle.workflow.effects.frame import Frame, current, is_cleaning_up
+from treadle.workflow.effects.frame import Frame, current, cut_off_error, is_cleaning_up
 from treadle.workflow.effects.replay import Replay, warn_changed
 
 T = TypeVar("T")
@@ -156,7 +156,7 @@ class RecordedCall:
             frame.attempt and frame.attempt.run.is_failing() and not frame.scope and frame.is_live()
         ):
             await asyncio.sleep(0.01)  # the run is about to end, and begins nothing new
-        if frame.attempt is None or frame.is_cut_off:
+        if frame.attempt is None:
             raise asyncio.CancelledError
         await frame.wait_to_write()
         replay, order = frame.replay, frame.attempt.order
@@ -239,13 +239,14 @@ def as_logged(frame: Frame, kind: str, describe: Callable[[], tuple[str, str]]) 
     return present
 
 
-def recording_frame(frame: Frame | None) -> Frame | None:
-    """None where a call is made without a record. A step that was stopped may make none, and nor
-    may what a failed attempt left running: the next attempt would make it again."""
-    if frame is None or frame.is_live():
+def recording_frame(frame: Frame | None, *, is_harmless: bool = False) -> Frame | None:
+    """None where a call is made without a record. A step that was stopped may make none. What a
+    failed attempt left running may make only those that it `is_harmless` for the next to repeat."""
+    if frame is None or (frame.is_live() and not frame.is_cut_off):
         return frame
-    if frame.was_cut_off() and frame.may_run_again():
-        raise asyncio.CancelledError
+    will_be_replayed = frame.may_run_again() and (frame.ledger.is_open or frame.ledger.can_resume())
+    if will_be_replayed and frame.was_cut_off() and not is_harmless:
+        raise cut_off_error()
     is_stopped = frame.attempt is not None and frame.attempt.is_stopped()
     if is_stopped and (frame.ledger.can_resume() or not is_cleaning_up()):
         raise asyncio.CancelledError
@@ -262,7 +263,7 @@ async def record_call(
     uses_key: bool,
 ) -> T:
     """Await `call(key)`, unless the log has its outcome. Its own effects go in its own frame."""
-    frame = recording_frame(frame)
+    frame = recording_frame(frame, is_harmless=kind == "model")
     if frame is None:
         return await call(str(uuid4()))
     digest = request.digest if isinstance(request, Identity) else _digest(frame, kind, request)
@@ -349,7 +350,7 @@ async def recorded_stream(
 
     `describe` gives the request as a journal is to keep it.
     """
-    frame = recording_frame(current.get())
+    frame = recording_frame(current.get(), is_harmless=True)
     if frame is None:
         async with _closing(stream()) as items:
             async for item in items:

@@ -70,6 +70,14 @@ def this_task() -> object:
     return (loop and asyncio.current_task(loop)) or threading.get_ident()
 
 
+def cut_off_error() -> ContextStateError:
+    return ContextStateError(
+        "The step or call that started this work has timed out, failed or been cancelled, so it "
+        "can no longer write, send, make calls or start runs. Give it more time, or await the "
+        "work there. Start a task that many runs share in a Resource."
+    )
+
+
 def is_cleaning_up() -> bool:
     """Whether the running task is being cancelled."""
     task = this_task()
@@ -103,7 +111,8 @@ class Frame:
         self.effects = 0
         """Grows with each read, write, send or streamed event."""
         self.is_cut_off = False
-        """Its step or call raised or was cancelled, though a task or thread of it may go on."""
+        """Its call failed or was cancelled, or its step failed and can be tried again. A task or
+        thread of it may go on."""
 
     def is_live(self) -> bool:
         """False once its step or call has ended, or its run has stopped."""
@@ -116,7 +125,9 @@ class Frame:
         return self.attempt is not None and not self.ledger.is_open
 
     def was_cut_off(self) -> bool:
-        return self.is_cut_off or (self.outer is not None and self.outer.was_cut_off())
+        """What a call that returned left running is its own affair, whatever became of its step."""
+        is_inside = self.attempt is not None and self.outer is not None and self.outer.was_cut_off()
+        return self.is_cut_off or is_inside
 
     def may_run_again(self) -> bool:
         return self.job_id in self.ledger.state.jobs
@@ -125,11 +136,7 @@ class Frame:
         """Why this frame, which is not live, may not write or send as outside code does: it would
         repeat what its log has, or do what a later attempt will do again."""
         if self.was_cut_off():
-            return ContextStateError(
-                "This step or call has timed out, failed or been cancelled, so it can no longer "
-                "write to the store or send events. Give it more time, or have it return its "
-                "result."
-            )
+            return cut_off_error()
         is_behind = self.replay is not None and self.replay.has_marks()
         if self.is_stopped() and (is_behind or (self.may_run_again() and not is_cleaning_up())):
             return asyncio.CancelledError()  # which is the only way to end a thread
@@ -249,7 +256,7 @@ class Attempt(Frame):
     __slots__ = (
         *("run", "job", "started", "task", "first_task", "order", "context", "reads", "calling"),
         *("waits", "woken", "time_limits", "is_blocked", "is_cancelled", "lifted", "on_cancel"),
-        "patches",
+        *("patches", "lent"),
     )
 
     def __init__(self, run: Driver, job: Job, now: float) -> None:
@@ -266,6 +273,8 @@ class Attempt(Frame):
         self.order = ResultOrder(job) if job.concurrent else None
         self.context: Any = None
         """The step's `ctx`, once it has one."""
+        self.lent: Callable[[], object] | None = None
+        """A weak reference to that, which outlasts the step."""
         self.waits = 0
         """How many of its waits are open."""
         self.woken: asyncio.Future[None] | None = None

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextvars import Context
 
 from treadle.support.errors import RunOwnedError, WorkflowRuntimeError
-from treadle.workflow.effects.frame import current
+from treadle.workflow.effects.frame import Attempt, current
 from treadle.workflow.effects.time_limit import waits_for_a_person
 from treadle.workflow.runtime import loop_probe
 from treadle.workflow.runtime.run import Run
@@ -41,8 +41,10 @@ def only_waits(family: list[Run]) -> bool:
 
     def is_a_steps(variables: Context) -> bool:
         frame = variables.get(current)
-        # What a finished step left may yet send an event. What a finished call left is a client's.
-        return bool(frame and (frame.attempt or not frame.outer) and frame.ledger in ledgers)
+        if not (frame and frame.ledger in ledgers):
+            return False
+        # What a finished step left running can act on the run only if it still holds the `ctx`.
+        return bool(frame.attempt or (isinstance(frame, Attempt) and frame.lent and frame.lent()))
 
     tasks = {attempt.task for attempt in attempts if attempt.task}
     return loop_probe.is_at_rest(family[0].loop, tasks, is_a_steps, signals)

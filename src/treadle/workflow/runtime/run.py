@@ -28,9 +28,11 @@ from treadle.workflow.core.records import (
     Output,
     RunEnded,
     RunParked,
+    StepCaught,
     StepFailed,
     StepFinished,
     StepRaised,
+    StepRetried,
 )
 from treadle.workflow.core.work import Job, LiveValue
 from treadle.workflow.definition.base import WorkflowBase
@@ -358,19 +360,14 @@ class Run(RunHandle):
                 print(f"Running step {job.step}")
             current.set(attempt)
             args = (workflow,) if is_method else ()
-            try:
-                if self._is_traced:
-                    call = function if is_async else partial(in_thread, function)
-                    work = partial(call, *args, **kwargs)
-                    result = await tracing.awaiting("step", job.step, job.retries + 1, work)
-                elif is_async:
-                    result = await function(*args, **kwargs)
-                else:
-                    result = await in_thread(function, *args, **kwargs)
-            except Exception:
-                if ledger.journal or spec.retry_policy:
-                    await self._let_calls_end(attempt)
-                raise
+            if self._is_traced:
+                call = function if is_async else partial(in_thread, function)
+                work = partial(call, *args, **kwargs)
+                result = await tracing.awaiting("step", job.step, job.retries + 1, work)
+            elif is_async:
+                result = await function(*args, **kwargs)
+            else:
+                result = await in_thread(function, *args, **kwargs)
             if len(self.attempts) > 1 and isinstance(result, StopEvent):
                 await asyncio.sleep(0)  # steps that got the same event at least begin
             if self.store.edit_lock:
@@ -395,16 +392,6 @@ class Run(RunHandle):
                 return self._step_raised(attempt, failure)
             self.suspend()
             raise
-
-    async def _let_calls_end(self, attempt: Attempt) -> None:
-        """`gather` leaves its other branches running when one raises. The results of their calls
-        are worth a short wait, since the next attempt would make those calls again."""
-        attempt.is_cut_off, until = True, time.monotonic() + _GRACE_SECONDS
-        while attempt.calling and self._is_at_work(attempt) and time.monotonic() < until:
-            await asyncio.sleep(_DRAIN_SECONDS)
-
-    def _is_at_work(self, attempt: Attempt) -> bool:
-        return self.ledger.is_open and not (attempt.waits or self.children.of(attempt))
 
     def _finish(self, attempt: Attempt, result: Any) -> None:
         job, ledger = attempt.job, self.ledger
@@ -462,18 +449,37 @@ class Run(RunHandle):
             if ledger.journal:
                 ledger.record(StepRaised(attempt.job.id, stored_traceback(error)))
             following = failures.what_follows(attempt, error)
-            if not (isinstance(following, LiveValue) and ledger.journal):
+            is_resumable = isinstance(following, LiveValue) and ledger.journal is not None
+            if not is_resumable:
                 attempt.abandon()  # else a resumed step makes those changes
-            attempt.is_cut_off = True
-            self._retire(attempt)
+            attempt.is_cut_off = is_resumable or isinstance(following, StepRetried)
             for child in list(self.children.of(attempt)):
                 child.suspend()
+            # `gather` leaves its other branches running. The next attempt would make their calls
+            # again, so the attempt stays open for their results while the run drains or waits.
+            if not isinstance(following, LiveValue):
+                return self._hand_on(attempt, following, time.monotonic() + _GRACE_SECONDS)
+            if not (is_resumable and self._is_calling(attempt)):
+                self._retire(attempt)
             with suppress(JournalError):
-                if isinstance(following, LiveValue):
-                    self._fail(following, attempt.job.id)
-                else:
-                    ledger.record(following)
+                self._fail(following, attempt.job.id)
                 ledger.advance()
+
+    def _hand_on(self, attempt: Attempt, following: StepRetried | StepCaught, until: float) -> None:
+        with self.lock:
+            if not self.ledger.is_open:
+                return
+            if attempt.is_cut_off and self._is_calling(attempt) and time.monotonic() < until:
+                set_timer(
+                    self.loop, _DRAIN_SECONDS, partial(self._hand_on, attempt, following, until)
+                )
+                return
+            self._retire(attempt)
+            self.ledger.record(following)
+            self.ledger.try_advance()
+
+    def _is_calling(self, attempt: Attempt) -> bool:
+        return attempt.calling > 0 and not (attempt.waits or self.children.of(attempt))
 
     def _retire(self, attempt: Attempt) -> None:
         job = attempt.job
@@ -596,7 +602,7 @@ class Run(RunHandle):
 
     def _has_work_in_flight(self) -> bool:
         return any(
-            self._is_at_work(attempt)
+            not (attempt.waits or self.children.of(attempt))
             and (attempt.calling or not self.graph.callables[attempt.job.step].is_async)
             for attempt in self.attempts.values()
         )
