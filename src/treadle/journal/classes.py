@@ -64,11 +64,15 @@ def under_former_names(describe: Callable[[], T]) -> Iterator[T]:
         yield under(dict(zip(met, names, strict=True)))
 
 
+def module_of(cls: type) -> str:
+    """treadle's own classes are known by the package alone, so that they are free to move."""
+    return "treadle" if cls.__module__.startswith("treadle.") else cls.__module__
+
+
 @lru_cache(1024)
 def name_of(cls: type) -> str:
-    """`module:qualname`. treadle's own classes drop their module, so that they are free to move."""
-    module = "treadle" if cls.__module__.startswith("treadle.") else cls.__module__
-    name = f"{module}:{cls.__qualname__}"
+    """`module:qualname`."""
+    name = f"{module_of(cls)}:{cls.__qualname__}"
     _named[name] = cls
     return name
 

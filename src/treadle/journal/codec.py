@@ -309,9 +309,10 @@ class _Fingerprinter(_Encoder):
     # Where the journal would leave a part out, so does this: a replay gives the value without it.
 
     def fields(self, values: Mapping[str, Any], depth: int, of: type = object) -> dict[str, Any]:
-        optional = {name: values[name] for name in _OPTIONAL_FIELDS if name in values}
-        lost = optional.keys() - _encoder.some(optional, depth).keys()
-        return super().fields({**values, **dict.fromkeys(lost)}, depth, of)
+        for name in _OPTIONAL_FIELDS:
+            if name in values and not _encoder.some({name: values[name]}, depth):
+                values = {**values, name: None}
+        return super().fields(values, depth, of)
 
     def some(self, values: Mapping[str, Any], depth: int) -> dict[str, Any]:
         return super().some({name: values[name] for name in _encoder.some(values, depth)}, depth)

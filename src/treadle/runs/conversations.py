@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from treadle.agents.step_events import AgentStart
 from treadle.journal.protocol import Journal, SessionInfo
 from treadle.runs import control, history
 from treadle.workflow.core import plain, turns
@@ -20,7 +19,7 @@ def find_all(journal: Journal) -> None:
             newest.setdefault(id_, run.run_id)
     for id_, run_id in reversed(newest.items()):
         begun = history.state_of(journal, run_id, journal.tail(run_id, 0, 1))
-        if AgentStart.__name__ in begun.plan.get("routes", ()):
+        if history.is_an_agents(begun):
             find_session(journal, id_)
 
 

@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import Any
 
 from treadle.agents.events import AgentOutput
+from treadle.agents.step_events import AgentStart
 from treadle.journal.family import ancestors
 from treadle.journal.protocol import FINAL, History, Journal, RunInfo, UnknownRunError
 from treadle.models import requests
@@ -41,6 +42,10 @@ def progress_of(journal: Journal, run_id: str) -> State:
     state.store = _Unwritten()
     ledger.recover(journal.read(run_id), state=state)
     return ledger.state
+
+
+def is_an_agents(state: State) -> bool:
+    return AgentStart.__name__ in state.plan.get("routes", ())
 
 
 def store_of(state: State) -> Any:

@@ -14,6 +14,7 @@ from typing import Any
 from treadle.agents.events import AgentOutput, ToolCall, ToolCallResult, ToolOutput
 from treadle.agents.step_events import AgentStart
 from treadle.journal.protocol import ENDED, Journal, UnknownRunError
+from treadle.runs.history import is_an_agents
 from treadle.runs.timeline import Call, Entry, Timeline, Visit, and_more
 from treadle.workflow.core import plain, records
 from treadle.workflow.core.work import RAISED, Payload
@@ -71,7 +72,7 @@ class Story(Timeline):
 
     @property
     def is_agent(self) -> bool:
-        return AgentStart.__name__ in self.state.plan.get("routes", ())
+        return is_an_agents(self.state)
 
     def took(self, visit: Visit) -> str:
         """What a step was called with, on one line."""

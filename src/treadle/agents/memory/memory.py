@@ -97,7 +97,7 @@ class Memory(BaseModel):
         refuse_unwrapped(blocks := list(memory_blocks or ()))
         memory = cls(
             session_id=session_id or (uuid4().hex if blocks or async_database_uri else None),
-            messages=[],
+            messages=[],  # the fields that are given count in a stored call's identity
             token_limit=token_limit,
             recall=recall,
             memory_blocks=blocks,

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from treadle.journal.classes import former_names
+from treadle.journal.classes import former_names, module_of
 from treadle.support.errors import WorkflowValidationError
 from treadle.workflow.definition.spec import step_of
 
@@ -88,9 +88,7 @@ class WorkflowBase:
     @property
     def workflow_name(self) -> str:
         """The name that the journal lists its runs under; by default `module.qualname`."""
-        module = type(self).__module__
-        module = "treadle" if module.startswith("treadle.") else module  # its paths are internal
-        return config_of(self).name or f"{module}.{type(self).__qualname__}"
+        return config_of(self).name or f"{module_of(type(self))}.{type(self).__qualname__}"
 
 
 def _steps(cls: type) -> tuple[dict[str, Callable[..., Any]], dict[str, Callable[..., Any]]]:

@@ -357,9 +357,9 @@ def frame_in(ledger: Ledger, attempt: Attempt | None) -> Frame:
 def ended_frame(ledger: Ledger, attempt: Attempt | None) -> Frame | None:
     """Where `frame_in` gives a frame for outside code: the step or call that it has outlived."""
     frame = current.get() or attempt
-    return frame if frame is not None and frame.ledger is ledger else None
+    return frame if frame is not None and frame.ledger is ledger and not frame.is_live() else None
 
 
 def refuse_if_cut_off(ledger: Ledger, attempt: Attempt | None) -> None:
-    if (frame := ended_frame(ledger, attempt)) and not frame.is_live() and (why := frame.refusal()):
+    if (frame := ended_frame(ledger, attempt)) and (why := frame.refusal()):
         raise why

@@ -479,7 +479,11 @@ class Run(RunHandle):
             self.ledger.try_advance()
 
     def _is_calling(self, attempt: Attempt) -> bool:
-        return attempt.calling > 0 and not (attempt.waits or self.children.of(attempt))
+        return attempt.calling > 0 and not self._is_waiting(attempt)
+
+    def _is_waiting(self, attempt: Attempt) -> bool:
+        """For an event, a time or a child run, none of which is worth draining."""
+        return bool(attempt.waits or self.children.of(attempt))
 
     def _retire(self, attempt: Attempt) -> None:
         job = attempt.job
@@ -602,7 +606,7 @@ class Run(RunHandle):
 
     def _has_work_in_flight(self) -> bool:
         return any(
-            not (attempt.waits or self.children.of(attempt))
+            not self._is_waiting(attempt)
             and (attempt.calling or not self.graph.callables[attempt.job.step].is_async)
             for attempt in self.attempts.values()
         )
